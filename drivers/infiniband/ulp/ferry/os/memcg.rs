@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Charging a worker's allocations to the task that asked for the work.
+
+use crate::sys;
+
+/// A task's memory cgroup.
+///
+/// # Invariants
+///
+/// The pointer is null, where there are no memory cgroups, or a counted reference to one.
+pub(crate) struct MemoryAccount(*mut sys::mem_cgroup);
+
+// SAFETY: Any thread may give the count back.
+unsafe impl Send for MemoryAccount {}
+// SAFETY: Shared access only copies the pointer.
+unsafe impl Sync for MemoryAccount {}
+
+impl MemoryAccount {
+    pub(crate) fn current() -> Self {
+        // SAFETY: The running task's own `mm` is stable, and null is accepted.
+        // INVARIANT: The call takes our count.
+        Self(unsafe { sys::ferry_shim_get_current_memcg() })
+    }
+
+    /// Runs `work` with its accounted allocations charged to this cgroup.
+    pub(crate) fn charge<R>(&self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: Our count keeps the cgroup for as long as it is the active one.
+        let outer = unsafe { sys::ferry_shim_set_active_memcg(self.0) };
+        let result = work();
+        // SAFETY: Whoever made `outer` active still keeps it.
+        unsafe { sys::ferry_shim_set_active_memcg(outer) };
+        result
+    }
+}
+
+impl Drop for MemoryAccount {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant, this is null or gives back a count that we own.
+        unsafe { sys::ferry_shim_put_memcg(self.0) };
+    }
+}

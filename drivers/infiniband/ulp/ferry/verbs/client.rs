@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The `ib_client`, which hears of devices that come and go.
+
+use super::Device;
+use crate::{
+    os::{
+        Publication,
+        Published, //
+    },
+    sys, //
+};
+use kernel::{
+    error::{
+        from_result,
+        to_result, //
+    },
+    prelude::*,
+    sync::Arc,
+    types::{
+        ForeignOwnable,
+        Opaque, //
+    }, //
+};
+
+/// Told of devices. Both calls may sleep.
+pub(crate) trait DeviceWatcher: Send + Sync {
+    /// On failure the device is passed over.
+    fn added(&self, device: &Arc<Device>) -> Result;
+
+    /// The device takes no new claims. The watcher must see to it that the old ones go soon, since
+    /// removal waits for them after this returns.
+    fn removing(&self, device: &Arc<Device>);
+}
+
+struct Registered {
+    raw: Opaque<sys::ib_client>,
+    watcher: Arc<dyn DeviceWatcher>,
+}
+
+// SAFETY: The RDMA core does the locking for `raw`, from any thread.
+unsafe impl Send for Registered {}
+// SAFETY: As for `Send`.
+unsafe impl Sync for Registered {}
+
+/// `ib_client::add` is not told which client it belongs to, so a module has one.
+static REGISTERED: Published<Arc<Registered>> = Published::new();
+
+/// A registration with the RDMA core. Dropping it removes every device from the watcher.
+///
+/// # Invariants
+///
+/// The published `ib_client` is registered.
+pub(crate) struct Client(Publication<Arc<Registered>>);
+
+impl Client {
+    /// The watcher hears of the present devices before this returns.
+    pub(crate) fn register(name: &'static CStr, watcher: Arc<dyn DeviceWatcher>) -> Result<Self> {
+        let raw = Opaque::new(sys::ib_client {
+            name: name.as_char_ptr(),
+            add: Some(add),
+            remove: Some(remove),
+            ..Default::default()
+        });
+        let registered = REGISTERED.publish(Arc::new(Registered { raw, watcher }, GFP_KERNEL)?)?;
+        // SAFETY: The `Arc` keeps `raw` in place until it is unregistered.
+        to_result(unsafe { sys::ib_register_client(registered.raw.get()) })?;
+        // INVARIANT: Registered just above.
+        Ok(Self(registered))
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant, the client is registered.
+        unsafe { sys::ib_unregister_client(self.0.raw.get()) };
+    }
+}
+
+/// # Safety
+///
+/// Only the RDMA core may call this, as `ib_client::add`.
+unsafe extern "C" fn add(raw: *mut sys::ib_device) -> c_int {
+    from_result(|| {
+        let client = REGISTERED.with(Arc::clone).ok_or(ENODEV)?;
+        // SAFETY: The core keeps the device usable until `add` fails or `remove` returns, and both
+        // of those retire it first.
+        let device = unsafe { Device::new(raw) }?;
+        if let Err(error) = client.watcher.added(&device) {
+            device.retire(|| ());
+            return Err(error);
+        }
+        // SAFETY: Both pointers are valid, and this client's `add` is running for this device.
+        unsafe { sys::ib_set_client_data(raw, client.raw.get(), device.into_foreign()) };
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// Only the RDMA core may call this, as `ib_client::remove`.
+unsafe extern "C" fn remove(_raw: *mut sys::ib_device, data: *mut c_void) {
+    // SAFETY: The core calls `remove` once after a successful `add`, with the data that `add` set.
+    let device = unsafe { Arc::<Device>::from_foreign(data) };
+    device.retire(|| {
+        if let Some(client) = REGISTERED.with(Arc::clone) {
+            client.watcher.removing(&device);
+        }
+    });
+}

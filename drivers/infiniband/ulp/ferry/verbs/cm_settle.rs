@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Gives siw time to let go of a request before that is rejected.
+//!
+//! `siw_accept_newconn()` reports a request and then touches it once more, with no reference of its
+//! own. If it is preempted in between, a prompt rejection frees the request under it. Nothing tells
+//! us when it has finished, so this makes that rare and does not rule it out.
+
+use crate::{
+    os::now_us,
+    sys, //
+};
+use kernel::{
+    prelude::*,
+    time::{
+        delay::fsleep,
+        Delta, //
+    }, //
+};
+
+/// More than a tick at the usual rates, so that the preempted worker gets its turn.
+const SETTLE_US: u64 = 10_000;
+
+/// The default is settled already.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Settling {
+    until_us: u64,
+}
+
+impl Settling {
+    /// For a request that has just arrived through `driver`.
+    pub(super) fn begin(driver: sys::rdma_driver_id) -> Self {
+        match driver {
+            sys::RDMA_DRIVER_SIW => Self {
+                until_us: now_us() + SETTLE_US,
+            },
+            _ => Self::default(),
+        }
+    }
+
+    pub(super) fn is_over(self) -> bool {
+        now_us() >= self.until_us
+    }
+
+    /// Sleeps for what is left of the time.
+    pub(super) fn wait(self) {
+        let left = self.until_us.saturating_sub(now_us());
+        if left > 0 {
+            fsleep(Delta::from_micros(left as i64));
+        }
+    }
+}
+
+#[kunit_tests(ferry_cm_settle)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_through_siw_waits_its_time() {
+        let start = now_us();
+        Settling::begin(sys::RDMA_DRIVER_SIW).wait();
+        assert!(now_us() - start >= SETTLE_US);
+    }
+
+    #[test]
+    fn other_requests_do_not_wait() {
+        assert!(Settling::begin(sys::RDMA_DRIVER_RXE).is_over());
+        assert!(Settling::begin(sys::RDMA_DRIVER_CXGB4).is_over());
+    }
+}

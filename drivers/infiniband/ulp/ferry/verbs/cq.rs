@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues, and what the device reports through them.
+
+use super::ProtectionDomain;
+use crate::sys;
+use core::ptr;
+use kernel::{
+    error::from_err_ptr,
+    prelude::*,
+    sync::Arc, //
+};
+
+/// The most completions that one poll takes.
+pub(crate) const POLL_BATCH: usize = 16;
+
+/// How a request ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Status {
+    /// An `enum ib_wc_status`.
+    pub code: u32,
+    /// The device's own code for a failure.
+    pub vendor: u32,
+}
+
+impl Status {
+    pub(crate) const SUCCESS: u32 = sys::IB_WC_SUCCESS;
+    pub(crate) const LOCAL_LENGTH: u32 = sys::IB_WC_LOC_LEN_ERR;
+    pub(crate) const LOCAL_OPERATION: u32 = sys::IB_WC_LOC_QP_OP_ERR;
+    pub(crate) const FLUSHED: u32 = sys::IB_WC_WR_FLUSH_ERR;
+    pub(crate) const LOCAL_ACCESS: u32 = sys::IB_WC_LOC_ACCESS_ERR;
+    pub(crate) const INVALID_REQUEST: u32 = sys::IB_WC_REM_INV_REQ_ERR;
+    pub(crate) const REMOTE_ACCESS: u32 = sys::IB_WC_REM_ACCESS_ERR;
+    pub(crate) const REMOTE_OPERATION: u32 = sys::IB_WC_REM_OP_ERR;
+    pub(crate) const RETRIES_EXCEEDED: u32 = sys::IB_WC_RETRY_EXC_ERR;
+    pub(crate) const RNR_RETRIES_EXCEEDED: u32 = sys::IB_WC_RNR_RETRY_EXC_ERR;
+
+    pub(crate) const fn new(code: u32) -> Self {
+        Self { code, vendor: 0 }
+    }
+
+    pub(crate) fn is_success(self) -> bool {
+        self.code == Self::SUCCESS
+    }
+}
+
+/// An `enum ib_event_type` that ends a queue pair.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Event(pub u32);
+
+impl Event {
+    pub(crate) const ACCESS_VIOLATION: Self = Self(sys::IB_EVENT_QP_ACCESS_ERR);
+    pub(crate) const INVALID_REQUEST: Self = Self(sys::IB_EVENT_QP_REQ_ERR);
+    #[cfg(CONFIG_KUNIT)]
+    pub(crate) const FATAL: Self = Self(sys::IB_EVENT_QP_FATAL);
+}
+
+/// Hears from a queue pair and its completion queue.
+///
+/// The calls come in any context, hard interrupts included, with the provider's locks held, and
+/// even from inside a post. They may only set flags and schedule.
+pub(crate) trait QueueEvents: Send + Sync {
+    /// A completion arrived on the armed queue.
+    fn completion(&self);
+    /// The queue pair cannot go on.
+    fn fatal(&self, event: Event);
+}
+
+type Context = Arc<dyn QueueEvents>;
+
+/// # Invariants
+///
+/// `raw` is a completion queue that we own, whose context is `events`.
+pub(super) struct CompletionQueue {
+    raw: *mut sys::ib_cq,
+    events: Arc<Context>,
+    polled: KBox<[sys::ib_wc; POLL_BATCH]>,
+    pd: Arc<ProtectionDomain>,
+}
+
+impl CompletionQueue {
+    /// The queue starts unarmed. `vector` is taken modulo the number that the device has.
+    pub(super) fn new(
+        pd: Arc<ProtectionDomain>,
+        entries: u32,
+        vector: u32,
+        events: Context,
+    ) -> Result<Self> {
+        let events = Arc::new(events, GFP_KERNEL)?;
+        let polled = pin_init::init_array_from_fn(|_| sys::ib_wc::default());
+        let polled = KBox::init(polled, GFP_KERNEL_ACCOUNT)?;
+        let attr = sys::ib_cq_init_attr {
+            cqe: entries.max(1),
+            comp_vector: vector
+                .checked_rem(pd.claim().completion_vectors())
+                .unwrap_or(0),
+            flags: 0,
+        };
+        // SAFETY: The claim keeps the device usable, and `events` outlives the queue.
+        let raw = from_err_ptr(unsafe {
+            sys::ferry_shim_create_cq(
+                pd.claim().as_raw(),
+                Some(on_completion),
+                Some(on_event),
+                Arc::as_ptr(&events).cast_mut().cast(),
+                &attr,
+            )
+        })?;
+        // INVARIANT: The queue is new.
+        Ok(Self {
+            raw,
+            events,
+            polled,
+            pd,
+        })
+    }
+
+    pub(super) fn as_raw(&self) -> *mut sys::ib_cq {
+        self.raw
+    }
+
+    pub(super) fn pd(&self) -> &Arc<ProtectionDomain> {
+        &self.pd
+    }
+
+    /// The context for [`on_event`], valid for as long as `self` lives.
+    pub(super) fn context(&self) -> *mut c_void {
+        ptr::from_ref::<Context>(&self.events).cast_mut().cast()
+    }
+
+    /// Takes up to `most` completions, and no more than [`POLL_BATCH`].
+    pub(super) fn poll(&mut self, most: usize) -> Result<(&[sys::ib_wc], &ProtectionDomain)> {
+        let most = most.min(POLL_BATCH) as c_int;
+        // SAFETY: We own the queue, and `polled` has room for `most` entries.
+        let count = unsafe { sys::ferry_shim_poll_cq(self.raw, most, self.polled.as_mut_ptr()) };
+        let count = usize::try_from(count).map_err(|_| EIO)?;
+        Ok((self.polled.get(..count).ok_or(EIO)?, &self.pd))
+    }
+
+    /// Asks for one call of [`QueueEvents::completion`]. Returns whether completions may have
+    /// arrived before that, for which no call will come.
+    pub(super) fn arm(&mut self) -> Result<bool> {
+        let flags = sys::IB_CQ_NEXT_COMP | sys::IB_CQ_REPORT_MISSED_EVENTS;
+        // SAFETY: We own the queue.
+        let missed = unsafe { sys::ferry_shim_req_notify_cq(self.raw, flags) };
+        kernel::error::to_result(missed)?;
+        Ok(missed > 0)
+    }
+}
+
+impl Drop for CompletionQueue {
+    fn drop(&mut self) {
+        // SAFETY: We own the queue, and its queue pair is destroyed first. No handler runs once
+        // this has returned, so `events` may go after it.
+        unsafe { sys::ferry_shim_destroy_cq(self.raw) };
+    }
+}
+
+/// # Safety
+///
+/// `context` must come from a live [`CompletionQueue`].
+unsafe extern "C" fn on_completion(_cq: *mut sys::ib_cq, context: *mut c_void) {
+    // SAFETY: The context is the queue's `events`, which outlives the queue.
+    unsafe { &*context.cast::<Context>() }.completion();
+}
+
+/// # Safety
+///
+/// `event` must be valid, and `context` must come from a live [`CompletionQueue`].
+pub(super) unsafe extern "C" fn on_event(event: *mut sys::ib_event, context: *mut c_void) {
+    // SAFETY: The provider lends us the event. The context is the queue's `events`, which outlives
+    // the queue and its queue pair.
+    let (event, events) = unsafe { ((*event).event, &*context.cast::<Context>()) };
+    if let sys::IB_EVENT_CQ_ERR
+    | sys::IB_EVENT_QP_FATAL
+    | sys::IB_EVENT_QP_REQ_ERR
+    | sys::IB_EVENT_QP_ACCESS_ERR
+    | sys::IB_EVENT_DEVICE_FATAL = event
+    {
+        events.fatal(Event(event));
+    }
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers for the RDMA core. Nothing here knows of Ferry.
+//!
+//! Two rules make them safe:
+//!
+//! - Every hardware object holds a [`Claim`] on its [`Device`], and the device's removal waits for
+//!   the last claim to go. A [`Buffer`] holds none: removal unmaps it and leaves its memory alone.
+//! - A posted request moves its buffers into the [`QueuePair`], which gives them back only when the
+//!   device has finished with them.
+
+mod addr;
+mod client;
+mod cm;
+mod cm_device;
+mod cm_event;
+mod cm_settle;
+mod cq;
+mod device;
+mod dma;
+mod gid;
+mod handshake;
+mod mr;
+mod operation;
+mod page_io;
+mod page_list;
+mod pages;
+mod path;
+mod pd;
+mod poll;
+mod port;
+mod probe;
+mod qp;
+mod recv;
+mod register;
+mod request;
+mod send;
+mod slots;
+
+pub(crate) use addr::{
+    interface_with_address,
+    read_address,
+    resolve_mac,
+    RawAddress, //
+};
+pub(crate) use client::{
+    Client,
+    DeviceWatcher, //
+};
+pub(crate) use cm::{
+    CmEvents,
+    CmId,
+    Incoming,
+    Terms, //
+};
+pub(crate) use cm_event::{
+    CmEvent,
+    Offer, //
+};
+pub use cm_event::{
+    CmFailure,
+    PrivateData, //
+};
+pub use cq::{
+    Event,
+    Status, //
+};
+pub(crate) use cq::{
+    QueueEvents,
+    POLL_BATCH, //
+};
+pub(crate) use device::{
+    Claim,
+    Limits, //
+};
+pub use device::{
+    Device,
+    Features, //
+};
+pub use dma::Buffer;
+pub(crate) use dma::MAX_CHUNK;
+pub(crate) use gid::HeldGid;
+pub use gid::{
+    Gid,
+    GidEntry,
+    GidType, //
+};
+pub(crate) use mr::Regions;
+pub use mr::{
+    Region,
+    RegionRange,
+    Rights, //
+};
+pub use operation::{
+    Action,
+    Operation,
+    Payload,
+    Ranges,
+    Remote, //
+};
+pub(crate) use page_io::WINDOW_REQUESTS;
+pub use page_list::{
+    PageList,
+    RawPages, //
+};
+pub use pages::Pages;
+pub(crate) use path::Path;
+pub(crate) use pd::ProtectionDomain;
+pub use poll::Extra;
+pub(crate) use poll::Finished;
+pub use port::{
+    Mtu,
+    Port,
+    Transport, //
+};
+pub(crate) use probe::{
+    Position,
+    Probe, //
+};
+pub(crate) use qp::{
+    Capacity,
+    QueuePair, //
+};
+pub(crate) use recv::SharedQueue;
+pub(crate) use register::pages_spanned;

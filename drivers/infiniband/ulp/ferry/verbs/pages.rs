@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Kernel memory that a peer may write at any time.
+
+use super::{
+    Buffer,
+    Device, //
+};
+use crate::sys;
+use core::ops::Range;
+use kernel::{
+    page::page_align,
+    prelude::*,
+    sizes::SZ_64K,
+    sync::Arc, //
+};
+
+/// Zeroed, page-aligned memory for [`super::Region`]s on one device.
+///
+/// It is never lent out as a slice, only copied in and out. A copy that overlaps a peer's WRITE
+/// gets a mix of old and new bytes. Copying works in any context.
+pub struct Pages(pub(super) Buffer);
+
+impl Pages {
+    /// Allocates `len` bytes, rounded up to whole pages. Sleeps.
+    pub fn new(device: &Arc<Device>, len: usize) -> Result<Arc<Self>> {
+        let len = page_align(len).filter(|&len| len > 0).ok_or(EINVAL)?;
+        // kmalloc aligns a multiple of the page size to a page.
+        let mut buffer = Buffer::in_chunks(&device.claim()?, len, SZ_64K, GFP_KERNEL_ACCOUNT)?;
+        buffer.set_len(len)?;
+        // The device may read at any time from here on, so it must see the zeros.
+        buffer.sync_shared(0..len, sys::ferry_shim_dma_sync_for_device);
+        Ok(Arc::new(Self(buffer), GFP_KERNEL_ACCOUNT)?)
+    }
+
+    /// How many bytes it has.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    fn range(&self, offset: usize, len: usize) -> Result<Range<usize>> {
+        let end = offset.checked_add(len).filter(|&end| end <= self.size());
+        Ok(offset..end.ok_or(ERANGE)?)
+    }
+
+    /// Fills `out` from `offset` on. Fails with `ERANGE` past the end.
+    pub fn read(&self, offset: usize, out: &mut [u8]) -> Result {
+        let range = self.range(offset, out.len())?;
+        self.0
+            .sync_shared(range.clone(), sys::ferry_shim_dma_sync_for_cpu);
+        let mut to = out.as_mut_ptr();
+        for segment in self.0.segments(range) {
+            // SAFETY: The segments lie in our chunks and add up to `out.len()`. No reference to
+            // them exists, and C's `memcpy` tolerates their changing meanwhile.
+            unsafe { sys::memcpy(to.cast(), segment.cpu.cast(), segment.len) };
+            to = to.wrapping_add(segment.len);
+        }
+        Ok(())
+    }
+
+    /// Overwrites from `offset` on. Fails with `ERANGE` past the end.
+    pub fn write(&self, offset: usize, data: &[u8]) -> Result {
+        let range = self.range(offset, data.len())?;
+        let mut from = data.as_ptr();
+        for segment in self.0.segments(range.clone()) {
+            // SAFETY: As in `read`.
+            unsafe { sys::memcpy(segment.cpu.cast(), from.cast(), segment.len) };
+            from = from.wrapping_add(segment.len);
+        }
+        self.0
+            .sync_shared(range, sys::ferry_shim_dma_sync_for_device);
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The private data with which two sides agree on the paced wire.
+
+use super::{
+    Violation,
+    FRAME_OVERHEAD,
+    MAX_CREDITS, //
+};
+use crate::{
+    uapi,
+    verbs::PrivateData, //
+};
+use kernel::prelude::*;
+use zerocopy_derive::Immutable;
+
+const MAGIC: [u8; 4] = *b"\xf3FRY";
+const VERSION: u8 = 1;
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct RawHello {
+    magic: [u8; 4],
+    version: u8,
+    hello_length: u8,
+    user_length: u8,
+    reserved: u8,
+    max_message: u32,
+    max_frame: u32,
+    credits: u32,
+    features: u32,
+}
+
+static_assert!(size_of::<RawHello>() == uapi::FERRY_HELLO_SIZE as usize);
+
+/// What one side can receive.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Hello {
+    pub(crate) max_message: u32,
+    pub(crate) max_frame: u32,
+    pub(crate) credits: u32,
+}
+
+impl Hello {
+    /// The hello, followed by the caller's own bytes.
+    pub(crate) fn encode(&self, user: &[u8]) -> Result<PrivateData> {
+        let raw = RawHello {
+            magic: MAGIC,
+            version: VERSION,
+            hello_length: size_of::<RawHello>() as u8,
+            user_length: user.len().try_into()?,
+            reserved: 0,
+            max_message: self.max_message.to_le(),
+            max_frame: self.max_frame.to_le(),
+            credits: self.credits.to_le(),
+            features: 0,
+        };
+        PrivateData::new(&[raw.as_bytes(), user])
+    }
+
+    /// Splits private data into the hello, if it starts with one, and the peer's own bytes.
+    pub(crate) fn decode(data: &[u8]) -> Result<(Option<Self>, &[u8]), Violation> {
+        match data.strip_prefix(&MAGIC) {
+            None => return Ok((None, data)),
+            Some([version, ..]) if *version != VERSION => return Err(Violation::Version),
+            Some(_) => {}
+        }
+        let (raw, _) = RawHello::read_from_prefix(data).map_err(|_| Violation::Hello)?;
+        let hello = Self {
+            max_message: u32::from_le(raw.max_message),
+            max_frame: u32::from_le(raw.max_frame),
+            credits: u32::from_le(raw.credits),
+        };
+        let start = usize::from(raw.hello_length);
+        let user = data.get(start..start + usize::from(raw.user_length));
+        let room = hello.max_frame.saturating_sub(FRAME_OVERHEAD);
+        let sound = start >= size_of::<RawHello>()
+            && (1..=room).contains(&hello.max_message)
+            && (1..=MAX_CREDITS).contains(&hello.credits);
+        Ok((Some(hello), user.filter(|_| sound).ok_or(Violation::Hello)?))
+    }
+}
+
+#[kunit_tests(ferry_hello)]
+mod tests {
+    use super::*;
+
+    const HELLO: Hello = Hello {
+        max_message: 0x100,
+        max_frame: 0x114,
+        credits: 2,
+    };
+    const WIRE: [u8; 28] = *b"\xf3FRY\x01\x18\x02\0\0\x01\0\0\x14\x01\0\0\x02\0\0\0\0\0\0\0hi\0\0";
+
+    fn with_byte(place: usize, value: u8) -> Option<Violation> {
+        let mut wire = WIRE;
+        wire[place] = value;
+        Hello::decode(&wire).err()
+    }
+
+    #[test]
+    fn the_bytes_are_those_of_the_specification() -> Result {
+        assert_eq!(*HELLO.encode(b"hi")?, WIRE[..26]);
+        assert_eq!(Hello::decode(&WIRE), Ok((Some(HELLO), &b"hi"[..])));
+        Ok(())
+    }
+
+    #[test]
+    fn other_data_means_the_raw_wire() {
+        assert_eq!(Hello::decode(b""), Ok((None, &b""[..])));
+        assert_eq!(Hello::decode(b"\xf3FR"), Ok((None, &b"\xf3FR"[..])));
+    }
+
+    #[test]
+    fn each_bad_field_is_refused() {
+        assert_eq!(with_byte(4, 2), Some(Violation::Version));
+        for (place, value) in [
+            (5, 23),
+            (5, 27),
+            (6, 5),
+            (9, 0),
+            (12, 0x13),
+            (16, 0),
+            (18, 1),
+        ] {
+            assert_eq!(with_byte(place, value), Some(Violation::Hello));
+        }
+        assert_eq!(Hello::decode(&WIRE[..23]), Err(Violation::Hello));
+    }
+
+    #[test]
+    fn what_is_reserved_for_growth_is_ignored() {
+        assert_eq!(with_byte(5, 26), None);
+        assert_eq!(with_byte(7, 0xff), None);
+        assert_eq!(with_byte(23, 0xff), None);
+    }
+}

@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A file's regions, and their handles.
+
+use super::quota::{
+    Charge,
+    Usage, //
+};
+use crate::{
+    abi::decode,
+    uapi,
+    Connection,
+    Payload,
+    Ranges,
+    Region,
+    SetupError, //
+};
+use kernel::{
+    prelude::*,
+    rbtree::RBTree,
+    sync::{
+        new_mutex,
+        Mutex, //
+    },
+    task::Kuid, //
+};
+
+struct Entry {
+    // Fields are dropped in this order: the quota comes back once the pages are unpinned.
+    region: Region,
+    pinned_bytes: u64,
+    _charge: Charge,
+}
+
+struct Table {
+    entries: RBTree<u32, Entry>,
+    last_handle: u32,
+}
+
+/// Dropping it revokes them all.
+#[pin_data]
+pub(super) struct Regions {
+    #[pin]
+    table: Mutex<Table>,
+}
+
+impl Regions {
+    pub(super) fn new() -> Result<Pin<KBox<Self>>> {
+        let table = Table {
+            entries: RBTree::new(),
+            last_handle: 0,
+        };
+        let regions = pin_init!(Self {
+            table <- new_mutex!(table, "Regions::table"),
+        });
+        KBox::pin_init(regions, GFP_KERNEL_ACCOUNT)
+    }
+
+    /// How many there are, and how many bytes they pin.
+    pub(super) fn totals(&self) -> (usize, u64) {
+        let table = self.table.lock();
+        let add = |(count, bytes), entry: &Entry| (count + 1, bytes + entry.pinned_bytes);
+        table.entries.values().fold((0, 0), add)
+    }
+
+    pub(super) fn register(
+        &self,
+        connection: &Connection,
+        owner: Kuid,
+        argument: UserPtr,
+    ) -> Result<(), SetupError> {
+        let request: uapi::ferry_region = uapi::read(argument)?;
+        let grant = decode::grant(&request)?;
+        let start = UserPtr::from_addr(request.address.try_into().map_err(|_| EFAULT)?);
+        let len = request.length.try_into().unwrap_or(usize::MAX);
+
+        let domain = connection.domain()?;
+        let pinned_bytes = domain.pinned_size(start, len, grant.rights)?;
+        let usage = Usage {
+            regions: 1,
+            pinned_bytes,
+            ..Usage::default()
+        };
+        let charge = Charge::new(owner, usage)?;
+        let entry = Entry {
+            region: domain.register_user(start, len, &grant)?,
+            pinned_bytes,
+            _charge: charge,
+        };
+        drop(domain);
+
+        let remote = entry.region.remote();
+        let mut table = self.table.lock();
+        let handle = table.last_handle.checked_add(1).ok_or(ENOMEM)?;
+        table
+            .entries
+            .try_create_and_insert(handle, entry, GFP_KERNEL_ACCOUNT)?;
+        table.last_handle = handle;
+        drop(table);
+
+        let result = uapi::ferry_region {
+            base: remote.address,
+            rkey: remote.rkey,
+            handle,
+            ..request
+        };
+        // A region whose handle the caller never got must not stay.
+        Ok(uapi::write(argument, || Ok(result))
+            .or_else(|error| self.revoke(handle).and(Err(error)))?)
+    }
+
+    pub(super) fn revoke(&self, handle: u32) -> Result {
+        // Under the lock, so that a second caller's `ENOENT` also means that it is gone.
+        self.table
+            .lock()
+            .entries
+            .remove(&handle)
+            .map(drop)
+            .ok_or(ENOENT)
+    }
+
+    pub(super) fn payload(&self, segments: &[uapi::ferry_segment]) -> Result<Payload> {
+        let table = self.table.lock();
+        let range = |segment: &uapi::ferry_segment| {
+            let missing = if segment.region == 0 { EINVAL } else { ENOENT };
+            let entry = table.entries.get(&segment.region).ok_or(missing)?;
+            let offset = segment.offset.try_into().map_err(|_| ERANGE)?;
+            entry.region.range(offset, segment.length as usize)
+        };
+        if let [only] = segments {
+            return Ok(range(only)?.into());
+        }
+        let mut ranges = KVec::with_capacity(segments.len(), GFP_KERNEL_ACCOUNT)?;
+        for segment in segments {
+            ranges.push_within_capacity(range(segment)?)?;
+        }
+        Ok(Payload {
+            ranges: Ranges::Many(ranges),
+            ..Payload::default()
+        })
+    }
+}

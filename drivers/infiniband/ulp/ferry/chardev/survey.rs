@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `FERRY_SURVEY`.
+
+use super::{
+    client,
+    file::FerryFile,
+    status::collect_quiet_sends, //
+};
+use crate::{
+    abi::{
+        encode::{
+            self,
+            flag, //
+        },
+        status::{
+            self,
+            clamped, //
+        }, //
+    },
+    conn::{
+        ListenerView,
+        Owner,
+        Place,
+        Subject, //
+    },
+    os,
+    uapi::{
+        self,
+        check_flags,
+        Array, //
+    },
+    Connection, //
+};
+use kernel::{
+    prelude::*,
+    task::Kuid, //
+};
+
+impl FerryFile {
+    pub(super) fn survey(&self, request: &uapi::ferry_survey) -> Result<usize> {
+        check_flags(request.flags, uapi::FERRY_ASK_DEVICE)?;
+        let ask_device = request.flags & uapi::FERRY_ASK_DEVICE != 0;
+        let entries = Array::batch(request.entries, request.entry_size, request.capacity)?;
+        // The caller's own credentials, so that a file from a privileged opener shows no more.
+        let (caller, sees_all) = (Kuid::current_euid(), self.net.is_administered_by_caller());
+
+        let (client, mut count) = (client(self.owner)?, 0);
+        for subject in client.survey(request.start) {
+            if count == entries.len() {
+                break;
+            }
+            if current!().signal_pending() {
+                return Err(ERESTARTSYS);
+            }
+            let origin = subject.origin();
+            let own = matches!(origin.owner, Owner::Program(user, _) if user == caller);
+            if !origin.is_in(&self.net) || !(own || sees_all) {
+                continue;
+            }
+            // A module's handler is not run on this stack.
+            if let (Subject::Connection(connection), Owner::Program(..)) = (&subject, &origin.owner)
+            {
+                collect_quiet_sends(connection);
+            }
+            // That has let go of the subject, since a copy may wait for ever.
+            if let Some(entry) = describe(subject, ask_device) {
+                entries.write(count, &entry)?;
+                count += 1;
+            }
+        }
+        Ok(count)
+    }
+}
+
+// Its large frame must not lie under a poll.
+#[inline(never)]
+fn describe(subject: Subject, ask_device: bool) -> Option<uapi::ferry_survey_entry> {
+    let mut entry = match &subject {
+        Subject::Connection(connection) => of_connection(connection, ask_device),
+        Subject::Listener(listener) => of_listener(listener)?,
+    };
+    entry.id = subject.id();
+    let name = match &subject.origin().owner {
+        Owner::Module(name) => {
+            entry.flags |= uapi::FERRY_ENTRY_KERNEL;
+            name
+        }
+        Owner::Program(user, process) => {
+            (entry.uid, entry.pid) = (os::user_number(*user), process.number());
+            process.name()
+        }
+    };
+    for (place, byte) in entry.owner.iter_mut().zip(name) {
+        *place = *byte;
+    }
+    Some(entry)
+}
+
+fn of_listener(listener: &ListenerView) -> Option<uapi::ferry_survey_entry> {
+    let status = status::of_listener(listener.config(), listener.snapshot());
+    Some(uapi::ferry_survey_entry {
+        flags: uapi::FERRY_ENTRY_LISTENER,
+        queue_length: clamped(listener.queue_length()),
+        ..entry_of(listener.place()?, &status)
+    })
+}
+
+fn of_connection(connection: &Connection, ask_device: bool) -> uapi::ferry_survey_entry {
+    let (place, history) = (connection.place(), connection.history());
+    let mut status = status::of_connection(connection);
+    let state = status.state;
+    if let Some(failure) = history.last_failure.filter(|_| status.error == 0) {
+        status::add_failure(&mut status, failure);
+    }
+    let mut entry = uapi::ferry_survey_entry {
+        state,
+        flags: flag(history.fixed, uapi::FERRY_ENTRY_FIXED)
+            | flag(history.accepted, uapi::FERRY_ENTRY_ACCEPTED)
+            | flag(connection.is_closed(), uapi::FERRY_ENTRY_CLOSED)
+            | flag(connection.config().unreliable, uapi::FERRY_ENTRY_UNRELIABLE),
+        ..entry_of(&place, &status)
+    };
+    let ask = ask_device && state == uapi::FERRY_STATE_CONNECTED;
+    if let Some(position) = ask.then(|| place.position()).flatten() {
+        entry.flags |= uapi::FERRY_ENTRY_ASKED;
+        entry.peer_qpn = position.peer_qpn;
+        entry.expected_psn = position.expected_psn;
+        entry.send_psn = position.send_psn;
+        entry.path_mtu = position.mtu.bytes();
+    }
+    entry
+}
+
+fn entry_of(place: &Place, status: &uapi::ferry_status) -> uapi::ferry_survey_entry {
+    let device = place.device.as_ref().and_then(|device| device.name().ok());
+    uapi::ferry_survey_entry {
+        device: device.unwrap_or([0; uapi::FERRY_NAME_SIZE as usize]),
+        port: place.port,
+        local: encode::address(place.local),
+        peer: encode::address(place.peer),
+        qpn: place.qpn,
+        peer_qpn: place.peer_qpn,
+        peer_lid: place.peer_lid.into(),
+        state: status.state,
+        wire: status.wire,
+        error: status.error,
+        cause: status.cause,
+        cause_code: status.cause_code,
+        vendor_error: status.vendor_error,
+        refused_field: status.refused_field,
+        limit_owner: status.limit_owner,
+        limit: status.limit,
+        max_message: status.config.max_message,
+        send_depth: status.config.send_depth,
+        recv_depth: status.config.recv_depth,
+        max_backlog: status.config.backlog,
+        sends_in_flight: status.sends_in_flight,
+        backlog: status.backlog,
+        backlog_peak: status.backlog_peak,
+        receives_posted: status.receives_posted,
+        credits: status.credits,
+        queued_requests: status.queued_requests,
+        peer_timeout_ms: status.config.peer_timeout_ms,
+        idle_ms: status.idle_ms,
+        sent_messages: status.sent_messages,
+        sent_bytes: status.sent_bytes,
+        failed_sends: status.failed_sends,
+        received_messages: status.received_messages,
+        received_bytes: status.received_bytes,
+        remote_operations: status.remote_operations,
+        remote_bytes: status.remote_bytes,
+        resets: status.resets,
+        turned_away: status.turned_away,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Ferry turns an RDMA queue pair into a [`Connection`].
+//!
+//! A kernel module holds a connection as a safe object, and a program holds one as an open
+//! `/dev/ferry`. The device is a client of the API that this crate exports, and alone may also list
+//! the connections of others. `Documentation/architecture.rst` has the layers, the contexts and the lock order.
+
+mod abi;
+mod capi;
+mod chardev;
+mod conn;
+mod os;
+mod sys;
+mod trace;
+mod uapi;
+mod verbs;
+
+pub use conn::{
+    list_gids,
+    list_ports,
+    Addresses,
+    Bundle,
+    Client,
+    ClientHandler,
+    Config,
+    Connection,
+    Counters,
+    Dial,
+    Domain,
+    Endpoint,
+    Failure,
+    Field,
+    Flow,
+    Grant,
+    Handler,
+    Inbox,
+    Limit,
+    Listen,
+    ListenHandler,
+    Listener,
+    ListenerSnapshot,
+    OwnedConnection,
+    Parcel,
+    Peer,
+    PortInfo,
+    Program,
+    ProgramError,
+    Refused,
+    Registration,
+    RemoteAddress,
+    RemoteContext,
+    RemoteKind,
+    RemoteQp,
+    Request,
+    RequestInfo,
+    Ring,
+    Selector,
+    Sent,
+    Server,
+    SetupError,
+    Sharing,
+    Snapshot,
+    Source,
+    State,
+    Step,
+    Until,
+    Violation,
+    Watch,
+    WireKind, //
+};
+pub use os::{
+    ModuleRef,
+    NetNamespace, //
+};
+pub use verbs::{
+    Action,
+    Buffer,
+    CmFailure,
+    Device,
+    Event,
+    Extra,
+    Features,
+    Gid,
+    GidEntry,
+    GidType,
+    Mtu,
+    Operation,
+    PageList,
+    Pages,
+    Payload,
+    Port,
+    PrivateData,
+    Ranges,
+    RawPages,
+    Region,
+    RegionRange,
+    Remote,
+    Rights,
+    Status,
+    Transport, //
+};
+
+use kernel::prelude::*;
+
+module! {
+    type: Ferry,
+    name: "ferry",
+    authors: ["The Ferry developers"],
+    description: "RDMA connections for kernel modules and programs",
+    license: "GPL",
+    params: {
+        max_user_connections: u32 {
+            default: 4096,
+            description: "Connections that one user may hold through /dev/ferry",
+        },
+        max_user_buffer_mib: u32 {
+            default: 1024,
+            description: "MiB of buffers that one user may hold through /dev/ferry",
+        },
+        max_user_regions: u32 {
+            default: 65536,
+            description: "Regions that one user may hold through /dev/ferry",
+        },
+        max_user_pinned_mib: u32 {
+            default: 4096,
+            description: "MiB that one user may pin through /dev/ferry",
+        },
+    },
+}
+
+// Fields are dropped in this order.
+struct Ferry {
+    _chardev: chardev::Registration,
+    _engine: conn::Engine,
+}
+
+impl kernel::Module for Ferry {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        let engine = conn::Engine::start()?;
+        let quota = chardev::Usage {
+            connections: module_parameters::max_user_connections.value().into(),
+            buffer_bytes: u64::from(module_parameters::max_user_buffer_mib.value()) << 20,
+            regions: module_parameters::max_user_regions.value().into(),
+            pinned_bytes: u64::from(module_parameters::max_user_pinned_mib.value()) << 20,
+        };
+        Ok(Self {
+            _chardev: chardev::Registration::new(module, quota)?,
+            _engine: engine,
+        })
+    }
+}

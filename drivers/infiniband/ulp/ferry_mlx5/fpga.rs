@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The FPGAs that are present.
+
+use crate::{
+    adapter::FPGAS,
+    command::{
+        Channel,
+        Firmware, //
+    },
+    ledger::Ledger,
+    Capabilities, //
+};
+use ferry::Device;
+use kernel::{
+    prelude::*,
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+
+/// The FPGA of an Innova adapter. The value outlives the adapter, and then answers `ENODEV`.
+#[pin_data]
+pub struct Fpga {
+    device: Arc<Device>,
+    capabilities: Capabilities,
+    /// Held across each command, so that the channel cannot go away during one.
+    #[pin]
+    ledger: Mutex<Option<Ledger>>,
+}
+
+impl Fpga {
+    /// The FPGAs that are present. Sleeps.
+    pub fn all() -> Result<KVec<Arc<Self>>> {
+        let mut all = KVec::new();
+        all.extend_from_slice(&FPGAS.lock(), GFP_KERNEL)?;
+        Ok(all)
+    }
+
+    /// The FPGA on the adapter behind `device`, if it has one. Sleeps.
+    pub fn of(device: &Arc<Device>) -> Option<Arc<Self>> {
+        let all = FPGAS.lock();
+        all.iter().find(|fpga| fpga.is_on(device)).cloned()
+    }
+
+    /// The RDMA device through which the host reaches it.
+    pub fn device(&self) -> &Arc<Device> {
+        &self.device
+    }
+
+    /// Which image it runs.
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    pub(crate) fn is_on(&self, device: &Arc<Device>) -> bool {
+        Arc::ptr_eq(&self.device, device)
+    }
+
+    /// Lists an FPGA. `channel` is dropped by the time [`Fpga::detach`] returns for `device`.
+    pub(crate) fn attach(
+        device: &Arc<Device>,
+        capabilities: Capabilities,
+        channel: KBox<dyn Channel>,
+    ) -> Result {
+        let ledger = Ledger::new(Firmware(channel), capabilities.max_qps);
+        let fpga = pin_init!(Self {
+            device: device.clone(),
+            capabilities,
+            ledger <- new_mutex!(Some(ledger), "Fpga::ledger"),
+        });
+        let fpga = Arc::pin_init(fpga, GFP_KERNEL)?;
+        Ok(FPGAS.lock().push(fpga, GFP_KERNEL)?)
+    }
+
+    /// Destroys the queue pairs that the FPGA of `device` still has, and lets go of its firmware.
+    pub(crate) fn detach(device: &Arc<Device>) {
+        let mut all = FPGAS.lock();
+        let place = all.iter().position(|fpga| fpga.is_on(device));
+        let fpga = place.and_then(|place| all.remove(place).ok());
+        if all.is_empty() {
+            // Nothing frees a static when the module goes.
+            *all = KVec::new();
+        }
+        drop(all);
+        if let Some(fpga) = fpga {
+            *fpga.ledger.lock() = None;
+        }
+    }
+
+    pub(crate) fn with_ledger<T>(&self, f: impl FnOnce(&mut Ledger) -> Result<T>) -> Result<T> {
+        f(Option::as_mut(&mut self.ledger.lock()).ok_or(ENODEV)?)
+    }
+}

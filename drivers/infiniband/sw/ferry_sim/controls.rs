@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The files in debugfs through which a test makes an adapter fail, and looks at it.
+
+#![forbid(unsafe_code)]
+
+use crate::{
+    model::{
+        profile::Profile,
+        Countdown,
+        Stall, //
+    },
+    provider::{
+        Adapter,
+        Device, //
+    }, //
+};
+use core::str::{
+    self,
+    FromStr, //
+};
+use kernel::{
+    debugfs::{
+        Dir,
+        Scope, //
+    },
+    fmt,
+    prelude::*,
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    },
+    uaccess::UserSliceReader, //
+};
+
+/// An adapter, and its RDMA device while that is plugged in.
+#[pin_data]
+pub(crate) struct Slot {
+    #[pin]
+    device: Mutex<Option<Device>>,
+    adapter: Arc<Adapter>,
+}
+
+impl Slot {
+    pub(crate) fn new(root: &Dir, profile: &'static Profile) -> Result<Pin<KBox<Scope<Self>>>> {
+        let adapter = Adapter::new(profile)?;
+        let device = Device::plug(adapter.clone())?;
+        let slot = pin_init!(Self {
+            device <- new_mutex!(Some(device), "Slot::device"),
+            adapter,
+        });
+        let scope = root.scope(slot, profile.name, |slot, dir| {
+            dir.read_callback_file(c"status", slot, &Self::status);
+            dir.write_only_callback_file(c"fail_verb", slot, &Self::fail_verb);
+            dir.write_only_callback_file(c"fail_completion", slot, &Self::fail_completion);
+            dir.write_only_callback_file(c"stall", slot, &Self::stall);
+            dir.write_only_callback_file(c"fatal", slot, &Self::fatal);
+            dir.write_only_callback_file(c"plugged", slot, &Self::plugged);
+        });
+        KBox::pin_init(scope, GFP_KERNEL)
+    }
+
+    fn status(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (census, ledger) = self.adapter.with(|model| (model.census(), model.ledger));
+        for (kind, count) in census {
+            writeln!(out, "{kind} {count}")?;
+        }
+        writeln!(out, "executed {}", ledger.executed)?;
+        writeln!(out, "registrations {}", ledger.registrations)?;
+        writeln!(out, "fail_verb {}", ledger.fail_verb.0)?;
+        writeln!(out, "failed_verb {}", ledger.failed_verb.unwrap_or("none"))?;
+        writeln!(out, "fail_completion {}", ledger.fail_completion.0)?;
+        match ledger.terminate {
+            Some(sent) => writeln!(out, "terminate {} {} {}", sent.layer, sent.kind, sent.code)?,
+            None => writeln!(out, "terminate none")?,
+        }
+        writeln!(out, "violations {}", ledger.violations)?;
+        writeln!(out, "violation {}", ledger.violation.unwrap_or("none"))
+    }
+
+    fn fail_verb(&self, input: &mut UserSliceReader) -> Result {
+        let countdown = Countdown(parse(input)?);
+        self.adapter
+            .with(|model| model.ledger.fail_verb = countdown);
+        Ok(())
+    }
+
+    fn fail_completion(&self, input: &mut UserSliceReader) -> Result {
+        let countdown = Countdown(parse(input)?);
+        self.adapter
+            .with(|model| model.ledger.fail_completion = countdown);
+        Ok(())
+    }
+
+    fn stall(&self, input: &mut UserSliceReader) -> Result {
+        let stall = parse(input)?;
+        self.adapter.with(|model| model.stall(stall));
+        Ok(())
+    }
+
+    fn fatal(&self, input: &mut UserSliceReader) -> Result {
+        if parse::<u8>(input)? != 1 {
+            return Err(EINVAL);
+        }
+        self.device.lock().as_ref().ok_or(ENODEV)?.die();
+        Ok(())
+    }
+
+    fn plugged(&self, input: &mut UserSliceReader) -> Result {
+        let wanted: u8 = parse(input)?;
+        let mut device = self.device.lock();
+        match (wanted, &*device) {
+            (0, _) => *device = None,
+            (1, None) => *device = Some(Device::plug(self.adapter.clone())?),
+            (1, Some(_)) => {}
+            _ => return Err(EINVAL),
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Stall {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "none" => Ok(Self::None),
+            "all" => Ok(Self::All),
+            number => number.parse().map(Self::One).map_err(|_| EINVAL),
+        }
+    }
+}
+
+fn parse<T: FromStr>(input: &mut UserSliceReader) -> Result<T> {
+    let mut buffer = [0; 16];
+    let text = buffer.get_mut(..input.len()).ok_or(EINVAL)?;
+    input.read_slice(text)?;
+    let text = str::from_utf8(text).map_err(|_| EINVAL)?;
+    text.trim().parse().map_err(|_| EINVAL)
+}

@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues, and the notices that interrupts deliver.
+
+use super::{
+    profile::MAX_COMPLETIONS,
+    ring::Ring,
+    Extra,
+    Model, //
+};
+use crate::sys;
+use core::mem;
+use kernel::{
+    prelude::*,
+    rbtree::RBTreeNode, //
+};
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Queue {
+    #[default]
+    Send,
+    Receive,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Completion {
+    pub(crate) id: u64,
+    pub(crate) pair: u32,
+    /// What the consumer knows the queue pair by.
+    pub(crate) handle: usize,
+    pub(crate) queue: Queue,
+    pub(crate) status: sys::ib_wc_status,
+    /// This and the two that follow are defined only on success.
+    pub(crate) opcode: sys::ib_wc_opcode,
+    pub(crate) len: Option<u32>,
+    pub(crate) extra: Extra,
+    pub(super) solicited: bool,
+    pub(super) shared_queue: Option<u32>,
+    /// How many slots polling it frees.
+    pub(super) slots: usize,
+}
+
+impl Completion {
+    pub(super) fn failed(status: sys::ib_wc_status) -> Self {
+        Self {
+            status,
+            ..Self::default()
+        }
+    }
+}
+
+/// A call that the consumer of an object is owed.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Notice {
+    #[default]
+    Completion,
+    Overflow,
+    PairEvent(sys::ib_event_type),
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Armed {
+    No,
+    Solicited,
+    Any,
+}
+
+pub(crate) struct CompletionQueue {
+    entries: Ring<Completion>,
+    armed: Armed,
+    /// A [`Notice::Completion`] is on its way.
+    ringing: bool,
+    overflowed: bool,
+}
+
+impl CompletionQueue {
+    pub(crate) fn new(size: u32) -> Result<Self> {
+        if size > MAX_COMPLETIONS {
+            return Err(EINVAL);
+        }
+        Ok(Self {
+            entries: Ring::new(size)?,
+            armed: Armed::No,
+            ringing: false,
+            overflowed: false,
+        })
+    }
+
+    /// Turns what has not been polled into flushes.
+    pub(super) fn spoil(&mut self) {
+        self.entries.retain(|entry| {
+            entry.status = sys::IB_WC_WR_FLUSH_ERR;
+            true
+        });
+    }
+}
+
+impl Model {
+    pub(crate) fn add_completion_queue(&mut self, node: RBTreeNode<u32, CompletionQueue>) {
+        self.queues += 1;
+        self.completion_queues.insert(node);
+    }
+
+    /// Dropping the result sleeps.
+    pub(crate) fn remove_completion_queue(
+        &mut self,
+        number: u32,
+    ) -> Option<RBTreeNode<u32, CompletionQueue>> {
+        self.forget_queue(number);
+        self.completion_queues.remove_node(&number)
+    }
+
+    pub(super) fn forget_queue(&mut self, number: u32) {
+        self.queues = self.queues.saturating_sub(1);
+        self.notices.retain(|notice| notice.0 != number);
+    }
+
+    pub(super) fn notify(&mut self, number: u32, notice: Notice) {
+        self.notices.push((number, notice));
+        self.signals.interrupt = true;
+    }
+
+    pub(crate) fn next_notice(&mut self) -> Option<(u32, Notice)> {
+        loop {
+            let (number, notice) = self.notices.pop()?;
+            if notice != Notice::Completion || self.silence(number) {
+                return Some((number, notice));
+            }
+        }
+    }
+
+    /// Returns whether the queue's handler was due, which is then the caller's to call.
+    pub(super) fn silence(&mut self, number: u32) -> bool {
+        let queue = self.completion_queues.get_mut(&number);
+        queue.is_some_and(|queue| mem::take(&mut queue.ringing))
+    }
+
+    /// Ends the next request of that queue. Returns `None` if there is none.
+    pub(super) fn complete(
+        &mut self,
+        number: u32,
+        queue: Queue,
+        mut entry: Completion,
+    ) -> Option<()> {
+        let pair = self.pairs.get_mut(&number)?;
+        let target = pair.completes_on(queue);
+        (entry.pair, entry.handle, entry.queue) = (number, pair.attached.handle, queue);
+        if queue == Queue::Send {
+            let request = pair.sends.take()?;
+            if entry.status == sys::IB_WC_SUCCESS
+                && !request.signalled
+                && !pair.attached.signals_all
+            {
+                return Some(());
+            }
+            (entry.id, entry.slots) = (request.id, pair.sends.report());
+        } else {
+            entry.shared_queue = pair.attached.shared_queue;
+            let receives = match entry.shared_queue {
+                Some(shared) => &mut self.shared_queues.get_mut(&shared)?.receives,
+                None => &mut pair.receives,
+            };
+            (entry.id, entry.slots) = (receives.take()?, receives.report());
+        }
+        self.append(target, entry)
+    }
+
+    fn append(&mut self, number: u32, entry: Completion) -> Option<()> {
+        let queue = self.completion_queues.get_mut(&number)?;
+        let urgent = entry.solicited || entry.status != sys::IB_WC_SUCCESS;
+        if !queue.entries.push(entry) {
+            if !mem::replace(&mut queue.overflowed, true) {
+                self.ledger.violated("a completion queue overflows");
+                self.notify(number, Notice::Overflow);
+            }
+        } else if queue.armed >= if urgent { Armed::Solicited } else { Armed::Any } {
+            queue.armed = Armed::No;
+            if !mem::replace(&mut queue.ringing, true) {
+                self.notify(number, Notice::Completion);
+            }
+        }
+        Some(())
+    }
+
+    pub(crate) fn poll(&mut self, number: u32) -> Option<Completion> {
+        loop {
+            let entry = self.completion_queues.get_mut(&number)?.entries.pop()?;
+            let Some(pair) = self.pairs.get_mut(&entry.pair) else {
+                self.ledger
+                    .violated("a completion is polled after its queue pair is destroyed");
+                continue;
+            };
+            match (entry.queue, entry.shared_queue) {
+                (Queue::Send, _) => pair.sends.free(entry.slots),
+                (Queue::Receive, None) => pair.receives.free(entry.slots),
+                (Queue::Receive, Some(shared)) => self
+                    .shared_queues
+                    .get_mut(&shared)?
+                    .receives
+                    .free(entry.slots),
+            }
+            return Some(entry);
+        }
+    }
+
+    /// Returns whether the consumer must look for completions that it has missed.
+    pub(crate) fn arm(&mut self, number: u32, solicited_only: bool) -> Result<bool> {
+        self.ledger.verb("req_notify_cq")?;
+        let queue = self.completion_queues.get_mut(&number).ok_or(EINVAL)?;
+        if queue.armed != Armed::Any {
+            queue.armed = if solicited_only {
+                Armed::Solicited
+            } else {
+                Armed::Any
+            };
+        }
+        if queue.entries.is_empty() || self.profile.iwarp {
+            return Ok(!queue.entries.is_empty());
+        }
+        // The RoCE adapters do not look at the queue. Their hardware interrupts instead.
+        queue.armed = Armed::No;
+        if !mem::replace(&mut queue.ringing, true) {
+            self.notify(number, Notice::Completion);
+        }
+        Ok(false)
+    }
+
+    /// Takes the entries of a queue pair out of its completion queues.
+    pub(super) fn purge(&mut self, number: u32) {
+        for queue in [Queue::Send, Queue::Receive] {
+            let target = self.pairs.get(&number).map(|pair| pair.completes_on(queue));
+            let Some(target) = target.and_then(|target| self.completion_queues.get_mut(&target))
+            else {
+                continue;
+            };
+            target.entries.retain(|entry| {
+                let shared = entry.shared_queue.filter(|_| entry.pair == number);
+                if let Some(shared) = shared.and_then(|shared| self.shared_queues.get_mut(&shared))
+                {
+                    shared.receives.free(entry.slots);
+                }
+                entry.pair != number
+            });
+        }
+    }
+}

@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Working through a send queue: waiting for the peer, executing, and failing.
+
+use super::{
+    fault::Fault,
+    queue_pair::Path,
+    transfer::Failure,
+    Completion,
+    Extra,
+    Model,
+    Notice,
+    Queue,
+    QueuePair,
+    Request,
+    Work,
+    TICK_MS, //
+};
+use crate::sys;
+use core::mem;
+
+/// As a count of RNR retries.
+const FOREVER: u8 = 7;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Obstacle {
+    /// Packets are lost, or dropped by a responder that does not expect them.
+    Silence,
+    NoReceive,
+}
+
+/// A RoCE requester that is retrying.
+#[derive(Clone, Copy)]
+pub(super) struct Wait {
+    obstacle: Obstacle,
+    /// `None` if it never gives up.
+    ticks_left: Option<u64>,
+}
+
+impl Wait {
+    fn new(obstacle: Obstacle, path: &Path, rnr_timer: u8) -> Self {
+        let microseconds = match obstacle {
+            Obstacle::Silence if path.ack_timeout == 0 => None,
+            Obstacle::Silence => {
+                Some((4u64 << path.ack_timeout) * (u64::from(path.retry_count) + 1))
+            }
+            Obstacle::NoReceive if path.rnr_retry == FOREVER => None,
+            Obstacle::NoReceive => {
+                // Each second code doubles the time, and 0 stands for the longest.
+                let code = if rnr_timer == 0 { 32 } else { rnr_timer };
+                Some(((10 + 5 * u64::from(code % 2)) << (code / 2)) * u64::from(path.rnr_retry))
+            }
+        };
+        let ticks_left = microseconds.map(|time| time.div_ceil(u64::from(TICK_MS) * 1000));
+        Self {
+            obstacle,
+            ticks_left,
+        }
+    }
+}
+
+impl Model {
+    pub(super) fn want_tick(&mut self) {
+        self.signals.tick |= !mem::replace(&mut self.ticking, true);
+    }
+
+    pub(crate) fn tick(&mut self) {
+        self.ticking = false;
+        self.for_each_pair(|model, number| {
+            let wait = model
+                .pairs
+                .get_mut(&number)
+                .and_then(|pair| pair.wait.as_mut());
+            if let Some(wait) = wait {
+                wait.ticks_left = wait.ticks_left.map(|ticks| ticks.saturating_sub(1));
+                model.run(number);
+            }
+            model.tick_stream(number);
+        });
+    }
+
+    /// Takes a send queue as far as it can go.
+    pub(super) fn run(&mut self, number: u32) {
+        while !self.is_stalled(number) && self.step(number).is_some() {}
+    }
+
+    /// Returns `None` once the queue is empty, waits or has stopped.
+    fn step(&mut self, number: u32) -> Option<()> {
+        let pair = self.pairs.get(&number)?;
+        let (request, data) = pair.sends.next()?;
+        if pair.flushed {
+            self.flush(number);
+            return None;
+        }
+        if pair.state != sys::IB_QPS_RTS {
+            return None;
+        }
+        let (work, len, peer) = (request.work, data.len() as u32, pair.path.peer);
+        if let Some(wait) = self.obstacle(number, pair, &work) {
+            self.wait(number, wait);
+            return None;
+        }
+        let sink = data.first_key().filter(|_| request.invalidates_sink);
+        if let Err(failure) = self.execute(number, &work, sink) {
+            self.give_up(number, peer, &work, failure);
+            return None;
+        }
+        self.succeed(number, peer, &request, len)
+    }
+
+    fn obstacle(&self, number: u32, pair: &QueuePair, work: &Work) -> Option<Wait> {
+        if work.is_local() || self.profile.iwarp {
+            return None;
+        }
+        let responder = self.pairs.get(&pair.path.peer).filter(|responder| {
+            matches!(responder.state, sys::IB_QPS_RTR | sys::IB_QPS_RTS)
+                && pair.path.routed
+                && responder.path.routed
+                && responder.path.peer == number
+                && responder.path.recv_psn == pair.path.send_psn
+        });
+        let Some(responder) = responder else {
+            return Some(Wait::new(Obstacle::Silence, &pair.path, 0));
+        };
+        let starved = work.takes_receive() && self.receives_of(responder).0.next().is_none();
+        starved.then(|| Wait::new(Obstacle::NoReceive, &pair.path, responder.path.rnr_timer))
+    }
+
+    fn wait(&mut self, number: u32, new: Wait) -> Option<()> {
+        let pair = self.pairs.get_mut(&number)?;
+        let wait = pair
+            .wait
+            .filter(|old| old.obstacle == new.obstacle)
+            .unwrap_or(new);
+        pair.wait = Some(wait);
+        if wait.ticks_left == Some(0) {
+            let status = match wait.obstacle {
+                Obstacle::Silence => sys::IB_WC_RETRY_EXC_ERR,
+                Obstacle::NoReceive => sys::IB_WC_RNR_RETRY_EXC_ERR,
+            };
+            self.complete(number, Queue::Send, Completion::failed(status));
+            self.fail(number);
+            return None;
+        }
+        let peer = pair.path.peer;
+        self.want_tick();
+        let shared = self.pairs.get(&peer)?.attached.shared_queue?;
+        self.shared_queues.get_mut(&shared)?.starved = true;
+        None
+    }
+
+    /// `spent` is a key of the requester that the request invalidates as it ends.
+    fn execute(&mut self, number: u32, work: &Work, spent: Option<u32>) -> Result<(), Failure> {
+        const BROKEN: Failure = Failure::Local(Fault::Operation);
+        if self.ledger.fail_completion.strikes() {
+            return Err(Failure::Local(Fault::Injected));
+        }
+        if work.takes_receive() && self.ledger.fail_completion.strikes() {
+            return Err(Failure::Receive(Fault::Injected));
+        }
+        let pair = self.pairs.get(&number).ok_or(BROKEN)?;
+        let domain = pair.attached.domain;
+        match *work {
+            Work::Register(terms) => self.register(domain, terms).map_err(|rule| {
+                self.ledger.violated(rule);
+                BROKEN
+            }),
+            Work::Invalidate(key) => self.invalidate_own(domain, key),
+            _ => {
+                let responder = self.pairs.get(&pair.path.peer).ok_or(BROKEN)?;
+                self.transfer(pair, responder, work, pair.sends.next().ok_or(BROKEN)?.1)?;
+                spent.map_or(Ok(()), |key| self.invalidate_own(domain, key))
+            }
+        }
+    }
+
+    fn invalidate_own(&mut self, domain: usize, key: u32) -> Result<(), Failure> {
+        self.check_invalidation(domain, key)
+            .map_err(Failure::Local)?;
+        self.invalidate(key);
+        Ok(())
+    }
+
+    fn succeed(&mut self, number: u32, peer: u32, request: &Request, len: u32) -> Option<()> {
+        let work = &request.work;
+        self.ledger.executed += 1;
+        // Sequence numbers count messages and not packets, which is enough to tell a wrong start.
+        let advance = |psn: &mut u32| *psn = (*psn + u32::from(!work.is_local())) & 0xff_ffff;
+        let pair = self.pairs.get_mut(&number)?;
+        pair.wait = None;
+        advance(&mut pair.path.send_psn);
+        if let Some(responder) = self.pairs.get_mut(&peer) {
+            advance(&mut responder.path.recv_psn);
+        }
+        if let Extra::Invalidate(key) = work.extra() {
+            self.invalidate(key);
+        }
+        if work.takes_receive() {
+            let arrival = Completion {
+                opcode: match work {
+                    Work::Send(_) => sys::IB_WC_RECV,
+                    _ => sys::IB_WC_RECV_RDMA_WITH_IMM,
+                },
+                len: Some(len),
+                extra: work.extra(),
+                solicited: request.solicited,
+                ..Default::default()
+            };
+            self.complete(peer, Queue::Receive, arrival);
+        }
+        let done = Completion {
+            opcode: work.completes_as(),
+            len: work.fetches().then_some(len),
+            ..Default::default()
+        };
+        self.complete(number, Queue::Send, done)
+    }
+
+    fn give_up(&mut self, number: u32, peer: u32, work: &Work, failure: Failure) {
+        let (Failure::Local(fault) | Failure::Remote(fault) | Failure::Receive(fault)) = failure;
+        let iwarp = self.profile.iwarp;
+        match (failure, work) {
+            _ if fault == Fault::Bus => self
+                .ledger
+                .violated("the device is given an address that is not mapped"),
+            (Failure::Local(Fault::Rights), Work::Read(_)) if iwarp => {
+                self.ledger
+                    .violated("the sink of a READ on iWARP is not registered for remote writes");
+            }
+            _ => {}
+        }
+        if let Failure::Receive(_) = failure {
+            self.complete(
+                peer,
+                Queue::Receive,
+                Completion::failed(fault.local_status()),
+            );
+        }
+        let status = match failure {
+            Failure::Local(_) => Some(fault.local_status()),
+            Failure::Receive(_) if !iwarp && fault != Fault::TooLong => Some(sys::IB_WC_REM_OP_ERR),
+            _ if !iwarp => Some(fault.remote_status()),
+            // No answer comes, so the flush will take it.
+            _ if work.fetches() => None,
+            // iWARP has called it done by the time that the peer finds the fault.
+            _ => Some(sys::IB_WC_SUCCESS),
+        };
+        if let Some(status) = status {
+            self.complete(
+                number,
+                Queue::Send,
+                Completion {
+                    status,
+                    opcode: work.completes_as(),
+                    ..Default::default()
+                },
+            );
+        }
+
+        match failure {
+            Failure::Local(_) if iwarp => self.terminate(number, fault, work.fetches()),
+            _ if iwarp => self.terminate(peer, fault, matches!(work, Work::Write(..))),
+            Failure::Local(_) => self.fail(number),
+            Failure::Remote(_) | Failure::Receive(_) => {
+                if let Failure::Remote(_) = failure {
+                    self.notify(peer, Notice::PairEvent(fault.event(iwarp)));
+                }
+                self.fail(peer);
+                self.fail(number);
+            }
+        }
+    }
+}

@@ -1,0 +1,319 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! iWARP: listening, connecting, and the three ways in which a stream ends.
+
+use super::{
+    fault::Fault,
+    profile::MAX_READ_DEPTH,
+    Change,
+    Model,
+    Notice,
+    TICK_MS, //
+};
+use crate::sys;
+use core::net::SocketAddr;
+use kernel::{
+    prelude::*,
+    rbtree::RBTreeNodeReservation, //
+};
+
+/// How long a request waits for its answer.
+const ANSWER_TICKS: u32 = 10_000 / TICK_MS;
+const MAX_PRIVATE_DATA: usize = 252;
+
+/// What one side says in its request or its answer.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Terms<'a> {
+    pub(crate) private_data: &'a [u8],
+    pub(crate) reads_out: u8,
+    pub(crate) reads_in: u8,
+}
+
+/// The terms in an event are the peer's.
+#[derive(Clone, Copy)]
+pub(crate) enum CmEvent<'a> {
+    /// Has the connector's number, and its handle for the addresses.
+    Request(u32, &'a dyn Manager, Terms<'a>),
+    Reply(Result, Terms<'a>),
+    Established(Terms<'a>),
+    Disconnect,
+    Close(Result),
+}
+
+/// A reference to a handle of the connection manager.
+pub(crate) trait Manager: Send {
+    /// Ours and the peer's.
+    fn addresses(&self) -> [Option<SocketAddr>; 2];
+    /// Only queues the event. Fails if a listener's backlog is full, or private data finds no memory.
+    fn raise(&self, event: CmEvent<'_>) -> Result;
+}
+
+pub(super) struct Stream {
+    manager: KBox<dyn Manager>,
+    /// `None` once the request has been accepted.
+    ticks_left: Option<u32>,
+}
+
+fn listens_for(listener: &dyn Manager, connector: &dyn Manager) -> bool {
+    let ([Some(local), _], [_, Some(wanted)]) = (listener.addresses(), connector.addresses())
+    else {
+        return false;
+    };
+    let wildcard = local.ip().is_unspecified() && local.is_ipv4() == wanted.is_ipv4();
+    local.port() == wanted.port() && (wildcard || local.ip() == wanted.ip())
+}
+
+impl Model {
+    pub(crate) fn listen(
+        &mut self,
+        manager: KBox<dyn Manager>,
+        place: RBTreeNodeReservation<u32, KBox<dyn Manager>>,
+    ) -> Result<u32> {
+        self.command("iw_create_listen")?;
+        let number = self.fresh_number()?;
+        self.listeners.insert(place.into_node(number, manager));
+        Ok(number)
+    }
+
+    pub(crate) fn stop_listening(&mut self, number: u32) {
+        self.listeners.remove(&number);
+    }
+
+    /// Gives an idle queue pair its stream.
+    fn open_stream(&mut self, number: u32, stream: Stream, terms: Terms<'_>) -> Result {
+        let (pair, ledger) = (self.pairs.get_mut(&number).ok_or(EINVAL)?, &mut self.ledger);
+        if pair.state != sys::IB_QPS_INIT || pair.flushed || pair.stream.is_some() {
+            return Err(EINVAL);
+        }
+        let deepest = terms.reads_out.max(terms.reads_in);
+        ledger.require(
+            deepest <= MAX_READ_DEPTH,
+            EINVAL,
+            "a READ depth is past the device's",
+        )?;
+        ledger.require(
+            terms.private_data.len() <= MAX_PRIVATE_DATA,
+            EINVAL,
+            "private data is too long",
+        )?;
+        (pair.path.reads_out, pair.path.reads_in) = (terms.reads_out, terms.reads_in);
+        pair.stream = Some(stream);
+        Ok(())
+    }
+
+    fn manager_of(&self, number: u32) -> Option<&dyn Manager> {
+        Some(&*self.pairs.get(&number)?.stream.as_ref()?.manager)
+    }
+
+    pub(crate) fn connect(
+        &mut self,
+        number: u32,
+        manager: KBox<dyn Manager>,
+        terms: Terms<'_>,
+    ) -> Result {
+        self.command("iw_connect")?;
+        self.open_stream(
+            number,
+            Stream {
+                manager,
+                ticks_left: Some(ANSWER_TICKS),
+            },
+            terms,
+        )?;
+        let connector = self.manager_of(number).ok_or(EINVAL)?;
+        let listener = self
+            .listeners
+            .values()
+            .find(|listener| listens_for(&***listener, connector));
+        let request = CmEvent::Request(number, connector, terms);
+        let refusal = match listener.map(|listener| listener.raise(request)) {
+            Some(Ok(())) => None,
+            Some(Err(_)) => Some(ECONNRESET),
+            None => Some(ECONNREFUSED),
+        };
+        match refusal {
+            Some(error) => self.refuse(number, error, &[]),
+            None => self.want_tick(),
+        }
+        Ok(())
+    }
+
+    fn is_connecting(&self, number: u32) -> bool {
+        let stream = self
+            .pairs
+            .get(&number)
+            .and_then(|pair| pair.stream.as_ref());
+        stream.is_some_and(|stream| stream.ticks_left.is_some())
+    }
+
+    /// Ends the attempt of `connector`, if that still waits.
+    pub(crate) fn refuse(&mut self, connector: u32, error: Error, private_data: &[u8]) {
+        let pair = self.pairs.get_mut(&connector);
+        let Some(stream) =
+            pair.and_then(|pair| pair.stream.take_if(|stream| stream.ticks_left.is_some()))
+        else {
+            return;
+        };
+        // The manager waits for a reply for ever, and one with no data needs no memory.
+        let reply = |private_data| {
+            stream.manager.raise(CmEvent::Reply(
+                Err(error),
+                Terms {
+                    private_data,
+                    ..Terms::default()
+                },
+            ))
+        };
+        let _ = reply(private_data).or_else(|_| reply(&[]));
+    }
+
+    pub(crate) fn accept(
+        &mut self,
+        connector: u32,
+        number: u32,
+        manager: KBox<dyn Manager>,
+        terms: Terms<'_>,
+    ) -> Result {
+        self.command("iw_accept")?;
+        let waits =
+            self.state_of(connector) == Ok(sys::IB_QPS_INIT) && self.is_connecting(connector);
+        waits.then_some(()).ok_or(ECONNRESET)?;
+        self.open_stream(
+            number,
+            Stream {
+                manager,
+                ticks_left: None,
+            },
+            terms,
+        )?;
+        self.establish(connector, number, terms)
+            .inspect_err(|_| drop(self.take_stream(number)))
+    }
+
+    fn establish(&mut self, connector: u32, acceptor: u32, answer: Terms<'_>) -> Result {
+        let path = self.pairs.get(&connector).ok_or(EINVAL)?.path;
+        let request = Terms {
+            private_data: &[],
+            reads_out: path.reads_out,
+            reads_in: path.reads_in,
+        };
+        self.manager_of(connector)
+            .ok_or(EINVAL)?
+            .raise(CmEvent::Reply(Ok(()), answer))?;
+        for (number, peer, theirs) in [
+            (connector, acceptor, answer),
+            (acceptor, connector, request),
+        ] {
+            let pair = self.pairs.get_mut(&number).ok_or(EINVAL)?;
+            (pair.state, pair.path.peer) = (sys::IB_QPS_RTS, peer);
+            pair.path.reads_out = pair.path.reads_out.min(theirs.reads_in);
+            pair.stream.as_mut().ok_or(EINVAL)?.ticks_left = None;
+        }
+        self.manager_of(acceptor)
+            .ok_or(EINVAL)?
+            .raise(CmEvent::Established(request))
+    }
+
+    fn take_stream(&mut self, number: u32) -> Option<Stream> {
+        self.pairs.get_mut(&number)?.stream.take()
+    }
+
+    /// Ends a queue pair's attempt or connection, if it has one. An error makes it an abort.
+    pub(super) fn end_stream(&mut self, number: u32, how: Result) {
+        self.refuse(number, ECONNRESET, &[]);
+        let Some(pair) = self.pairs.get(&number).filter(|pair| pair.stream.is_some()) else {
+            return;
+        };
+        for end in [number, pair.path.peer] {
+            self.stop(
+                end,
+                if how.is_ok() {
+                    sys::IB_QPS_INIT
+                } else {
+                    sys::IB_QPS_ERR
+                },
+            );
+            if let Some(stream) = self.take_stream(end) {
+                // The manager keeps room for this event.
+                let _ = stream.manager.raise(CmEvent::Close(how));
+            }
+        }
+    }
+
+    /// Puts both ends in `state`, which the next tick ends. Returns the peer.
+    fn wind_down(&mut self, number: u32, state: sys::ib_qp_state) -> Option<u32> {
+        self.want_tick();
+        let pair = self.pairs.get_mut(&number)?;
+        pair.state = state;
+        let peer = pair.path.peer;
+        self.pairs.get_mut(&peer)?.state = state;
+        Some(peer)
+    }
+
+    /// `number` has found `fault`, and says so to its peer, which gets no event.
+    pub(super) fn terminate(&mut self, number: u32, fault: Fault, tagged: bool) {
+        self.ledger.terminate = Some(fault.terminate(tagged));
+        self.notify(number, Notice::PairEvent(fault.event(true)));
+        self.wind_down(number, sys::IB_QPS_SQE);
+    }
+
+    pub(super) fn tick_stream(&mut self, number: u32) -> Option<()> {
+        let pair = self.pairs.get_mut(&number)?;
+        match (pair.state, &mut pair.stream.as_mut()?.ticks_left) {
+            (sys::IB_QPS_SQD, _) => self.end_stream(number, Ok(())),
+            (sys::IB_QPS_SQE, _) => self.end_stream(number, Err(ECONNRESET)),
+            (_, Some(0)) => self.refuse(number, ETIMEDOUT, &[]),
+            (_, Some(ticks)) => {
+                *ticks -= 1;
+                self.want_tick();
+            }
+            (_, None) => {}
+        }
+        None
+    }
+
+    pub(super) fn modify_iwarp(&mut self, number: u32, change: &Change<'_>) -> Result {
+        use sys::{
+            IB_QPS_ERR as ERROR,
+            IB_QPS_INIT as IDLE,
+            IB_QPS_RTS as RTS,
+            IB_QPS_SQD as CLOSING, //
+        };
+
+        let pair = self.pairs.get_mut(&number).ok_or(EINVAL)?;
+        let sequenced = change.has(sys::IB_QP_SQ_PSN | sys::IB_QP_RQ_PSN);
+        self.ledger
+            .require(!sequenced, EINVAL, "an iWARP queue pair is given a PSN")?;
+        if change.has(sys::IB_QP_ACCESS_FLAGS) {
+            (pair.state == IDLE).then_some(()).ok_or(EIO)?;
+            pair.path.rights = change.attr.qp_access_flags as u32;
+        }
+        let next = match change.attr.qp_state {
+            _ if !change.has(sys::IB_QP_STATE) => pair.state,
+            sys::IB_QPS_RTR => pair.state,
+            sys::IB_QPS_RESET => IDLE,
+            next => next,
+        };
+        match (pair.state, next) {
+            (now, _) if now == next => {}
+            // An attempt to connect goes on all the same.
+            (IDLE, ERROR) => self.stop(number, ERROR),
+            (RTS | CLOSING, ERROR) => self.fail(number),
+            (RTS, CLOSING) => {
+                if let Some(manager) = self
+                    .wind_down(number, CLOSING)
+                    .and_then(|peer| self.manager_of(peer))
+                {
+                    let _ = manager.raise(CmEvent::Disconnect);
+                }
+            }
+            (ERROR, IDLE) if pair.sends.is_empty() && pair.receives.is_empty() => pair.state = IDLE,
+            (IDLE, RTS) => {
+                self.ledger
+                    .require(false, EINVAL, "an iWARP queue pair is connected by hand")?
+            }
+            _ => return Err(EINVAL),
+        }
+        Ok(())
+    }
+}

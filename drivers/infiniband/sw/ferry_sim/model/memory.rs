@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Regions: their keys, their rights, and the way from their addresses to the bus.
+
+use super::{
+    fault::Fault,
+    Model,
+    Registration,
+    Segment, //
+};
+use crate::sys;
+use core::iter;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    rbtree::{
+        RBTreeNode,
+        RBTreeNodeReservation, //
+    }, //
+};
+
+const PAGE: u64 = PAGE_SIZE as u64;
+
+/// The host's memory, by DMA address. Each access returns `None` if it finds nothing there.
+pub(crate) trait Bus: Send {
+    fn read(&self, from: u64, out: &mut [u8]) -> Option<()>;
+    fn write(&self, to: u64, bytes: &[u8]) -> Option<()>;
+    fn copy(&self, to: u64, from: u64, len: usize) -> Option<()>;
+    /// Reads by the CPU's address, as a driver does for inline data.
+    fn read_virtual(&self, from: u64, out: &mut [u8]) -> Option<()>;
+}
+
+/// The DMA addresses of pages, and where the first byte lies in the first.
+struct PageList {
+    pages: KVec<u64>,
+    offset: u64,
+}
+
+pub(crate) struct Region {
+    domain: usize,
+    valid: bool,
+    terms: Registration,
+    /// What was last mapped, and what was last registered. `None` if addresses are the bus's own.
+    lists: Option<(PageList, KVec<u64>)>,
+    max_pages: usize,
+}
+
+impl Region {
+    /// All that the device can reach.
+    pub(crate) fn whole_bus(domain: usize, rights: u32) -> Self {
+        let terms = Registration {
+            rights,
+            len: u64::MAX,
+            ..Default::default()
+        };
+        Self {
+            domain,
+            valid: true,
+            terms,
+            lists: None,
+            max_pages: 0,
+        }
+    }
+
+    /// One for fast registration.
+    pub(crate) fn of_pages(domain: usize, max_pages: usize) -> Result<Self> {
+        let list = || KVec::with_capacity(max_pages, GFP_KERNEL);
+        let lists = Some((
+            PageList {
+                pages: list()?,
+                offset: 0,
+            },
+            list()?,
+        ));
+        Ok(Self {
+            domain,
+            valid: false,
+            terms: Registration::default(),
+            lists,
+            max_pages,
+        })
+    }
+
+    fn check(&self, domain: usize, address: u64, len: u64, right: u32) -> Result<(), Fault> {
+        let Registration { base, rights, .. } = self.terms;
+        if self.domain != domain {
+            return Err(Fault::OtherDomain);
+        }
+        if rights & right != right {
+            return Err(Fault::Rights);
+        }
+        let end = address.checked_add(len).ok_or(Fault::Wrap)?;
+        (address >= base && end - base <= self.terms.len)
+            .then_some(())
+            .ok_or(Fault::Bounds)
+    }
+
+    /// The DMA address of a checked `address`, and how many bytes follow it without a gap.
+    fn translate(&self, address: u64) -> Option<(u64, u64)> {
+        let Some((_, pages)) = &self.lists else {
+            return Some((address, u64::MAX));
+        };
+        let offset = address - (self.terms.base & !(PAGE - 1));
+        let page = pages.get((offset / PAGE) as usize)?;
+        Some((page + offset % PAGE, PAGE - offset % PAGE))
+    }
+}
+
+impl Model {
+    /// Returns the region's first key.
+    pub(crate) fn add_region(
+        &mut self,
+        verb: &'static str,
+        mut region: Region,
+        place: RBTreeNodeReservation<u32, Region>,
+    ) -> Result<u32> {
+        self.command(verb)?;
+        let number = self.fresh_number()?;
+        region.terms.key = number << 8;
+        self.regions.insert(place.into_node(number, region));
+        Ok(number << 8)
+    }
+
+    pub(crate) fn remove_region(&mut self, number: u32) -> Option<RBTreeNode<u32, Region>> {
+        self.regions.remove_node(&number)
+    }
+
+    fn mapped_list(&mut self, number: u32) -> Result<(&mut PageList, usize)> {
+        let region = self.regions.get_mut(&number).ok_or(EINVAL)?;
+        Ok((
+            &mut region.lists.as_mut().ok_or(EINVAL)?.0,
+            region.max_pages,
+        ))
+    }
+
+    /// Starts the list of pages for the next registration.
+    pub(crate) fn begin_mapping(&mut self, number: u32) -> Result {
+        self.ledger.verb("map_mr_sg")?;
+        self.mapped_list(number)?.0.pages.clear();
+        Ok(())
+    }
+
+    pub(crate) fn map_page(&mut self, number: u32, address: u64) -> Result {
+        let (list, max_pages) = self.mapped_list(number)?;
+        if list.pages.len() == max_pages {
+            return Err(ENOMEM);
+        }
+        Ok(list.pages.push_within_capacity(address)?)
+    }
+
+    pub(crate) fn end_mapping(&mut self, number: u32, first_address: u64) -> Result {
+        self.mapped_list(number)?.0.offset = first_address % PAGE;
+        Ok(())
+    }
+
+    /// Fails with the rule that was broken.
+    pub(super) fn register(
+        &mut self,
+        domain: usize,
+        terms: Registration,
+    ) -> Result<(), &'static str> {
+        let require = |kept: bool, otherwise| kept.then_some(()).ok_or(otherwise);
+        let region = self
+            .regions
+            .get_mut(&terms.region)
+            .ok_or("a region is freed while its registration is posted")?;
+        require(
+            region.domain == domain,
+            "a region of another domain is registered",
+        )?;
+        require(!region.valid, "a valid region is registered again")?;
+        require(
+            terms.key >> 8 == terms.region,
+            "a registration changes more than a key's last byte",
+        )?;
+        let writes =
+            terms.rights & (sys::IB_ACCESS_REMOTE_WRITE | sys::IB_ACCESS_REMOTE_ATOMIC) != 0;
+        require(
+            !writes || terms.rights & sys::IB_ACCESS_LOCAL_WRITE != 0,
+            "a region is writable by the peer alone",
+        )?;
+        let (mapped, pages) = region.lists.as_mut().ok_or("a DMA region is registered")?;
+        require(
+            terms.base % PAGE == mapped.offset,
+            "a region's base has lost its page offset",
+        )?;
+        let room = (mapped.pages.len() as u64 * PAGE).saturating_sub(mapped.offset);
+        require(
+            terms.len <= room && terms.base.checked_add(terms.len).is_some(),
+            "a region ends past its pages or its address space",
+        )?;
+        pages.clear();
+        // Both lists have the same capacity.
+        mapped
+            .pages
+            .iter()
+            .for_each(|&page| drop(pages.push_within_capacity(page)));
+        (region.terms, region.valid) = (terms, true);
+        self.ledger.registrations += 1;
+        Ok(())
+    }
+
+    /// Whether `key` can be invalidated. Doing that twice is no error.
+    pub(super) fn check_invalidation(&self, domain: usize, key: u32) -> Result<(), Fault> {
+        let fits = |region: &Region| {
+            region.terms.key == key && region.domain == domain && region.lists.is_some()
+        };
+        self.regions
+            .get(&(key >> 8))
+            .is_some_and(fits)
+            .then_some(())
+            .ok_or(Fault::CannotInvalidate)
+    }
+
+    pub(super) fn invalidate(&mut self, key: u32) {
+        if let Some(region) = self.regions.get_mut(&(key >> 8)) {
+            region.valid = false;
+        }
+    }
+
+    /// Checks each key, range and right. No key is looked at for no bytes.
+    pub(super) fn check_access(
+        &self,
+        domain: usize,
+        list: &[Segment],
+        right: u32,
+    ) -> Result<(), Fault> {
+        list.iter()
+            .filter(|segment| segment.length > 0)
+            .try_for_each(|segment| {
+                let region = self.regions.get(&(segment.lkey >> 8));
+                let region =
+                    region.filter(|region| region.valid && region.terms.key == segment.lkey);
+                region.ok_or(Fault::UnknownKey)?.check(
+                    domain,
+                    segment.addr,
+                    segment.length.into(),
+                    right,
+                )
+            })
+    }
+
+    /// The DMA address and length of each contiguous piece of a checked list.
+    pub(super) fn pieces<'a>(
+        &'a self,
+        list: &'a [Segment],
+    ) -> impl Iterator<Item = (u64, usize)> + 'a {
+        list.iter().flat_map(|segment| {
+            let region = self.regions.get(&(segment.lkey >> 8));
+            let (mut address, mut left) = (segment.addr, u64::from(segment.length));
+            iter::from_fn(move || {
+                let (start, run) = region.filter(|_| left > 0)?.translate(address)?;
+                let len = run.min(left);
+                (address, left) = (address + len, left - len);
+                Some((start, len as usize))
+            })
+        })
+    }
+}

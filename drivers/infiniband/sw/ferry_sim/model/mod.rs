@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The adapter itself: its objects, its rules and the wire between its queue pairs.
+//!
+//! All of it lives under one spinlock and never calls a consumer. It asks for interrupts through
+//! [`Model::take_signals`], and the provider fetches the [`Notice`]s from there. Objects name each
+//! other by numbers, which are unique across all kinds.
+
+#![forbid(unsafe_code)]
+
+mod completion;
+mod engine;
+mod fault;
+mod iwarp;
+mod ledger;
+mod memory;
+mod post;
+pub(crate) mod profile;
+mod queue_pair;
+mod request;
+#[cfg(CONFIG_KUNIT = "y")]
+mod rig;
+mod ring;
+mod states;
+#[cfg(CONFIG_KUNIT = "y")]
+mod tests;
+mod transfer;
+mod work_queue;
+
+pub(crate) use completion::{
+    Completion,
+    CompletionQueue,
+    Notice,
+    Queue, //
+};
+pub(crate) use iwarp::{
+    CmEvent,
+    Manager,
+    Terms, //
+};
+pub(crate) use ledger::Countdown;
+pub(crate) use memory::{
+    Bus,
+    Region, //
+};
+pub(crate) use queue_pair::{
+    Attachments,
+    QueuePair,
+    SharedQueue, //
+};
+pub(crate) use request::{
+    Extra,
+    Registration,
+    Remote,
+    Request,
+    Segment,
+    Work, //
+};
+pub(crate) use states::Change;
+
+use core::mem;
+use kernel::{
+    prelude::*,
+    rbtree::RBTree, //
+};
+use ledger::Ledger;
+use profile::{
+    Fatal,
+    Profile,
+    MAX_QUEUES, //
+};
+use ring::Ring;
+
+/// The time between calls of [`Model::tick`].
+pub(crate) const TICK_MS: u32 = 10;
+
+/// Queue pair numbers and the indices of keys have 24 bits. Queue pairs 0 and 1 are special.
+const NUMBERS: core::ops::Range<u32> = 2..1 << 24;
+
+/// Which send queues make no progress, not even in a flush.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stall {
+    None,
+    One(u32),
+    All,
+}
+
+/// What the model wants of the provider.
+#[derive(Default)]
+pub(crate) struct Signals {
+    pub(crate) interrupt: bool,
+    /// One call of [`Model::tick`].
+    pub(crate) tick: bool,
+}
+
+pub(crate) struct Model {
+    profile: &'static Profile,
+    bus: KBox<dyn Bus>,
+    pairs: RBTree<u32, QueuePair>,
+    completion_queues: RBTree<u32, CompletionQueue>,
+    shared_queues: RBTree<u32, SharedQueue>,
+    regions: RBTree<u32, Region>,
+    listeners: RBTree<u32, KBox<dyn Manager>>,
+    domains: u32,
+    queues: u32,
+    last_number: u32,
+    notices: Ring<(u32, Notice)>,
+    signals: Signals,
+    ticking: bool,
+    stall: Stall,
+    dead: bool,
+    pub(crate) ledger: Ledger,
+}
+
+impl Model {
+    pub(crate) fn new(profile: &'static Profile, bus: KBox<dyn Bus>) -> Result<Self> {
+        Ok(Self {
+            profile,
+            bus,
+            pairs: RBTree::new(),
+            completion_queues: RBTree::new(),
+            shared_queues: RBTree::new(),
+            regions: RBTree::new(),
+            listeners: RBTree::new(),
+            domains: 0,
+            queues: 0,
+            last_number: NUMBERS.start,
+            // A queue has at most an error and one other thing to tell.
+            notices: Ring::new(2 * MAX_QUEUES)?,
+            signals: Signals::default(),
+            ticking: false,
+            stall: Stall::None,
+            dead: false,
+            ledger: Ledger::default(),
+        })
+    }
+
+    pub(crate) fn take_signals(&mut self) -> Signals {
+        mem::take(&mut self.signals)
+    }
+
+    /// A verb that needs the firmware's answer.
+    fn command(&mut self, verb: &'static str) -> Result {
+        self.ledger.verb(verb)?;
+        (!self.dead).then_some(()).ok_or(EIO)
+    }
+
+    fn fresh_number(&mut self) -> Result<u32> {
+        let mut numbers = Iterator::chain(self.last_number + 1..NUMBERS.end, NUMBERS);
+        let number = numbers.find(|number| {
+            self.pairs.get(number).is_none()
+                && self.completion_queues.get(number).is_none()
+                && self.shared_queues.get(number).is_none()
+                && self.regions.get(number).is_none()
+                && self.listeners.get(number).is_none()
+        });
+        self.last_number = number.ok_or(ENOMEM)?;
+        Ok(self.last_number)
+    }
+
+    /// Lets `verb` make a queue, and returns the number under which it must be added.
+    pub(crate) fn admit_queue(&mut self, verb: &'static str) -> Result<u32> {
+        self.command(verb)?;
+        if self.queues == MAX_QUEUES {
+            return Err(ENOMEM);
+        }
+        self.fresh_number()
+    }
+
+    pub(crate) fn add_domain(&mut self) -> Result {
+        self.command("alloc_pd")?;
+        self.domains += 1;
+        Ok(())
+    }
+
+    pub(crate) fn remove_domain(&mut self) {
+        self.domains = self.domains.saturating_sub(1);
+    }
+
+    /// How many objects of each kind there are.
+    pub(crate) fn census(&self) -> [(&'static str, usize); 6] {
+        [
+            ("pd", self.domains as usize),
+            ("cq", self.completion_queues.iter().count()),
+            ("qp", self.pairs.iter().count()),
+            ("srq", self.shared_queues.iter().count()),
+            ("mr", self.regions.iter().count()),
+            ("listeners", self.listeners.iter().count()),
+        ]
+    }
+
+    /// Calls `step` with the number of each queue pair.
+    fn for_each_pair(&mut self, mut step: impl FnMut(&mut Self, u32)) {
+        let mut from = 0;
+        while let Some(number) = self
+            .pairs
+            .cursor_lower_bound(&from)
+            .map(|at| *at.current().0)
+        {
+            step(self, number);
+            from = number + 1;
+        }
+    }
+
+    pub(crate) fn stall(&mut self, stall: Stall) {
+        self.stall = stall;
+        self.for_each_pair(Self::run);
+    }
+
+    /// Fails the whole device, until it is unplugged.
+    pub(crate) fn die(&mut self) {
+        if mem::replace(&mut self.dead, true) {
+            return;
+        }
+        self.stall = Stall::None;
+        self.for_each_pair(|model, number| {
+            match (model.profile.fatal, model.pairs.get_mut(&number)) {
+                (Fatal::Event(event), _) => model.notify(number, Notice::PairEvent(event)),
+                (Fatal::Silent, Some(pair)) => pair.sends.rewind(),
+                (Fatal::Silent, None) => {}
+            }
+            model.fail(number);
+        });
+        if self.profile.fatal == Fatal::Silent {
+            self.completion_queues
+                .values_mut()
+                .for_each(CompletionQueue::spoil);
+        }
+    }
+
+    /// To be called when every client has let go of the device.
+    pub(crate) fn unplugged(&mut self) {
+        if self.census().iter().any(|&(_, count)| count > 0) {
+            self.ledger.violated("objects outlive their device");
+        }
+        (self.dead, self.stall) = (false, Stall::None);
+    }
+}

@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The states of a queue pair, and flushing it.
+
+use super::{
+    profile::{
+        Atomics,
+        MAX_READ_DEPTH, //
+    },
+    queue_pair::Path,
+    Completion,
+    Model,
+    Notice,
+    Queue,
+    Stall, //
+};
+use crate::sys;
+use core::mem;
+use kernel::prelude::*;
+
+/// The arguments of `ib_modify_qp`.
+pub(crate) struct Change<'a> {
+    pub(crate) attr: &'a sys::ib_qp_attr,
+    pub(crate) mask: u32,
+    /// The destination MAC, if the mask selects the address.
+    pub(crate) peer_mac: [u8; 6],
+    /// Whether that and the destination GID are the port's own.
+    pub(crate) routed: bool,
+}
+
+impl Change<'_> {
+    pub(super) fn has(&self, bit: u32) -> bool {
+        self.mask & bit != 0
+    }
+
+    /// `path` with the selected attributes.
+    fn apply(&self, mut path: Path) -> Path {
+        fn set<T>(selected: bool, field: &mut T, value: T) {
+            if selected {
+                *field = value;
+            }
+        }
+        let attr = self.attr;
+        set(
+            self.has(sys::IB_QP_ACCESS_FLAGS),
+            &mut path.rights,
+            attr.qp_access_flags as u32,
+        );
+        set(
+            self.has(sys::IB_QP_DEST_QPN),
+            &mut path.peer,
+            attr.dest_qp_num,
+        );
+        set(self.has(sys::IB_QP_AV), &mut path.routed, self.routed);
+        set(self.has(sys::IB_QP_SQ_PSN), &mut path.send_psn, attr.sq_psn);
+        set(self.has(sys::IB_QP_RQ_PSN), &mut path.recv_psn, attr.rq_psn);
+        set(
+            self.has(sys::IB_QP_MAX_QP_RD_ATOMIC),
+            &mut path.reads_out,
+            attr.max_rd_atomic,
+        );
+        set(
+            self.has(sys::IB_QP_MAX_DEST_RD_ATOMIC),
+            &mut path.reads_in,
+            attr.max_dest_rd_atomic,
+        );
+        set(
+            self.has(sys::IB_QP_TIMEOUT),
+            &mut path.ack_timeout,
+            attr.timeout,
+        );
+        set(
+            self.has(sys::IB_QP_RETRY_CNT),
+            &mut path.retry_count,
+            attr.retry_cnt,
+        );
+        set(
+            self.has(sys::IB_QP_RNR_RETRY),
+            &mut path.rnr_retry,
+            attr.rnr_retry,
+        );
+        set(
+            self.has(sys::IB_QP_MIN_RNR_TIMER),
+            &mut path.rnr_timer,
+            attr.min_rnr_timer,
+        );
+        path
+    }
+
+    fn is_in_range(&self, path: &Path) -> bool {
+        let mtus = sys::IB_MTU_256..=sys::IB_MTU_4096;
+        path.reads_out.max(path.reads_in) <= MAX_READ_DEPTH
+            && path.ack_timeout.max(path.rnr_timer) < 32
+            && path.retry_count.max(path.rnr_retry) < 8
+            && path.peer < 1 << 24
+            && (!self.has(sys::IB_QP_PORT) || self.attr.port_num == 1)
+            && (!self.has(sys::IB_QP_PKEY_INDEX) || self.attr.pkey_index == 0)
+            && (!self.has(sys::IB_QP_PATH_MTU) || mtus.contains(&self.attr.path_mtu))
+    }
+}
+
+impl Model {
+    /// `is_allowed` is InfiniBand's table of the steps between two states.
+    pub(crate) fn modify(
+        &mut self,
+        number: u32,
+        change: &Change<'_>,
+        is_allowed: impl FnOnce(sys::ib_qp_state, sys::ib_qp_state) -> bool,
+    ) -> Result {
+        self.ledger.verb("modify_qp")?;
+        if self.profile.iwarp {
+            return self.modify_iwarp(number, change);
+        }
+        let pair = self.pairs.get_mut(&number).ok_or(EINVAL)?;
+        let next = if change.has(sys::IB_QP_STATE) {
+            change.attr.qp_state
+        } else {
+            pair.state
+        };
+        if self.dead && !matches!(next, sys::IB_QPS_RESET | sys::IB_QPS_ERR) {
+            return Err(EIO);
+        }
+        // The consumer cannot know in time that the device has moved it to the error state.
+        if !is_allowed(pair.state, next) {
+            if pair.state != sys::IB_QPS_ERR {
+                self.ledger
+                    .violated("the state table forbids a change of a queue pair");
+            }
+            return Err(EINVAL);
+        }
+        let path = change.apply(pair.path);
+        let ledger = &mut self.ledger;
+        ledger.require(
+            change.is_in_range(&path),
+            EINVAL,
+            "an attribute of a queue pair is out of range",
+        )?;
+        let addressed = !change.has(sys::IB_QP_AV) || change.peer_mac != [0; 6];
+        ledger.require(
+            addressed,
+            EINVAL,
+            "a RoCE queue pair has no destination MAC",
+        )?;
+
+        pair.path = path;
+        match next {
+            sys::IB_QPS_ERR => self.fail(number),
+            sys::IB_QPS_RESET => {
+                (pair.state, pair.path, pair.flushed, pair.wait) =
+                    (next, Path::default(), false, None);
+                pair.sends.clear();
+                pair.receives.clear();
+                self.purge(number);
+            }
+            sys::IB_QPS_SQD => return Err(EOPNOTSUPP),
+            _ => {
+                pair.state = next;
+                self.run(path.peer);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the queue pair lets its peer do what `right` names.
+    pub(super) fn serves(&self, path: &Path, right: u32) -> bool {
+        let known =
+            right != sys::IB_ACCESS_REMOTE_ATOMIC || self.profile.atomics != Atomics::Absent;
+        known && path.rights & right != 0
+    }
+
+    /// Moves a queue pair to the error state.
+    pub(super) fn fail(&mut self, number: u32) {
+        self.end_stream(number, Err(ECONNRESET));
+        self.stop(number, sys::IB_QPS_ERR);
+    }
+
+    /// Enters `state`, and flushes.
+    pub(super) fn stop(&mut self, number: u32, state: sys::ib_qp_state) {
+        let Some(pair) = self.pairs.get_mut(&number) else {
+            return;
+        };
+        (pair.state, pair.wait) = (state, None);
+        if mem::replace(&mut pair.flushed, true) {
+            return self.flush(number);
+        }
+        // cxgb4 flushes in software, which cannot tell what became of unsignalled requests.
+        if self.profile.iwarp {
+            pair.sends.rewind();
+        }
+        let shares = pair.attached.shared_queue.is_some();
+        self.flush(number);
+        if shares && self.profile.reports_last_wqe {
+            self.notify(number, Notice::PairEvent(sys::IB_EVENT_QP_LAST_WQE_REACHED));
+        }
+    }
+
+    pub(super) fn is_stalled(&self, number: u32) -> bool {
+        self.stall == Stall::All || self.stall == Stall::One(number)
+    }
+
+    /// Completes what is posted, in order. A shared queue keeps its receives.
+    pub(super) fn flush(&mut self, number: u32) {
+        let flushed = Completion::failed(sys::IB_WC_WR_FLUSH_ERR);
+        if !self.is_stalled(number) {
+            while self.complete(number, Queue::Send, flushed).is_some() {}
+        }
+        if self
+            .pairs
+            .get(&number)
+            .is_some_and(|pair| pair.attached.shared_queue.is_none())
+        {
+            while self.complete(number, Queue::Receive, flushed).is_some() {}
+        }
+    }
+}

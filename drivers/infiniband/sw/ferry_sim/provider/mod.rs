@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver: what joins the model to ib_core, the connection manager, interrupts and memory.
+//!
+//! # The contract of a verb
+//!
+//! The `unsafe extern "C"` functions here are members of `ib_device_ops`, and only the RDMA core
+//! may call them. It passes objects of a [`Device`] that are valid for the call, each allocated
+//! with the size that the table asks for. Its kernel consumers vouch for the pointers and the DMA
+//! addresses in their requests. There is no `alloc_ucontext`, so no call comes from userspace.
+
+mod adapter;
+mod cm;
+mod data_path;
+mod device;
+mod hardware;
+mod queues;
+mod regions;
+
+pub(crate) use adapter::Adapter;
+pub(crate) use device::Device;
+
+use kernel::sync::atomic::Atomic;
+
+/// An object of the core, which comes first, with its number in the model.
+#[repr(C)]
+struct Object<T> {
+    raw: T,
+    number: u32,
+    /// The connection manager's references to a queue pair.
+    references: Atomic<u32>,
+}
+
+/// # Safety
+///
+/// `raw` must be the start of an [`Object`].
+unsafe fn number_of<T>(raw: *mut T) -> u32 {
+    // SAFETY: The caller promises the type, and the number never changes once it is in use.
+    unsafe { (*raw.cast::<Object<T>>()).number }
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The end that chooses the tests and starts their traffic.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{ensure, Context, Result};
+use ferry::{Connection, DialOptions, Until};
+use rustix::event::PollFlags;
+
+use super::control::{wait, wait_until_connected, Control, GREETING};
+use super::plan::{Plan, Test};
+use super::report::{Counters, Report, Tally};
+use super::{latency, remote, stream};
+
+const GREETING_TIME: Duration = Duration::from_secs(10);
+/// Connections that a stream sets up at once, so that none waits long for the server.
+const DIALS_AT_ONCE: usize = 50;
+
+pub struct Client {
+    control: Control,
+}
+
+impl Client {
+    pub fn connect(address: &str) -> Result<Self> {
+        let control = Control::new(Connection::connect(address)?)?;
+        wait(&control.0, PollFlags::IN, Some(GREETING_TIME))?;
+        control.0.set_nonblocking(true)?;
+        let greeting = control.receive::<String>();
+        ensure!(
+            greeting.is_ok_and(|greeting| greeting == GREETING),
+            "{address} is not `ferry bench --listen` of this version"
+        );
+        control.0.set_nonblocking(false)?;
+        Ok(Self { control })
+    }
+
+    pub fn run(&self, plan: &Plan) -> Result<Report> {
+        self.try_run(plan)
+            .map_err(|error| self.control.fail(error))
+            .with_context(|| format!("the {} test", plan.test))
+    }
+
+    pub fn leave(self) -> Result<()> {
+        Ok(self.control.0.shutdown(Until::Arrived)?)
+    }
+
+    fn try_run(&self, plan: &Plan) -> Result<Report> {
+        let control = &self.control;
+        control.send(plan)?;
+        let mut server = control.0.peer_addr()?;
+        server.set_port(control.receive()?);
+
+        let start = Instant::now();
+        let connections = dial(plan, server)?;
+        // The server has them all.
+        control.receive::<()>()?;
+        let mut times = None;
+        let mut tally = match plan.test {
+            Test::Latency => {
+                let (tally, percentiles) = latency::measure(&connections[0], plan)?;
+                times = Some(percentiles);
+                tally
+            }
+            Test::Rate | Test::Bandwidth => stream::send(control, &connections, plan)?,
+            Test::Write | Test::Read => remote::operate(control, &connections[0], plan)?,
+            Test::Connect => Tally::default(),
+        };
+        let ours = Counters::of(&connections)?;
+        control.send(&())?;
+        let theirs = control.receive()?;
+        drop(connections);
+        if plan.test == Test::Connect {
+            tally = Tally::since(start, plan.connections.into());
+        }
+        Ok(Report::new(plan, tally, times, ours, theirs))
+    }
+}
+
+fn dial(plan: &Plan, server: SocketAddr) -> Result<Vec<Connection>> {
+    let mut options = DialOptions::new();
+    options
+        .config(plan.config())
+        .raw(plan.raw)
+        .nonblocking(true);
+    let wanted = plan.connections as usize;
+    let at_once = match plan.test {
+        Test::Connect => wanted,
+        _ => DIALS_AT_ONCE,
+    };
+    let mut connections = Vec::with_capacity(wanted);
+    while connections.len() < wanted {
+        let first = connections.len();
+        for _ in first..wanted.min(first + at_once) {
+            connections.push(options.connect(server)?);
+        }
+        wait_until_connected(&connections[first..])?;
+    }
+    Ok(connections)
+}

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `ferry listen` and `ferry connect` have in common.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use ferry::{Config, Connection};
+
+use crate::link::Link;
+use crate::output;
+use crate::progress::Progress;
+use crate::relay::RelayArgs;
+use crate::sizes::SizeArgs;
+use crate::values::positive_seconds_as_ms;
+
+#[derive(clap::Args)]
+pub struct CommonArgs {
+    /// Use the raw wire, even if the peer is Ferry too
+    #[arg(long)]
+    pub raw: bool,
+    /// On the paced wire, fail within this time if the link goes silent [default: 15]
+    #[arg(long = "peer-timeout", value_name = "SECONDS", value_parser = positive_seconds_as_ms)]
+    peer_timeout_ms: Option<u32>,
+    /// Report each connection, and at its end the counts of messages and bytes
+    #[arg(long, short)]
+    pub verbose: bool,
+    #[command(flatten)]
+    pub relay: RelayArgs,
+    #[command(flatten)]
+    sizes: SizeArgs,
+}
+
+impl CommonArgs {
+    pub fn to_config(&self) -> Config {
+        Config {
+            peer_timeout_ms: self.peer_timeout_ms.unwrap_or(0),
+            ..self.sizes.to_config()
+        }
+    }
+}
+
+/// Runs `work` on the connection, between the reports that `--verbose` asks for.
+pub fn converse(
+    connection: Connection,
+    verbose: bool,
+    work: impl FnOnce(&Arc<Link>) -> Result<()>,
+) -> Result<()> {
+    let link = Arc::new(Link::by_address(connection)?);
+    if !verbose {
+        return work(&link);
+    }
+    let (peer, wire) = (link.connection.peer_addr()?, link.connection.status()?.wire);
+    let size = link.max_message;
+    output::note(format_args!(
+        "{peer}: {wire} wire, messages of up to {size} bytes"
+    ));
+    let result = work(&link);
+    output::note(format_args!("{peer}: {}", link.tally));
+    result
+}
+
+/// [`converse`] for a process's only connection, with a progress line.
+pub fn converse_alone(
+    connection: Connection,
+    verbose: bool,
+    work: impl FnOnce(&Arc<Link>) -> Result<()>,
+) -> Result<()> {
+    converse(connection, verbose, |link| {
+        let _progress = Progress::start();
+        work(link)
+    })
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ferry connect`: a connection by address, joined to standard input and output.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use ferry::DialOptions;
+
+use crate::by_address::{self, CommonArgs};
+use crate::values::{self, positive_seconds_as_ms};
+use crate::{relay, stdio};
+
+/// The raw wire has no half-close, so one side must leave first, or two Ferry ends would wait for
+/// each other for ever.
+const DEFAULT_QUIT_AFTER_MS: u32 = 2000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Host name or IP address, and port; an IPv6 address goes in brackets
+    #[arg(value_name = "ADDR:PORT", value_parser = values::host_and_port)]
+    address: String,
+    /// Connect from this address; port 0 takes any [default: as routed]
+    #[arg(long, value_name = "IP:PORT")]
+    local: Option<SocketAddr>,
+    /// Give up connecting after this long, for each of a name's addresses
+    #[arg(long = "timeout", value_name = "SECONDS", default_value = "10")]
+    #[arg(value_parser = positive_seconds_as_ms)]
+    timeout_ms: u32,
+    #[command(flatten)]
+    common: CommonArgs,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let input = stdio::input()?;
+    let mut options = DialOptions::new();
+    options
+        .config(args.common.to_config())
+        .raw(args.common.raw)
+        .timeout(Duration::from_millis(args.timeout_ms.into()));
+    if let Some(local) = args.local {
+        options.local_addr(local);
+    }
+    let connection = options.connect(&args.address)?;
+
+    let mut relay = args.common.relay;
+    if relay.count.is_none() && !relay.recv_only {
+        relay.quit_after_ms.get_or_insert(DEFAULT_QUIT_AFTER_MS);
+    }
+    by_address::converse_alone(connection, args.common.verbose, |link| {
+        relay::run(link.clone(), input, relay)
+    })
+}

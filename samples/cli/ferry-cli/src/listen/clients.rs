@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ferry listen --keep`: serves many clients into one output.
+
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+
+use anyhow::{anyhow, Context, Error, Result};
+use ferry::{Connection, Listener};
+
+use crate::link::Link;
+use crate::progress::Progress;
+use crate::relay::RelayArgs;
+use crate::stdio::Output;
+use crate::{acceptor, by_address};
+
+struct Server {
+    /// `None` echoes. The lock keeps each message in one piece.
+    output: Option<Mutex<Output>>,
+    verbose: bool,
+    args: RelayArgs,
+    /// Takes the failures that concern every client, and end the program.
+    fatal: Sender<Error>,
+}
+
+/// Returns only when the listener or the output has failed.
+pub fn serve(listener: Listener, echo: bool, verbose: bool, args: RelayArgs) -> Result<()> {
+    let (fatal, failures) = mpsc::channel();
+    let server = Arc::new(Server {
+        output: (!echo).then(Output::open).transpose()?.map(Mutex::new),
+        verbose,
+        args,
+        fatal,
+    });
+    let _progress = Progress::start();
+    thread::Builder::new()
+        .spawn(move || {
+            let fatal = server.fatal.clone();
+            if let Err(error) = acceptor::serve_each(&listener, move |client| server.answer(client))
+            {
+                let _ = fatal.send(error);
+            }
+        })
+        .context("cannot start a thread")?;
+    Err(failures.recv()?)
+}
+
+impl Server {
+    fn answer(&self, connection: Connection) -> Result<()> {
+        by_address::converse(connection, self.verbose, |link| {
+            super::answer(link, self.args, |message| self.deliver(link, message))
+        })
+    }
+
+    fn deliver(&self, link: &Link, message: &[u8]) -> Result<()> {
+        let Some(output) = &self.output else {
+            return link.send(message);
+        };
+        let mut output = output.lock().unwrap_or_else(PoisonError::into_inner);
+        output.write(message).map_err(|error| {
+            let _ = self.fatal.send(error);
+            anyhow!("its messages cannot be written out")
+        })
+    }
+}

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ferry listen`: waits for connections by address.
+
+mod clients;
+
+use anyhow::Result;
+use ferry::{Errno, ListenOptions};
+
+use crate::by_address::{self, CommonArgs};
+use crate::link::{Ending, Link};
+use crate::relay::{self, RelayArgs};
+use crate::values::{self, positive};
+use crate::{output, stdio};
+
+/// With --keep, small enough that hundreds of clients fit in a user's quota of buffers.
+const KEEP_DEPTH: u32 = 16;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Host name, IP address or wildcard, and port; port 0 takes any
+    #[arg(value_name = "ADDR:PORT", value_parser = values::host_and_port)]
+    address: String,
+    /// Send each message back, and use neither standard input nor output
+    #[arg(long, conflicts_with_all = ["recv_only", "fill", "peer_first"])]
+    echo: bool,
+    /// Serve any number of clients at once until stopped; takes no input, and --depth is 16
+    #[arg(long, conflicts_with_all = ["fill", "peer_first"])]
+    keep: bool,
+    /// Requests that may wait to be accepted
+    #[arg(long, value_name = "N", default_value_t = 1024, value_parser = positive)]
+    queue: u32,
+    /// Let paced clients share one receive queue, so that idle ones cost little memory
+    #[arg(long, conflicts_with = "raw")]
+    shared: bool,
+    /// The most clients on each device's shared queue; further ones wait [default: 1024]
+    #[arg(long, value_name = "N", requires = "shared", value_parser = positive)]
+    shared_connections: Option<u32>,
+    /// Buffers that the shared queue lends to busy clients [default: 256]
+    #[arg(long, value_name = "N", requires = "shared", value_parser = positive)]
+    shared_buffers: Option<u32>,
+    #[command(flatten)]
+    common: CommonArgs,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let CommonArgs {
+        raw,
+        verbose,
+        relay,
+        ..
+    } = args.common;
+    let mut config = args.common.to_config();
+    // A shared queue has small defaults of its own.
+    if args.keep && !args.shared {
+        for depth in [
+            &mut config.send_depth,
+            &mut config.recv_depth,
+            &mut config.backlog,
+        ] {
+            if *depth == 0 {
+                *depth = KEEP_DEPTH;
+            }
+        }
+    }
+    let listener = ListenOptions::new()
+        .config(config)
+        .raw(raw)
+        .shared(args.shared)
+        .shared_connections(args.shared_connections.unwrap_or(0))
+        .shared_buffers(args.shared_buffers.unwrap_or(0))
+        .queue_length(args.queue)
+        .bind(&args.address)?;
+    output::line(&format!("listening on {}", listener.local_addr()?));
+    if args.keep {
+        return clients::serve(listener, args.echo, verbose, relay);
+    }
+
+    let (connection, _) = listener.accept()?;
+    // Later clients are refused at once, not left to time out.
+    drop(listener);
+    by_address::converse_alone(connection, verbose, |link| {
+        if args.echo {
+            answer(link, relay, |message| link.send(message))
+        } else {
+            relay::run(link.clone(), stdio::input()?, relay)
+        }
+    })
+}
+
+/// Serves a client without any input of our own.
+fn answer(link: &Link, args: RelayArgs, deliver: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    link.receive_all(args.count, args.quiet(), deliver)?;
+    match link.finish_sending() {
+        // All that it can have missed is its own data, and it has chosen not to wait for that.
+        Err(error) if link.ending == Ending::Disconnect && is_disconnect(&error) => Ok(()),
+        result => result,
+    }
+}
+
+fn is_disconnect(error: &anyhow::Error) -> bool {
+    error.downcast_ref().map(ferry::Error::errno) == Some(Errno::PIPE)
+}

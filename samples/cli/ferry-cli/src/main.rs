@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The `ferry` command.
+
+mod acceptor;
+mod bench;
+mod by_address;
+mod capture;
+mod connect;
+mod devices;
+mod doctor;
+mod dump;
+mod generate;
+mod link;
+mod listen;
+mod output;
+mod pingpong;
+mod progress;
+mod qp;
+mod relay;
+mod rping;
+mod sizes;
+mod source;
+mod stat;
+mod stdio;
+mod tally;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+/// Move messages over RDMA through /dev/ferry.
+///
+/// Data goes to standard output, and everything else to standard error.
+#[derive(Parser)]
+#[command(name = "ferry", version)]
+enum Command {
+    /// List RDMA ports, their limits and features, and their source addresses
+    Devices(devices::Args),
+    /// List connections and listeners, with their queues, counters and last errors
+    ///
+    /// Shows your own in this network namespace, or with CAP_NET_ADMIN everybody's.
+    Stat(stat::Args),
+    /// Check the usual causes of a silent link, and print the cure for each
+    ///
+    /// Changes nothing, and sends nothing unless a PEER is given. Exits 1 if it finds a problem.
+    Doctor(doctor::Args),
+    /// Wait for a connection by address, and join it to standard input and output
+    Listen(listen::Args),
+    /// Connect by address, and join the connection to standard input and output
+    ///
+    /// On the raw wire, --quit-after is 2 unless --count or --recv-only is given.
+    Connect(connect::Args),
+    /// Join a fixed queue pair, such as an FPGA's, to standard input and output
+    ///
+    /// Prints this end as one line of JSON on standard error. The peer's end comes from --setup,
+    /// from the --peer-* options, or else as a record at the start of standard input.
+    Qp(Box<qp::Args>),
+    /// Time round trips with ibv_rc_pingpong or another `ferry pingpong`
+    Pingpong(pingpong::Args),
+    /// Measure latency, message rate and bandwidth against another `ferry bench`
+    Bench(bench::Args),
+    /// Test READ and WRITE with rping or another `ferry rping`
+    Rping(rping::Args),
+    /// Save the frames that a device SENDs, or WRITEs into a ring
+    ///
+    /// Meets its peer as `ferry qp` does, and prints "capturing" when the device may start. Exits 0
+    /// only if no frame was lost, overrun or invalid.
+    Capture(Box<capture::Args>),
+    /// List the frames of a capture file: number, time, immediate value and length
+    Dump(dump::Args),
+    /// Write the man pages and the shell completions
+    #[command(hide = true)]
+    Generate(generate::Args),
+}
+
+const USAGE_ERROR: u8 = 2;
+
+fn main() -> ExitCode {
+    let result = match Command::try_parse() {
+        Ok(Command::Devices(args)) => devices::run(&args),
+        Ok(Command::Stat(args)) => stat::run(&args),
+        Ok(Command::Doctor(args)) => doctor::run(&args),
+        Ok(Command::Listen(args)) => listen::run(&args),
+        Ok(Command::Connect(args)) => connect::run(&args),
+        Ok(Command::Qp(args)) => qp::run(&args),
+        Ok(Command::Pingpong(args)) => pingpong::run(&args),
+        Ok(Command::Bench(args)) => bench::run(&args),
+        Ok(Command::Rping(args)) => rping::run(&args),
+        Ok(Command::Capture(args)) => capture::run(&args),
+        Ok(Command::Dump(args)) => dump::run(&args),
+        Ok(Command::Generate(args)) => generate::run(&args, &Command::command()),
+        Err(help) if !help.use_stderr() => output::print(&help.to_string()),
+        // Not clap's own exit, which would echo the arguments unescaped.
+        Err(error) => {
+            error.to_string().lines().for_each(output::line);
+            return ExitCode::from(USAGE_ERROR);
+        }
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn accepts(line: &str) -> bool {
+        Command::try_parse_from(line.split(' ')).is_ok()
+    }
+
+    #[test]
+    fn a_listener_that_takes_no_input_refuses_the_options_for_it() {
+        assert!(accepts("ferry listen [::]:0 --keep --echo --count 1"));
+        assert!(accepts("ferry listen [::]:0 --fill --peer-first"));
+        assert!(!accepts("ferry listen [::]:0 --keep --fill"));
+        assert!(!accepts("ferry listen [::]:0 --echo --recv-only"));
+    }
+
+    #[test]
+    fn rping_has_one_role_and_only_a_server_keeps_going() {
+        assert!(accepts("ferry rping --listen [::]:7174 --keep"));
+        assert!(!accepts("ferry rping --connect node7:7174 --keep"));
+        assert!(!accepts("ferry rping --listen --connect node7:7174"));
+        assert!(!accepts("ferry rping node7:7174"));
+    }
+
+    #[test]
+    fn a_ring_is_described_whole() {
+        let capture = |ring: &str| accepts(&format!("ferry capture --link-local {ring}"));
+        assert!(capture("--sequence-bits 0-31"));
+        assert!(capture("--slots 8 --size 64 --slot-bits 0-2"));
+        assert!(!capture("--slots 8 --size 64"));
+        assert!(!capture("--slots 8 --slot-bits 0-2"));
+        assert!(!capture("--stride 64"));
+    }
+
+    #[test]
+    fn there_is_exactly_one_source() {
+        assert!(accepts("ferry qp --local 192.0.2.1"));
+        assert!(accepts(
+            "ferry pingpong --device rxe0 --gid-index 1 192.0.2.2"
+        ));
+        assert!(!accepts("ferry qp --device rxe0"));
+        assert!(!accepts("ferry qp --local 192.0.2.1 --link-local"));
+    }
+
+    #[test]
+    fn the_peer_is_given_whole_and_in_one_way() {
+        let qp = |peer: &str| accepts(&format!("ferry qp --link-local {peer}"));
+        assert!(qp("--peer-gid 192.0.2.7 --peer-qpn 0 --peer-send-psn 0"));
+        assert!(qp("--peer-lid 3 --peer-qpn 0x11 --peer-send-psn 0"));
+        assert!(!qp("--peer-gid 192.0.2.7 --peer-qpn 0"));
+        assert!(!qp("--peer-gid 192.0.2.7"));
+        assert!(!qp("--peer-qpn 0 --peer-send-psn 0"));
+        assert!(!qp(
+            "--peer-lid 3 --peer-qpn 0 --peer-send-psn 0 --setup true"
+        ));
+    }
+}

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ferry pingpong`: either end of ibv_rc_pingpong's protocol.
+
+mod exchange;
+mod record;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{ensure, Context, Result};
+use ferry::{Config, ConnectOptions, Connection};
+
+use self::exchange::Exchange;
+use crate::output;
+use crate::source::SourceArgs;
+use crate::values::{number, positive, positive_number, seconds_as_ms, size};
+
+/// What ibv_rc_pingpong uses without `-m`.
+pub const DEFAULT_MTU: u32 = 1024;
+
+// Neither side tells the other its size, rounds or MTU, so the defaults are ibv_rc_pingpong's.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Host name or address of the server; without it, be the server
+    server: Option<String>,
+    /// TCP port on which the endpoints are swapped
+    #[arg(long, value_name = "N", default_value_t = 18515, value_parser = number::<u16>)]
+    port: u16,
+    /// Size of each message, alike at both ends
+    #[arg(long, value_name = "BYTES", default_value_t = 4096, value_parser = positive)]
+    size: u32,
+    /// Round trips, alike at both ends
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = positive_number)]
+    iters: u32,
+    /// Path MTU, alike at both ends
+    #[arg(long, value_name = "BYTES", default_value_t = DEFAULT_MTU, value_parser = size::<u32>)]
+    mtu: u32,
+    /// Receive buffers [default: 128, or fewer to stay within 4 MiB]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    depth: Option<u32>,
+    /// Poll the device for this long before sleeping for a message
+    #[arg(long = "busy-poll", value_name = "MICROSECONDS", default_value_t = 0)]
+    #[arg(value_parser = number::<u32>)]
+    busy_poll_us: u32,
+    /// Give up on a peer that is silent for this long; 0 never
+    #[arg(long = "timeout", value_name = "SECONDS", default_value = "30")]
+    #[arg(value_parser = seconds_as_ms)]
+    timeout_ms: u32,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let config = Config {
+        max_message: args.size,
+        recv_depth: args.depth.unwrap_or(0),
+        busy_poll_us: args.busy_poll_us,
+        idle_timeout_ms: args.timeout_ms,
+        ..Default::default()
+    };
+    let connection = Connection::create_fixed(&args.source.to_source(), &config)?;
+    let exchange = Exchange {
+        connection: &connection,
+        options: ConnectOptions {
+            path_mtu: Some(args.mtu),
+            ..Default::default()
+        },
+        port: args.port,
+        timeout: (args.timeout_ms != 0).then(|| Duration::from_millis(args.timeout_ms.into())),
+    };
+    match &args.server {
+        Some(server) => exchange.as_client(server)?,
+        None => exchange.as_server()?,
+    }
+
+    // Zeros are what `ibv_rc_pingpong -c` looks for.
+    let mut message = vec![0; args.size as usize];
+    let start = Instant::now();
+    for round in 1..=args.iters {
+        round_trip(&connection, &mut message, args.server.is_some())
+            .with_context(|| format!("round {round} of {}", args.iters))?;
+    }
+    connection.flush()?;
+    let seconds = start.elapsed().as_secs_f64();
+
+    output::print(&format!(
+        "{} round trips of {} bytes in {seconds:.3} s: {:.2} usec/iter\n",
+        args.iters,
+        args.size,
+        seconds * 1e6 / f64::from(args.iters)
+    ))
+}
+
+fn round_trip(connection: &Connection, message: &mut [u8], is_client: bool) -> Result<()> {
+    if is_client {
+        connection.send(message)?;
+    }
+    let length = connection.recv(message)?;
+    ensure!(
+        length == message.len(),
+        "the peer sent {length} bytes, not {}; give both ends the same size",
+        message.len()
+    );
+    if !is_client {
+        connection.send(message)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The record of an endpoint. It speaks of its owner, so that what one `ferry qp` prints is what
+//! another reads.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::net::IpAddr;
+
+use anyhow::{anyhow, bail, ensure, Context, Result};
+use ferry::{ConnectOptions, Endpoint, Gid, Mac, Peer};
+use serde::Serialize;
+
+use crate::values::{gid, mac, number, size};
+
+#[derive(Serialize)]
+pub struct LocalRecord {
+    gid: Gid,
+    ip: Option<IpAddr>,
+    mac: Option<Mac>,
+    vlan: Option<u16>,
+    lid: u16,
+    qpn: u32,
+    send_psn: u32,
+    mtu: Option<u32>,
+    max_mtu: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct PeerRecord {
+    gid: Option<Gid>,
+    ip: Option<Gid>,
+    lid: Option<u16>,
+    qpn: Option<u32>,
+    send_psn: Option<u32>,
+    expected_psn: Option<u32>,
+    mtu: Option<u32>,
+    max_mtu: Option<u32>,
+    next_hop_mac: Option<Mac>,
+    /// What a peer whose record has no place for the MTU uses by default.
+    pub usual_mtu: Option<u32>,
+}
+
+impl LocalRecord {
+    pub fn new(endpoint: &Endpoint, options: &ConnectOptions) -> Self {
+        Self {
+            gid: endpoint.source.gid,
+            ip: endpoint.source.ip(),
+            mac: endpoint.source.mac,
+            vlan: endpoint.source.vlan,
+            lid: endpoint.lid,
+            qpn: endpoint.qpn,
+            send_psn: options.local_send_psn.unwrap_or(endpoint.send_psn),
+            mtu: options.path_mtu,
+            max_mtu: endpoint.mtu,
+        }
+    }
+}
+
+impl PeerRecord {
+    /// Takes names with their values as text, where `None` is a field that says nothing.
+    pub fn from_fields(fields: Vec<(String, Option<String>)>) -> Result<Self> {
+        let mut record = Self::default();
+        let mut seen = HashSet::new();
+        for (name, text) in &fields {
+            ensure!(seen.insert(name), "{name}: it is given twice");
+            record
+                .set(name, text.as_deref())
+                .map_err(|problem| anyhow!("{name}: {problem}"))?;
+        }
+        Ok(record)
+    }
+
+    fn set(&mut self, name: &str, text: Option<&str>) -> Result<(), String> {
+        match name {
+            "gid" => self.gid = text.map(gid).transpose()?,
+            "ip" => self.ip = text.map(gid).transpose()?,
+            "lid" => self.lid = text.map(number).transpose()?,
+            "qpn" => self.qpn = text.map(number).transpose()?,
+            "send_psn" => self.send_psn = text.map(number).transpose()?,
+            "expected_psn" => self.expected_psn = text.map(number).transpose()?,
+            "mtu" => self.mtu = text.map(size).transpose()?,
+            "max_mtu" => self.max_mtu = text.map(size).transpose()?,
+            "next_hop_mac" => self.next_hop_mac = text.map(mac).transpose()?,
+            // The peer's own MAC and VLAN are not ours to use when there is a router between us.
+            "mac" | "vlan" => {}
+            "psn" => return Err("it may mean send_psn or expected_psn; write which".into()),
+            // A misspelt PSN or MTU would give a silent link.
+            _ => {
+                return Err(
+                    "there is no such field; expected gid, ip, lid, qpn, send_psn, \
+                            expected_psn, mtu, max_mtu, next_hop_mac, mac or vlan"
+                        .into(),
+                )
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the peer's choices to `options`, and returns its address.
+    pub fn apply(self, port_mtu: u32, options: &mut ConnectOptions) -> Result<Peer> {
+        let ConnectOptions {
+            local_send_psn,
+            path_mtu,
+            next_hop_mac,
+            ..
+        } = options;
+        agree(
+            "--local-send-psn",
+            local_send_psn,
+            "expected_psn",
+            self.expected_psn,
+        )?;
+        agree(
+            "--next-hop-mac",
+            next_hop_mac,
+            "next_hop_mac",
+            self.next_hop_mac,
+        )?;
+        agree("--mtu", path_mtu, "mtu", self.mtu)?;
+        *path_mtu = path_mtu.or(self.usual_mtu);
+        if let Some(max_mtu) = self.max_mtu {
+            let mtu = *path_mtu.get_or_insert(max_mtu.min(port_mtu));
+            ensure!(
+                mtu <= max_mtu,
+                "the MTU is {mtu}, but the peer's max_mtu is {max_mtu}"
+            );
+        }
+
+        let gid = match (self.gid, self.ip) {
+            (Some(gid), Some(ip)) if gid != ip => bail!("the peer's gid and ip differ"),
+            (gid, ip) => gid.or(ip).unwrap_or_default(),
+        };
+        let lid = self.lid.unwrap_or(0);
+        ensure!(
+            gid != Gid::default() || lid != 0,
+            "the peer has no gid, ip or lid other than 0"
+        );
+        Ok(Peer {
+            gid,
+            lid,
+            qpn: self.qpn.context("the peer has no qpn")?,
+            send_psn: self.send_psn.context("the peer has no send_psn")?,
+        })
+    }
+}
+
+fn agree<T: Copy + PartialEq + Display>(
+    option: &str,
+    ours: &mut Option<T>,
+    field: &str,
+    theirs: Option<T>,
+) -> Result<()> {
+    if let Some(theirs) = theirs {
+        let ours = *ours.get_or_insert(theirs);
+        ensure!(
+            ours == theirs,
+            "{option} is {ours}, but the peer's {field} is {theirs}"
+        );
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::qp::peer_text::parse;
+
+    fn apply(fields: &str, mut options: ConnectOptions) -> Result<(Peer, ConnectOptions)> {
+        let json = format!(r#"{{"qpn": 0, "send_psn": 7, {fields}}}"#);
+        let peer = parse(json.as_bytes())?.apply(2048, &mut options)?;
+        Ok((peer, options))
+    }
+
+    #[test]
+    fn our_record_serves_as_a_peers() {
+        let gid: Gid = "192.0.2.7".parse().unwrap();
+        let local = LocalRecord {
+            gid,
+            ip: Some(gid.to_ip()),
+            mac: Some(Mac([2; 6])),
+            vlan: None,
+            lid: 0,
+            qpn: 17,
+            send_psn: 5,
+            mtu: None,
+            max_mtu: 1024,
+        };
+        let record = parse(&serde_json::to_vec(&local).unwrap()).unwrap();
+        let mut options = ConnectOptions::default();
+        let peer = record.apply(4096, &mut options).unwrap();
+        assert_eq!(
+            peer,
+            Peer {
+                gid,
+                lid: 0,
+                qpn: 17,
+                send_psn: 5
+            }
+        );
+        assert_eq!(
+            options,
+            ConnectOptions {
+                path_mtu: Some(1024),
+                ..Default::default()
+            }
+        );
+    }
+
+    #[test]
+    fn the_peer_may_choose_the_mtu_and_our_psn() {
+        let fields = r#""ip": "192.0.2.7", "expected_psn": 0, "mtu": 4096"#;
+        let (peer, options) = apply(fields, Default::default()).unwrap();
+        assert_eq!((peer.send_psn, options.local_send_psn), (7, Some(0)));
+        // Past the port's MTU: the kernel must refuse it, so it is not lowered here.
+        assert_eq!(options.path_mtu, Some(4096));
+
+        let (_, options) = apply(r#""lid": 3, "max_mtu": 4096"#, Default::default()).unwrap();
+        assert_eq!(options.path_mtu, Some(2048));
+    }
+
+    #[test]
+    fn what_is_missing_misspelt_or_at_odds_is_named() {
+        let options = ConnectOptions {
+            path_mtu: Some(1024),
+            ..Default::default()
+        };
+        for (fields, words) in [
+            (r#""mtu": 1024"#, "no gid"),
+            (r#""lid": 3, "expect_psn": 1"#, "expect_psn"),
+            (r#""lid": 3, "mtu": 512"#, "--mtu is 1024"),
+            (r#""lid": 3, "max_mtu": 512"#, "max_mtu is 512"),
+            (r#""gid": "192.0.2.7", "ip": "192.0.2.8""#, "differ"),
+        ] {
+            let message = apply(fields, options).unwrap_err().to_string();
+            assert!(message.contains(words), "{message}");
+        }
+    }
+}

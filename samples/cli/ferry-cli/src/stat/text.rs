@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The report for people: a table with a row for each entry, and its details indented below it.
+
+use std::net::SocketAddr;
+
+use bytesize::ByteSize;
+use ferry::{Entry, Kind, Owner, Wire};
+
+use super::drops::PortDrops;
+use super::sample::{Rates, Row, Sample};
+use crate::output::quote;
+
+const HEADINGS: [&str; 7] = ["ID", "STATE", "WIRE", "DEVICE", "LOCAL", "PEER", "OWNER"];
+
+type Cells = [String; HEADINGS.len()];
+
+pub fn report(sample: &Sample) -> String {
+    let mut table = vec![(HEADINGS.map(String::from), vec![])];
+    table.extend(
+        sample
+            .rows
+            .iter()
+            .map(|row| (cells(&row.entry), details(row))),
+    );
+    let widths: Vec<usize> = (0..HEADINGS.len())
+        .map(|column| {
+            table
+                .iter()
+                .fold(0, |most, (cells, _)| cells[column].len().max(most))
+        })
+        .collect();
+
+    let mut lines = Vec::new();
+    for (cells, details) in table {
+        let padded = cells.iter().zip(&widths);
+        let padded: Vec<_> = padded
+            .map(|(cell, &width)| format!("{cell:width$}"))
+            .collect();
+        lines.push(padded.join("  ").trim_end().to_owned());
+        lines.extend(details.iter().map(|detail| format!("    {detail}")));
+    }
+    lines.extend(sample.ports.iter().filter_map(drops));
+    lines.join("\n") + "\n"
+}
+
+fn cells(entry: &Entry) -> Cells {
+    let device = match (&entry.device, entry.port) {
+        (Some(device), Some(port)) => format!("{}/{port}", quote(device)),
+        (Some(device), None) => quote(device),
+        (None, _) => "-".into(),
+    };
+    let peer = match (entry.peer, entry.peer_lid) {
+        (None, Some(lid)) => format!("lid:{lid}"),
+        (peer, _) => address(peer),
+    };
+    let closed = if entry.closed { ",closed" } else { "" };
+    [
+        entry.id.to_string(),
+        format!("{}{closed}", entry.state),
+        entry.wire.to_string(),
+        device,
+        address(entry.local),
+        peer,
+        owner(&entry.owner),
+    ]
+}
+
+fn address(address: Option<SocketAddr>) -> String {
+    match address {
+        None => "-".into(),
+        Some(address) if address.port() == 0 => address.ip().to_string(),
+        Some(address) => address.to_string(),
+    }
+}
+
+fn owner(owner: &Owner) -> String {
+    let name = quote(&owner.name);
+    match (owner.uid, owner.pid) {
+        (None, _) => format!("[{name}]"),
+        (Some(uid), None) => format!("{name} uid={uid}"),
+        (Some(uid), Some(pid)) => format!("{name} pid={pid} uid={uid}"),
+    }
+}
+
+fn details(Row { entry, rates }: &Row) -> Vec<String> {
+    let mut lines = match entry.kind {
+        Kind::Listener => vec![format!(
+            "requests {}/{}, turned away {}",
+            entry.queued_requests, entry.queue_length, entry.turned_away
+        )],
+        _ => vec![queue_pair(entry), queues(entry), totals(entry)],
+    };
+    lines.extend(rates.as_ref().map(per_second));
+    let error = entry.last_error.as_ref();
+    lines.extend(error.map(|error| format!("last error: {}", error.explanation)));
+    lines
+}
+
+fn joined<const N: usize>(parts: [Option<String>; N]) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn unless_zero(name: &str, count: u64) -> Option<String> {
+    (count != 0).then(|| format!("{name} {count}"))
+}
+
+fn queue_pair(entry: &Entry) -> String {
+    let kind = match entry.kind {
+        Kind::Fixed if entry.unreliable => "fixed UC",
+        Kind::Fixed => "fixed",
+        Kind::Accepted => "accepted",
+        _ => "dialled",
+    };
+    joined([
+        Some(kind.into()),
+        entry.qpn.map(|qpn| format!("QPN {qpn:#x}")),
+        entry.peer_qpn.map(|qpn| format!("peer's QPN {qpn:#x}")),
+        entry.position.map(|at| {
+            format!(
+                "expected PSN {:#08x}, send PSN {:#08x}, MTU {}",
+                at.expected_psn, at.send_psn, at.path_mtu
+            )
+        }),
+    ])
+}
+
+fn queues(entry: &Entry) -> String {
+    joined([
+        Some(format!(
+            "sends {}/{}, backlog {}/{} (peak {}), receives {}/{}",
+            entry.sends_in_flight,
+            entry.send_depth,
+            entry.backlog,
+            entry.max_backlog,
+            entry.backlog_peak,
+            entry.receives_posted,
+            entry.recv_depth
+        )),
+        (entry.wire == Wire::Paced).then(|| format!("credits {}", entry.credits)),
+        Some(format!("idle {:.1} s", entry.idle.as_secs_f64())),
+    ])
+}
+
+fn totals(entry: &Entry) -> String {
+    let total =
+        |name: &str, count: u64, bytes: u64| format!("{name} {count} ({})", ByteSize(bytes));
+    joined([
+        Some(total("sent", entry.sent_messages, entry.sent_bytes)),
+        Some(total(
+            "received",
+            entry.received_messages,
+            entry.received_bytes,
+        )),
+        (entry.remote_operations != 0)
+            .then(|| total("remote", entry.remote_operations, entry.remote_bytes)),
+        unless_zero("failed", entry.failed_sends),
+        unless_zero("resets", entry.resets),
+    ])
+}
+
+fn per_second(rates: &Rates) -> String {
+    let rate = |name: &str, count: f64, bytes: f64| {
+        format!("{name} {count:.0}/s ({}/s)", ByteSize(bytes as u64))
+    };
+    joined([
+        Some(rate("sending", rates.sent_messages, rates.sent_bytes)),
+        Some(rate(
+            "receiving",
+            rates.received_messages,
+            rates.received_bytes,
+        )),
+        (rates.remote_operations > 0.0)
+            .then(|| rate("remote", rates.remote_operations, rates.remote_bytes)),
+    ])
+}
+
+/// Returns `None` if the provider has no such counters.
+fn drops(port: &PortDrops) -> Option<String> {
+    let counts = port.drops.iter();
+    let counts: Vec<_> = counts
+        .filter_map(|(name, &count)| unless_zero(name, count))
+        .collect();
+    let counts = if counts.is_empty() {
+        "none".into()
+    } else {
+        counts.join(", ")
+    };
+    (!port.drops.is_empty())
+        .then(|| format!("drops on {}/{}: {counts}", quote(&port.device), port.port))
+}

@@ -1,0 +1,263 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Parsers for numbers and addresses, as people and other tools write them. What has two readings
+//! is refused, and the caller names the option or the field.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ferry::{Gid, Mac};
+
+/// A decimal number, or a hexadecimal one after `0x`, as registers and verbs programs show them.
+/// A decimal one may end in `Ki`, `Mi` or `Gi`, but not in `k`, which in a count may mean 1000.
+pub fn number<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
+    scaled(text, &["i", "ib"])
+}
+
+/// A [`number`] of bytes or buffers, where `64k` is 65536 too.
+pub fn size<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
+    scaled(text, &["", "i", "ib"])
+}
+
+/// A [`size`] other than 0, which the kernel would take as a wish for the default.
+pub fn positive(text: &str) -> Result<u32, String> {
+    size(text).and_then(not_zero)
+}
+
+/// A [`number`] other than 0.
+pub fn positive_number(text: &str) -> Result<u32, String> {
+    number(text).and_then(not_zero)
+}
+
+fn not_zero(value: u32) -> Result<u32, String> {
+    match value {
+        0 => Err("it must be at least 1".into()),
+        value => Ok(value),
+    }
+}
+
+/// `binary` lists the endings after which k, M and G are powers of 1024.
+fn scaled<T: TryFrom<u64>>(text: &str, binary: &[&str]) -> Result<T, String> {
+    let text = text.trim().to_ascii_lowercase().replace('_', "");
+    let (radix, body) = text.strip_prefix("0x").map_or((10, &*text), |r| (16, r));
+    let (digits, unit) = body.split_at(
+        body.find(|c: char| !c.is_digit(radix))
+            .unwrap_or(body.len()),
+    );
+    let unit = unit.trim_start();
+    let power = (1..)
+        .zip(['k', 'm', 'g'])
+        .find_map(|(power, prefix)| Some((power, unit.strip_prefix(prefix)?)));
+    let is_known = power.map_or(unit.is_empty(), |(_, ending)| {
+        radix == 10 && ["", "b", "i", "ib"].contains(&ending)
+    });
+    if digits.is_empty() || !is_known {
+        return Err(match radix == 10 && is_hex(body) {
+            true => format!("if it is hexadecimal, write 0x{body}"),
+            false => "expected a whole number, such as 17, 0x11 or 64Ki".into(),
+        });
+    }
+
+    let significant = digits.trim_start_matches('0');
+    if radix == 10 && significant.len() > 1 && significant != digits {
+        return Err(format!(
+            "with leading zeros its base is unclear; write {significant} or 0x{significant}"
+        ));
+    }
+    let too_large = || format!("it does not fit in {} bits", 8 * size_of::<T>());
+    let mut value = u128::from(u64::from_str_radix(digits, radix).map_err(|_| too_large())?);
+    if let Some((power, ending)) = power {
+        let decimal = value * 1000u128.pow(power);
+        value *= 1024u128.pow(power);
+        if !binary.contains(&ending) {
+            return Err(format!("it may mean {decimal} or {value}; write which"));
+        }
+    }
+    let value = u64::try_from(value).map_err(|_| too_large())?;
+    T::try_from(value).map_err(|_| too_large())
+}
+
+fn is_hex(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|c| c.is_ascii_hexdigit())
+}
+
+/// Seconds with an optional fraction, or a time that ends in `s` or `ms`, as milliseconds. Only 0
+/// gives 0.
+pub fn seconds_as_ms(text: &str) -> Result<u32, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let (amount, unit_ms) = match text.strip_suffix("ms") {
+        Some(amount) => (amount, 1.0),
+        None => (text.strip_suffix('s').unwrap_or(&text), 1000.0),
+    };
+    let amount = match amount.starts_with("0x") {
+        true => number::<u32>(amount)?.into(),
+        false => amount
+            .trim_end()
+            .parse::<f64>()
+            .map_err(|_| "expected a time, such as 2, 0.5 or 500ms")?,
+    };
+    let ms = amount * unit_ms;
+    if !(0.0..=f64::from(u32::MAX)).contains(&ms) {
+        return Err(format!("expected 0 to {} seconds", u32::MAX / 1000));
+    }
+    Ok((ms.round() as u32).max((ms > 0.0).into()))
+}
+
+/// [`seconds_as_ms`] other than 0.
+pub fn positive_seconds_as_ms(text: &str) -> Result<u32, String> {
+    match seconds_as_ms(text)? {
+        0 => Err("it must be more than 0".into()),
+        ms => Ok(ms),
+    }
+}
+
+/// An IP address, which includes a GID as sysfs shows it, or a GID's 32 hexadecimal digits.
+pub fn gid(text: &str) -> Result<Gid, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let digits = text.strip_prefix("0x").unwrap_or(&text);
+    match u128::from_str_radix(digits, 16) {
+        Ok(gid) if digits.len() == 32 && is_hex(digits) => Ok(Gid(gid.to_be_bytes())),
+        // perftest prints them in decimal, and others in hexadecimal.
+        _ if text.split(':').count() == 16 => {
+            Err("the base of these 16 bytes is unclear; write them as an IP address".into())
+        }
+        _ => text.parse().map_err(|error| format!("{error}")),
+    }
+}
+
+/// An IP address, or the [`gid`] that stands for it.
+pub fn ip(text: &str) -> Result<IpAddr, String> {
+    gid(text).map(Gid::to_ip)
+}
+
+/// An Ethernet address: 6 pairs of digits with `:` or `-` between, 3 groups with `.`, or one group.
+pub fn mac(text: &str) -> Result<Mac, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let groups: Vec<_> = text
+        .trim_start_matches("0x")
+        .split([':', '-', '.'])
+        .collect();
+    let is_even = |group: &&str| is_hex(group) && group.len() * groups.len() == 12;
+    match u64::from_str_radix(&groups.concat(), 16).map(u64::to_be_bytes) {
+        Ok([_, _, bytes @ ..])
+            if matches!(groups.len(), 1 | 3 | 6) && groups.iter().all(is_even) =>
+        {
+            Ok(Mac(bytes))
+        }
+        _ => Err("expected an Ethernet address such as 02:00:5e:10:00:01".into()),
+    }
+}
+
+/// Checks the form of `HOST:PORT`, and leaves the host to the resolver, with a decimal port.
+pub fn host_and_port(text: &str) -> Result<String, String> {
+    const EXPECTED: &str =
+        "expected HOST:PORT, such as node7:7471, 0.0.0.0:7471 or [2001:db8::1]:7471";
+    let (host, port) = text.trim().rsplit_once(':').ok_or(EXPECTED)?;
+    let is_name = !host.is_empty() && !host.contains([':', '[']);
+    if !is_name && format!("{host}:0").parse::<SocketAddr>().is_err() {
+        return Err(EXPECTED.into());
+    }
+    let port: u16 = number(port).map_err(|problem| format!("the port: {problem}"))?;
+    Ok(format!("{host}:{port}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_decimal_or_hexadecimal() {
+        for text in ["171", "0xab", "0XAB", "0x0000aB", " 171\r\n", "0x00_ab"] {
+            assert_eq!(number(text), Ok(0xabu8), "{text}");
+        }
+        assert_eq!(number("007"), Ok(7u8));
+        assert_eq!(number("000"), Ok(0u8));
+        assert_eq!(number("0xffffffffffffffff"), Ok(u64::MAX));
+        for bad in [
+            "", "0x", "-1", "+1", "0x+1", "256", "1.0", "1,0", "1 0", "µ",
+        ] {
+            assert!(number::<u8>(bad).is_err(), "{bad}");
+        }
+        assert!(positive("0x0").is_err() && positive_number("0").is_err());
+    }
+
+    #[test]
+    fn sizes_have_binary_units() {
+        for text in ["64k", "64K", "64Ki", "64KiB", "64 kib"] {
+            assert_eq!(size(text), Ok(65536u32), "{text}");
+        }
+        assert_eq!(size("1m"), Ok(1u32 << 20));
+        assert_eq!(number("3Gi"), Ok(3u32 << 30));
+        for bad in ["k", "4G", "1.5M", "1kk", "0x1g", "1T"] {
+            assert!(size::<u32>(bad).is_err(), "{bad}");
+        }
+        assert!(size::<u64>("18446744073709551615G").is_err());
+    }
+
+    #[test]
+    fn what_has_two_readings_is_refused_with_both() {
+        for (result, words) in [
+            (number::<u32>("000011"), "11 or 0x11"),
+            (number("10k"), "10000 or 10240"),
+            (size("1MB"), "1000000 or 1048576"),
+            (number("1A"), "0x1a"),
+            (number("1e6"), "0x1e6"),
+        ] {
+            let message = result.unwrap_err();
+            assert!(message.contains(words), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_gid_is_an_address_or_32_digits() {
+        for text in [
+            "192.0.2.7",
+            "::FFFF:192.0.2.7",
+            "0000:0000:0000:0000:0000:ffff:c000:0207\n",
+            "00000000000000000000ffffc0000207",
+            "0x00000000000000000000FFFFC0000207",
+        ] {
+            assert_eq!(ip(text), Ok([192, 0, 2, 7].into()), "{text}");
+        }
+        for bad in ["", "0xc0000207", "192.0.2", "192.0.2.010", "node7"] {
+            assert!(gid(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_mac_has_any_usual_separator() {
+        for text in [
+            "02:00:5e:10:00:01",
+            "02-00-5E-10-00-01",
+            "0200.5e10.0001",
+            "0x02005E100001",
+        ] {
+            assert_eq!(mac(text), Ok(Mac([2, 0, 0x5e, 0x10, 0, 1])), "{text}");
+        }
+        for bad in ["", "2:0:5e:10:0:1", "+2005e100001", "192.168.100.200"] {
+            assert!(mac(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn an_address_needs_a_host_and_a_port() {
+        for good in ["node7:0", "192.0.2.1:65535", "[::]:1", "[fe80::1%2]:1"] {
+            assert_eq!(host_and_port(good).as_deref(), Ok(good));
+        }
+        assert_eq!(host_and_port("[::]:0x1D2F").as_deref(), Ok("[::]:7471"));
+        for bad in ["", "node7", ":1", "node7:65536", "2001:db8::1", "[::1]"] {
+            assert!(host_and_port(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_short_time_does_not_become_none() {
+        for text in ["1.1", "1.1s", "1100ms", "1100 MS", "0x44cms"] {
+            assert_eq!(seconds_as_ms(text), Ok(1100), "{text}");
+        }
+        assert_eq!(seconds_as_ms("0.0001"), Ok(1));
+        assert_eq!(seconds_as_ms("0"), Ok(0));
+        for bad in ["0", "-1", "nan", "inf", "1e9", "1m", "1,5", "s"] {
+            assert!(positive_seconds_as_ms(bad).is_err(), "{bad}");
+        }
+    }
+}

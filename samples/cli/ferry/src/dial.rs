@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Connecting by address.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use crate::error::Operation;
+use crate::{ioctl, socket_address, sys, Config, Connection, Errno, Result};
+
+/// The ways to vary [`Connection::connect`].
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// let connection = ferry::DialOptions::new()
+///     .timeout(Duration::from_secs(2))
+///     .private_data(b"camera 3")
+///     .connect("192.0.2.1:7471")?;
+/// # Ok::<(), ferry::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct DialOptions {
+    request: sys::ferry_dial,
+    nonblocking: bool,
+}
+
+impl DialOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sizes and times of the connection.
+    pub fn config(&mut self, config: Config) -> &mut Self {
+        self.request.config = config.into();
+        self
+    }
+
+    /// Does not offer the paced wire.
+    pub fn raw(&mut self, raw: bool) -> &mut Self {
+        self.request.flags = if raw { sys::FERRY_RAW } else { 0 };
+        self
+    }
+
+    /// Where to connect from; port 0 takes any. By default the routing table chooses.
+    pub fn local_addr(&mut self, address: SocketAddr) -> &mut Self {
+        self.request.local = address.into();
+        self
+    }
+
+    /// How long to try each address. Default 10 s.
+    pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
+        // 0 would ask for the default.
+        self.request.timeout_ms = timeout.as_millis().clamp(1, u32::MAX.into()) as u32;
+        self
+    }
+
+    /// For the listener's [`Request`](crate::Request): up to 32 bytes, or 56 with
+    /// [`raw`](Self::raw).
+    pub fn private_data(&mut self, data: &[u8]) -> &mut Self {
+        self.request.private_data = sys::ferry_private::new(data);
+        self
+    }
+
+    /// Makes [`connect`](Self::connect) return a non-blocking connection as soon as an attempt is
+    /// under way. Wait until it is writable, then call [`Connection::finish_connect`].
+    pub fn nonblocking(&mut self, nonblocking: bool) -> &mut Self {
+        self.nonblocking = nonblocking;
+        self
+    }
+
+    /// Connects to the first of the addresses that accepts. Signals do not end the wait.
+    pub fn connect(&self, addresses: impl ToSocketAddrs) -> Result<Connection> {
+        socket_address::try_each(addresses, |peer| self.dial(peer))
+    }
+
+    fn dial(&self, peer: SocketAddr) -> Result<Connection> {
+        let connection = Connection::open()?;
+        if self.nonblocking {
+            connection.set_nonblocking(true)?;
+        }
+        let request = sys::ferry_dial {
+            peer: peer.into(),
+            ..self.request
+        };
+        match rustix::io::retry_on_intr(|| ioctl::dial(connection.as_fd(), request)) {
+            Ok(_) | Err(Errno::INPROGRESS) => Ok(connection),
+            Err(errno) => Err(connection.error(Operation::Dial(peer), errno)),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The tests that need /dev/ferry. The topic python_sample runs them, all in one process."""
+
+import errno
+import json
+import os
+import select
+import signal
+import subprocess
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import ferry
+
+RXE, SIW = "192.0.2.1", "198.51.100.1"
+SMALL = ferry.Config(max_message="4k", send_depth=8, recv_depth=8, backlog=8, linger_ms=1)
+PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+
+
+def wait_for_messages(connection, count):
+    while connection.status()["unread_messages"] < count:
+        select.select([], [], [], 0.01)
+
+
+class InGuest(unittest.TestCase):
+    @contextmanager
+    def fails(self, code, words, kind=OSError):
+        with self.assertRaisesRegex(kind, words) as raised:
+            yield
+        self.assertEqual(raised.exception.errno, code)
+
+    def fixed_pair(self):
+        a, b = (self.enterContext(ferry.fixed(RXE, SMALL)) for _ in range(2))
+        b.connect(a.endpoint(), mtu="1k", rnr_timer="0x0c")
+        a.connect(b.endpoint().to_json())
+        return a, b
+
+    def pair_by_address(self, ip, raw=False):
+        with ferry.listen((ip, 0), SMALL) as listener, ThreadPoolExecutor() as threads:
+            accepted = threads.submit(listener.accept)
+            client = self.enterContext(ferry.connect(listener.local_address, SMALL, raw=raw))
+            self.assertEqual(client.peer_address, listener.local_address)
+            return client, self.enterContext(accepted.result())
+
+    def test_it_is_the_installed_module(self):
+        package = Path(ferry.__file__).parent
+        self.assertTrue((package / "py.typed").exists())
+        self.assertTrue(list(package.parent.glob("ferry_rdma-*.dist-info")))
+
+    def test_a_fixed_pair_carries_batches_and_survives_a_reset(self):
+        a, b = self.fixed_pair()
+        self.assertEqual((a.endpoint().mtu, str(a.endpoint().ip)), (1024, RXE))
+        sent = [os.urandom(size) for size in (1, 4096, 7, 1025, 9)]
+        for message in sent:
+            a.send(message)
+        a.flush()
+        wait_for_messages(b, len(sent))
+        self.assertEqual(b.recv(), sent[0])
+        self.assertEqual(b.recv_batch(3), [(data, None, None) for data in sent[1:4]])
+        self.assertEqual(b.recv_batch(), [(sent[4], None, None)])
+
+        a.reset()
+        b.reset()
+        a.connect(b.endpoint(), local_send_psn=0)
+        b.connect({"ip": RXE, "qpn": hex(a.endpoint().qpn), "send_psn": 0})
+        a.send(memoryview(b"again"))
+        self.assertEqual(b.recv(), b"again")
+
+    def test_ferry_qp_and_the_module_read_each_others_record(self):
+        command = ["ferry", "qp", "--local", RXE, "--size", "64", "--count", "1"]
+        with ferry.fixed(RXE, SMALL) as link, subprocess.Popen(command, **PIPES) as qp:
+            ours, theirs = link.endpoint().to_json(), qp.stderr.readline()
+            differ = {"gid": None, "qpn": None, "send_psn": None}
+            self.assertEqual(json.loads(ours) | differ, json.loads(theirs) | differ)
+            link.connect(theirs)
+            qp.stdin.write(f"{ours}\nping".encode())
+            qp.stdin.close()
+            self.assertEqual(link.recv(), b"ping")
+            link.send(b"pong")
+            self.assertEqual((qp.stdout.read(), qp.wait()), (b"pong", 0))
+
+    def test_a_device_writes_into_a_region(self):
+        gids = Path("/sys/class/infiniband/rxe0/ports/1/gids")
+        index = next(n for n in range(8) if "ffff:c000:0201" in (gids / str(n)).read_text())
+        # Frames of 8 bytes, in 4 slots that are 64 bytes apart.
+        command = f"detector rxe0 {index} rc 1024 8 4 64 2 1".split()
+        link = ferry.fixed(None, SMALL, device="rxe0", gid_index=index, receive_only=True)
+        self.enterContext(link)
+        region = link.register("4k", base="0x10000", write=True)
+        with subprocess.Popen(command, text=True, **PIPES) as device:
+            link.connect({"ip": RXE, "qpn": device.stdout.readline(), "send_psn": 0, "mtu": 1024})
+            orders = f"{RXE} {link.endpoint().qpn} {region.rkey} {region.base}\n0 3\n"
+            self.assertEqual(device.communicate(orders), ("sent\n", ""))
+        wait_for_messages(link, 3)
+        self.assertEqual(link.recv_batch(), [(b"", n << 2 | n, 8) for n in range(3)])
+        self.assertEqual(link.status()["regions"], 1)
+        link.revoke(region)
+        self.assertEqual((link.status()["regions"], region.base), (0, 0x10000))
+        self.assertEqual(region.memory[0:192:64], bytes([0, 1, 2]))
+
+    def test_a_shutdown_is_an_end_and_a_close_is_a_cut(self):
+        for ip in (RXE, SIW):
+            with self.subTest(ip):
+                client, server = self.pair_by_address(ip)
+                client.send(b"last")
+                client.shutdown()
+                self.assertEqual(server.recv_batch(), [(b"last", None, None)])
+                self.assertEqual((server.recv_batch(), server.recv()), ([], b""))
+                client.shutdown(until_read=True)
+                server.send(b"cut")
+                server.flush()
+                server.close()
+                self.assertEqual(client.recv(), b"cut")
+                with self.fails(errno.ECONNRESET, "was cut", ConnectionResetError):
+                    client.recv()
+
+    def test_the_raw_wire_has_no_shutdown(self):
+        client, server = self.pair_by_address(RXE, raw=True)
+        client.send(b"raw")
+        self.assertEqual(server.recv(), b"raw")
+        with self.fails(errno.ENOPROTOOPT, "raw wire"):
+            client.shutdown()
+
+    def test_a_wait_outlasts_a_signal_and_may_be_refused(self):
+        a, b = self.fixed_pair()
+        signal.signal(signal.SIGALRM, lambda *_: a.send(b"woken"))
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        self.assertEqual(b.recv_batch()[0].data, b"woken")
+        b.setblocking(False)
+        self.assertRaises(BlockingIOError, b.recv)
+        self.assertRaises(BlockingIOError, b.recv_batch)
+        a.send(b"ready")
+        self.assertEqual(select.select([b], [], [])[0], [b])
+
+    def test_errors_say_what_is_wrong_and_leave_no_file_open(self):
+        files = os.listdir("/proc/self/fd")
+        with self.fails(errno.EADDRNOTAVAIL, "no RDMA device"):
+            ferry.fixed("192.0.2.99")
+        with self.fails(errno.ERANGE, "max_message is past the limit of 1048576"):
+            ferry.fixed(RXE, ferry.Config(max_message="2M"))
+        with self.fails(errno.ECONNREFUSED, "nobody is listening", ConnectionRefusedError):
+            ferry.connect((RXE, 9), SMALL)
+        with self.assertRaisesRegex(ValueError, "port: it does not fit"):
+            ferry.listen((RXE, 65536))
+        self.assertEqual(os.listdir("/proc/self/fd"), files)
+
+        with ferry.fixed(RXE, ferry.Config(max_message=64, idle_timeout_ms=1)) as link:
+            with self.fails(errno.ENOTCONN, "connect it first"):
+                link.send(b"early")
+            with self.fails(errno.EINVAL, "path_mtu is not valid; use 256"):
+                link.connect(link.endpoint(), mtu=3)
+            with self.assertRaisesRegex(ValueError, "retry_count: it does not fit"):
+                link.connect(link.endpoint(), retry_count=256)
+            link.connect(link.endpoint())
+            with self.fails(errno.EMSGSIZE, "max_message, 64 bytes"):
+                link.send(bytes(65))
+            with self.fails(errno.ETIME, "128 receives posted", TimeoutError):
+                link.recv()
+        self.assertRaisesRegex(ValueError, "closed", link.recv)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! As it loads, streams 64-byte messages between two fixed connections of one device, and logs how
+//! many arrived. `verbs_rate.c` does the same on plain verbs.
+
+#![forbid(unsafe_code)]
+
+use core::net::Ipv4Addr;
+use ferry::{
+    Action,
+    Buffer,
+    Config,
+    Connection,
+    Handler,
+    NetNamespace,
+    Operation,
+    Parcel,
+    Payload,
+    Peer,
+    Registration,
+    Selector,
+    Sent,
+    Source, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
+    },
+    time::{
+        delay::fsleep,
+        Delta,
+        Instant,
+        Monotonic, //
+    }, //
+};
+
+module! {
+    type: Rate,
+    name: "ferry_rate",
+    authors: ["The Ferry developers"],
+    description: "Message rate of Ferry's Rust API",
+    license: "GPL",
+    params: {
+        address: u32 {
+            default: 0,
+            description: "IPv4 address of the RDMA device, such as 0xc0000201",
+        },
+        ms: u32 {
+            default: 1000,
+            description: "Length of the run, after a warm-up of a tenth of that",
+        },
+        verify: u8 {
+            default: 0,
+            description: "1 to number each message, and check its contents",
+        },
+    },
+}
+
+const MESSAGE_SIZE: usize = 64;
+const SEND_DEPTH: u32 = 128;
+const RECV_DEPTH: u32 = 512;
+/// Sends behind one doorbell, of which only the last is waited for.
+const CHAIN: u64 = 32;
+
+fn contents(number: u64) -> [u8; MESSAGE_SIZE] {
+    let word = number.to_le_bytes();
+    core::array::from_fn(|index| word[index % word.len()])
+}
+
+/// Sends each buffer again as it comes back. Calls come one at a time, so no count needs a lock.
+#[pin_data]
+struct Sender {
+    verify: bool,
+    /// They join in when the first message is back, so that only the handler ever gives numbers.
+    #[pin]
+    reserve: SpinLockIrq<KVec<Buffer>>,
+    sent: Atomic<u64>,
+    stopping: Atomic<bool>,
+    /// How many it has sent in all, or 0 until it has stopped.
+    total: Atomic<u64>,
+    failed: Atomic<bool>,
+}
+
+impl Sender {
+    fn send(&self, connection: &Arc<Connection>, mut payload: Payload) -> Result {
+        let number = self.sent.load(Relaxed);
+        if number % CHAIN == 0 && self.stopping.load(Relaxed) {
+            self.total.store(number, Relaxed);
+            return Ok(());
+        }
+        self.sent.store(number + 1, Relaxed);
+        if let (true, Some(body)) = (self.verify, &mut payload.body) {
+            body.write_at(0, &contents(number))?;
+        }
+        let mut operation = Operation::from(Action::Send);
+        operation.quiet = number != 0 && (number + 1) % CHAIN != 0;
+        let accepted = if operation.quiet {
+            connection.queue(number, operation, payload)
+        } else {
+            connection.post(number, operation, payload)
+        };
+        accepted.map_err(|refused| refused.error)
+    }
+
+    fn send_more(&self, connection: &Arc<Connection>, sent: Sent) -> Result {
+        sent.result?;
+        if sent.tag == 0 {
+            let reserve = core::mem::take(&mut *self.reserve.lock());
+            for buffer in reserve {
+                self.send(connection, buffer.into())?;
+            }
+        }
+        self.send(connection, sent.payload)
+    }
+
+    fn start(&self, connection: &Arc<Connection>) -> Result {
+        let mut buffers = KVec::new();
+        for _ in 0..SEND_DEPTH {
+            let mut buffer = connection.alloc_buffer(MESSAGE_SIZE)?;
+            buffer.clear();
+            buffer.append(&contents(0))?;
+            buffers.push(buffer, GFP_KERNEL)?;
+        }
+        let first = buffers.pop().ok_or(EINVAL)?;
+        *self.reserve.lock() = buffers;
+        self.send(connection, first.into())
+    }
+}
+
+impl Handler for Sender {
+    fn received(&self, connection: &Arc<Connection>, parcel: Parcel) {
+        self.failed.store(true, Relaxed);
+        connection.recycle(parcel);
+    }
+
+    fn sent(&self, connection: &Arc<Connection>, sent: Sent) {
+        if self.send_more(connection, sent).is_err() {
+            self.failed.store(true, Relaxed);
+        }
+    }
+}
+
+struct Receiver {
+    verify: bool,
+    received: Atomic<u64>,
+    damaged: Atomic<bool>,
+}
+
+impl Handler for Receiver {
+    fn received(&self, connection: &Arc<Connection>, parcel: Parcel) {
+        let number = self.received.load(Relaxed);
+        let differs = || parcel.slices().flatten().ne(&contents(number));
+        if parcel.len() != MESSAGE_SIZE || self.verify && differs() {
+            self.damaged.store(true, Relaxed);
+        }
+        self.received.store(number + 1, Relaxed);
+        connection.recycle(parcel);
+    }
+}
+
+fn connect_to(connection: &Arc<Connection>, other: &Connection) -> Result {
+    let endpoint = other.endpoint()?;
+    let peer = Peer {
+        gid: Some(endpoint.source.gid),
+        qpn: endpoint.qpn,
+        recv_psn: endpoint.send_psn,
+        ..Default::default()
+    };
+    Ok(connection.connect(&peer)?)
+}
+
+fn measure(sender: &Sender, receiver: &Receiver) -> Result {
+    let ms = i64::from(module_parameters::ms.value());
+    let received = || receiver.received.load(Relaxed);
+    fsleep(Delta::from_millis(ms / 10));
+    let (start, before) = (Instant::<Monotonic>::now(), received());
+    fsleep(Delta::from_millis(ms));
+    let (count, ns) = (received() - before, start.elapsed().as_nanos());
+
+    sender.stopping.store(true, Relaxed);
+    for _ in 0..500 {
+        fsleep(Delta::from_millis(20));
+        let total = sender.total.load(Relaxed);
+        let complete = total != 0 && received() == total;
+        if sender.failed.load(Relaxed) {
+            return Err(EIO);
+        } else if receiver.damaged.load(Relaxed) {
+            return Err(EBADMSG);
+        } else if complete {
+            pr_info!("{count} messages in {ns} ns, of {total}\n");
+            return Ok(());
+        }
+    }
+    Err(ETIMEDOUT)
+}
+
+struct Rate;
+
+impl kernel::Module for Rate {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        let verify = module_parameters::verify.value() != 0;
+        let sender = pin_init!(Sender {
+            verify,
+            reserve <- new_spinlock_irq!(KVec::new()),
+            sent: Atomic::new(0),
+            stopping: Atomic::new(false),
+            total: Atomic::new(0),
+            failed: Atomic::new(false),
+        });
+        let sender = Arc::pin_init(sender, GFP_KERNEL)?;
+        let receiver = Receiver {
+            verify,
+            received: Atomic::new(0),
+            damaged: Atomic::new(false),
+        };
+        let receiver = Arc::new(receiver, GFP_KERNEL)?;
+
+        let registration = Registration::new(module)?;
+        let ip = Ipv4Addr::from_bits(module_parameters::address.value());
+        let net = NetNamespace::initial();
+        let source = Source::find(&net, None, None, Selector::Ip(ip.into()))?;
+        let config = Config {
+            max_message: MESSAGE_SIZE as u32,
+            send_depth: SEND_DEPTH,
+            recv_depth: RECV_DEPTH,
+            ..Default::default()
+        };
+        let sending = registration.fixed(source.clone(), &config, None, sender.clone())?;
+        let receiving = registration.fixed(source, &config, None, receiver.clone())?;
+        connect_to(&receiving, &sending)?;
+        connect_to(&sending, &receiving)?;
+        sender.start(&sending)?;
+        measure(&sender, &receiver).map(|()| Self)
+    }
+}

@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The programs that rows compare, and what one run of each yields.
+
+use std::fmt;
+
+use anyhow::{ensure, Result};
+
+use crate::kernel::{self, Device};
+use crate::link::Link;
+use crate::pair::Pair;
+use crate::{idle, peers, process, tool};
+
+/// Rows that name equal contenders share their runs.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Contender {
+    /// `ferry bench`, with a test and its options.
+    Ferry(&'static str),
+    FerryBesideFlood(&'static str),
+    /// A stream over this many connections.
+    FerryOver(u32),
+    FerryConnect,
+    FerryModule(Device),
+    PageStore,
+    /// The memory of Ferry's idle connections.
+    Idle {
+        shared: bool,
+    },
+    /// `ibv_rc_pingpong`, with these flags.
+    Pingpong(&'static str),
+    /// `ib_send_lat`, with these flags.
+    SendLatency(&'static str),
+    SendLatencyBesideFlood(&'static str),
+    /// One of perftest's bandwidth programs with its flags, and the size of a message.
+    Perftest(&'static str, u32),
+    /// `rstream`'s flags, and the size of a message.
+    Rstream(&'static str, u32),
+    Ucmatose,
+    VerbsModule {
+        device: Device,
+        workqueue: bool,
+    },
+}
+
+/// How to make one run.
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    pub link: &'a Link,
+    pub seconds: f64,
+    /// What this contender last reached, from which a program that needs a count gets one.
+    pub last_rate: Option<f64>,
+    /// Check the contents of every message, where the program can.
+    pub verify: bool,
+    /// Use at most 100 connections.
+    pub quick: bool,
+    /// More options for `ferry bench`.
+    pub ferry_options: &'a str,
+}
+
+#[derive(Default)]
+pub struct Reading {
+    /// Round trips, messages or connections in a second.
+    pub rate: f64,
+    pub p99_us: f64,
+    pub bytes: f64,
+    /// How many of them the run made, timed or not.
+    pub total: u64,
+    /// Events of the whole run, by name.
+    pub counters: Vec<(String, u64)>,
+}
+
+/// Connections that the `connect` row makes at once.
+const CONNECTS: u32 = 200;
+/// A flood has begun when the device has sent this many packets.
+const FLOOD_PACKETS: u64 = 1000;
+
+impl Contender {
+    pub fn measure(self, run: Run) -> Result<Reading> {
+        match self {
+            Self::Ferry(options) => tool::measure(options, run),
+            Self::FerryBesideFlood(options) => {
+                beside(&tool::flood(run), run, || tool::measure(options, run))
+            }
+            Self::FerryOver(connections) => tool::spread(run.connections(connections), run),
+            Self::FerryConnect => time_connections(run, |count| tool::connect(count, run)),
+            Self::FerryModule(device) => kernel::ferry_rate(device, run),
+            Self::PageStore => kernel::page_store(run),
+            Self::Idle { shared } => Ok(Reading {
+                bytes: idle::bytes_each(shared, run.connections(1000))?,
+                ..Default::default()
+            }),
+            Self::Pingpong(flags) => peers::pingpong(flags, run),
+            Self::SendLatency(flags) => peers::send_latency(flags, run),
+            Self::SendLatencyBesideFlood(flags) => {
+                beside(&peers::flood(run), run, || peers::send_latency(flags, run))
+            }
+            Self::Perftest(program, size) => peers::perftest(program, size, run),
+            Self::Rstream(flags, size) => peers::rstream(flags, size, run),
+            Self::Ucmatose => time_connections(run, peers::ucmatose),
+            Self::VerbsModule { device, workqueue } => kernel::verbs_rate(device, workqueue, run),
+        }
+    }
+
+    /// Memory hardly varies, and takes long to measure.
+    pub fn is_timed(self) -> bool {
+        !matches!(self, Self::Idle { .. })
+    }
+}
+
+impl Reading {
+    pub fn new(rate: f64, total: u64) -> Self {
+        Self {
+            rate,
+            total,
+            ..Default::default()
+        }
+    }
+}
+
+impl Run<'_> {
+    /// A count that fills the run's time, and is a multiple of `step`.
+    pub fn count(self, first_guess: u64, step: u64) -> u64 {
+        let count = self.last_rate.map(|rate| (rate * self.seconds) as u64);
+        count.unwrap_or(first_guess).max(1).next_multiple_of(step)
+    }
+
+    pub fn connections(self, count: u32) -> u32 {
+        count.min(if self.quick { 100 } else { u32::MAX })
+    }
+}
+
+fn beside(flood: &Pair, run: Run, measure: impl FnOnce() -> Result<Reading>) -> Result<Reading> {
+    let before = run.link.packets()?;
+    let mut flood = flood.start()?;
+    process::wait_until("the flood begins", || {
+        Ok(flood.client.has_ended() || run.link.packets()? > before + FLOOD_PACKETS)
+    })?;
+    let reading = measure()?;
+    let has_ended = flood.client.has_ended();
+    ensure!(!has_ended, "the flood ended: {:?}", flood.finish().err());
+    Ok(reading)
+}
+
+/// Times many connections until they are torn down, less what a run with one takes.
+fn time_connections(run: Run, pair: impl Fn(u32) -> Pair) -> Result<Reading> {
+    let time = |count| -> Result<f64> {
+        let started = pair(count).start()?;
+        let start = started.at;
+        started.finish()?;
+        run.link.wait_for_teardown()?;
+        Ok(start.elapsed().as_secs_f64())
+    };
+    let seconds = time(CONNECTS + 1)? - time(1)?;
+    ensure!(seconds > 0.0, "one connection took longer than many");
+    Ok(Reading::new(f64::from(CONNECTS) / seconds, CONNECTS.into()))
+}
+
+impl fmt::Display for Contender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self {
+            Self::Ferry(options) => format!("ferry bench {options}"),
+            Self::FerryBesideFlood(options) => format!("ferry bench {options}, flooded"),
+            Self::FerryOver(connections) => format!("Ferry over {connections}"),
+            Self::FerryConnect => "ferry bench connect".into(),
+            Self::FerryModule(device) => format!("ferry_rate.ko on {device}"),
+            Self::PageStore => "ferry_page_store.ko".into(),
+            Self::Idle { shared: true } => "Ferry, shared queue".into(),
+            Self::Idle { shared: false } => "Ferry, no shared queue".into(),
+            Self::Pingpong(flags) => format!("ibv_rc_pingpong {flags}"),
+            Self::SendLatency(flags) => format!("ib_send_lat {flags}"),
+            Self::SendLatencyBesideFlood(flags) => format!("ib_send_lat {flags}, flooded"),
+            Self::Perftest(program, _) => (*program).into(),
+            Self::Rstream(flags, _) => format!("rstream {flags}"),
+            Self::Ucmatose => "ucmatose -C 0".into(),
+            Self::VerbsModule { device, workqueue } => {
+                let context = if *workqueue { "workqueue" } else { "softirq" };
+                format!("C on {device}, {context}")
+            }
+        };
+        f.pad(name.trim_end())
+    }
+}

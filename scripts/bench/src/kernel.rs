@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The rows that run in the kernel: the two modules in `../modules`, and the page store sample.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::net::Ipv4Addr;
+use std::os::unix::fs::OpenOptionsExt;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{bail, Context, Result};
+use ferry::GidEntry;
+
+use crate::contender::{Reading, Run};
+use crate::link::{self, ADDRESS, SIMULATOR_ADDRESS};
+use crate::process;
+
+/// The page store writes this many pages, and then reads them back.
+const PAGES_IN_A_ROUND: u64 = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Device {
+    Rxe,
+    /// The mlx5 profile of `ferry_sim`.
+    Simulator,
+}
+
+/// Unloads its module when it is dropped.
+struct Loaded(&'static str);
+
+impl Loaded {
+    fn new(module: &'static str, parameters: &str) -> Result<Self> {
+        process::run(&format!("insmod /job/modules/{module}.ko {parameters}"))?;
+        Ok(Self(module))
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        if let Err(error) = process::run(&format!("rmmod {}", self.0)) {
+            eprintln!("{error}");
+        }
+    }
+}
+
+impl Device {
+    fn address(self) -> Ipv4Addr {
+        match self {
+            Self::Rxe => ADDRESS,
+            Self::Simulator => SIMULATOR_ADDRESS,
+        }
+    }
+
+    fn bring_up(self) -> Result<GidEntry> {
+        let address = self.address();
+        if self == Self::Simulator && link::gid_of(address)?.is_none() {
+            process::run("modprobe ferry_sim")?;
+            process::run(&format!("ip address add {address}/24 dev sim_mlx5"))?;
+            process::run("ip link set sim_mlx5 up")?;
+            process::wait_until("it has a GID", || Ok(link::gid_of(address)?.is_some()))?;
+        }
+        link::gid_of(address)?.context("the device has gone")
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Rxe => "rxe",
+            Self::Simulator => "ferry_sim",
+        })
+    }
+}
+
+pub fn ferry_rate(device: Device, run: Run) -> Result<Reading> {
+    device.bring_up()?;
+    let address = device.address().to_bits();
+    stream("ferry_rate", &format!("address={address}"), run)
+}
+
+pub fn verbs_rate(device: Device, workqueue: bool, run: Run) -> Result<Reading> {
+    let GidEntry { device, index, .. } = device.bring_up()?;
+    let workqueue = u8::from(workqueue);
+    let parameters = format!("device={device} gid_index={index} workqueue={workqueue}");
+    stream("verbs_rate", &parameters, run)
+}
+
+/// Such a module runs as it loads, and logs `N messages in N ns, of N`.
+fn stream(module: &'static str, parameters: &str, run: Run) -> Result<Reading> {
+    let mut options = File::options();
+    let mut log = options
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open("/dev/kmsg")?;
+    log.seek(SeekFrom::End(0))?;
+    let (ms, verify) = ((run.seconds * 1e3) as u32, u8::from(run.verify));
+    drop(Loaded::new(
+        module,
+        &format!("{parameters} ms={ms} verify={verify}"),
+    )?);
+
+    let mut record = [0; 8192];
+    loop {
+        let length = log.read(&mut record).context("the module logged no rate")?;
+        let record = String::from_utf8_lossy(&record[..length]);
+        let text = record
+            .split_once(&format!(";{module}: "))
+            .unwrap_or_default()
+            .1;
+        let numbers = text.split_whitespace().filter_map(|word| word.parse().ok());
+        if let [count, ns, total] = numbers.collect::<Vec<u64>>()[..] {
+            return Ok(Reading::new(count as f64 * 1e9 / ns as f64, total));
+        }
+    }
+}
+
+/// READs of one page, from one CPU. The sample always checks what it reads.
+pub fn page_store(run: Run) -> Result<Reading> {
+    let address = format!("address={}", ADDRESS.to_bits());
+    let pages = run.count(PAGES_IN_A_ROUND, PAGES_IN_A_ROUND);
+    let _server = Loaded::new("ferry_memory_server", &address)?;
+    let _store = Loaded::new(
+        "ferry_page_store",
+        &format!("{address} cpus=1 pages={pages}"),
+    )?;
+    let mut report = String::new();
+    process::wait_until("the page store has finished", || {
+        // Each look takes time from the store.
+        sleep(Duration::from_millis(200));
+        report = fs::read_to_string("/sys/kernel/debug/ferry_page_store/report")?;
+        Ok(!report.contains("state=running"))
+    })?;
+    let field = |name| {
+        report
+            .split_whitespace()
+            .find_map(|word| word.strip_prefix(name))
+    };
+    match (field("state="), field("reads_per_s=")) {
+        (Some("done"), Some(rate)) => Ok(Reading::new(rate.parse()?, 2 * pages)),
+        _ => bail!("the page store reports {report}"),
+    }
+}

@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Medians and spreads: for the terminal, for the manual and as JSON.
+
+use std::fmt;
+
+use serde_json::{json, Value};
+
+use crate::contender::Contender;
+use crate::rows::{Row, Unit};
+
+/// One contender's figures, in rising order. There is at least one.
+pub struct Samples {
+    pub contender: Contender,
+    sorted: Vec<f64>,
+}
+
+pub struct Outcome {
+    pub row: &'static Row,
+    pub ferry: Samples,
+    pub peer: Samples,
+}
+
+pub struct Report {
+    pub outcomes: Vec<Outcome>,
+    /// 0 if there was only the round that checks contents.
+    pub rounds: u32,
+}
+
+impl Samples {
+    pub fn new(contender: Contender, mut figures: Vec<f64>) -> Self {
+        figures.sort_by(f64::total_cmp);
+        Self {
+            contender,
+            sorted: figures,
+        }
+    }
+
+    pub fn best_first(mut all: Vec<Self>, unit: Unit) -> Vec<Self> {
+        all.sort_by(|a, b| a.median().total_cmp(&b.median()));
+        if !unit.lower_is_better() {
+            all.reverse();
+        }
+        all
+    }
+
+    pub fn median(&self) -> f64 {
+        let count = self.sorted.len();
+        (self.sorted[(count - 1) / 2] + self.sorted[count / 2]) / 2.0
+    }
+}
+
+/// Three significant digits, with commas between the thousands.
+pub fn rounded(figure: f64) -> String {
+    if figure < 99.95 {
+        return format!("{figure:.*}", 1 + usize::from(figure < 9.995));
+    }
+    let step = 10f64.powf((figure.log10().floor() - 2.0).max(0.0));
+    let mut digits = format!("{:.0}", (figure / step).round() * step);
+    for place in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(place, ',');
+    }
+    digits
+}
+
+impl fmt::Display for Samples {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let median = rounded(self.median());
+        f.pad(&match self.sorted[..] {
+            [least, .., most] => format!("{median} ({} to {})", rounded(least), rounded(most)),
+            _ => median,
+        })
+    }
+}
+
+impl Outcome {
+    pub fn ratio(&self) -> f64 {
+        self.ferry.median() / self.peer.median()
+    }
+}
+
+impl Report {
+    pub fn basis(&self) -> String {
+        match self.rounds {
+            0 => "QUICK MODE: one short run that checks contents, and no measurement".into(),
+            rounds => format!("Medians of {rounds} interleaved runs"),
+        }
+    }
+
+    pub fn to_json(&self) -> serde_json::Result<String> {
+        let rows = self.outcomes.iter().map(|outcome| {
+            let mut row = json!({
+                "name": outcome.row.name,
+                "unit": outcome.row.unit.name(),
+                "ferry": outcome.ferry.median(),
+                "peer": outcome.peer.median(),
+                "ratio": outcome.ratio(),
+            });
+            if self.rounds == 0 {
+                row["quick"] = true.into();
+            }
+            row
+        });
+        Ok(serde_json::to_string_pretty(&rows.collect::<Value>())? + "\n")
+    }
+
+    pub fn to_rst(&self) -> String {
+        let mut table = format!(".. csv-table:: {}\n", self.basis());
+        table += "   :delim: |\n   :header-rows: 1\n\n";
+        table += "   Row | Unit | Ferry | Peer | Ratio | Against\n";
+        for outcome @ Outcome { row, ferry, peer } in &self.outcomes {
+            let (name, unit, against) = (row.name, row.unit.name(), peer.contender);
+            let ratio = outcome.ratio();
+            table += &format!(
+                "   ``{name}`` | {unit} | {ferry} | {peer} | {ratio:.2} | ``{against}``\n"
+            );
+        }
+        table
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let basis = self.basis();
+        writeln!(f, "\n{basis}. (Least to most); ratio = Ferry / peer\n")?;
+        let [name, unit, ferry, peer, ratio] = ["name", "unit", "Ferry", "peer", "ratio"];
+        writeln!(f, "{name:20}{unit:7}{ferry:32}{peer:32}{ratio:7}against")?;
+        for outcome @ Outcome { row, ferry, peer } in &self.outcomes {
+            let (name, unit, against) = (row.name, row.unit.name(), peer.contender);
+            let ratio = outcome.ratio();
+            writeln!(
+                f,
+                "{name:20}{unit:7}{ferry:32}{peer:32}{ratio:<7.2}{against}"
+            )?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_best_peer_is_chosen_by_median_not_by_its_best_run() {
+        let best = |unit| {
+            let peers = [vec![90.0, 1.0, 2.0], vec![6.0, 4.0]];
+            let peers = peers.map(|figures| Samples::new(Contender::Ucmatose, figures));
+            Samples::best_first(peers.into(), unit)[0].to_string()
+        };
+        assert_eq!(best(Unit::PerSecond), "5.00 (4.00 to 6.00)");
+        assert_eq!(best(Unit::MeanMicros), "2.00 (1.00 to 90.0)");
+    }
+
+    #[test]
+    fn figures_keep_three_digits() {
+        let figures = [0.456, 99.96, 442.4, 999.6, 20_449.0, 1_234_567.0].map(rounded);
+        assert_eq!(
+            figures,
+            ["0.46", "100", "442", "1,000", "20,400", "1,230,000"]
+        );
+    }
+}

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The order of the runs, and what they have yielded so far.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+
+use crate::contender::{Contender, Reading, Run};
+use crate::report::{Outcome, Samples};
+use crate::rows::Row;
+use crate::{counters, profile};
+
+const CHECK_SECONDS: f64 = 0.1;
+/// After this many rounds, only the best peers of each row go on.
+const HEATS: u32 = 3;
+const FINALISTS: usize = 2;
+
+pub struct Contest {
+    rows: Vec<&'static Row>,
+    with_peers: bool,
+    readings: HashMap<Contender, Vec<Reading>>,
+    last_rates: HashMap<Contender, f64>,
+}
+
+impl Contest {
+    pub fn new(rows: Vec<&'static Row>, with_peers: bool) -> Self {
+        Self {
+            rows,
+            with_peers,
+            readings: HashMap::new(),
+            last_rates: HashMap::new(),
+        }
+    }
+
+    /// A first round checks contents and finds each program's pace. Its figures count only if no
+    /// round follows. Every other round runs backwards, so that neither a drift in the machine's
+    /// speed nor a place in the order favours a contender.
+    pub fn run(&mut self, rounds: u32, run: Run) -> Result<()> {
+        let mut contenders = self.contenders(usize::MAX);
+        let check = Run {
+            seconds: CHECK_SECONDS,
+            verify: true,
+            ..run
+        };
+        for &contender in &contenders {
+            if contender.is_timed() || rounds == 0 {
+                self.record("check", contender, check)?;
+            }
+        }
+        if rounds > 0 {
+            self.readings.clear();
+        }
+        for round in 1..=rounds {
+            if round == HEATS + 1 {
+                contenders = self.contenders(FINALISTS);
+                self.readings.retain(|each, _| contenders.contains(each));
+            }
+            for &contender in &contenders {
+                if contender.is_timed() || round == 1 {
+                    self.record(&format!("{round}/{rounds}"), contender, run)?;
+                }
+            }
+            contenders.reverse();
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, round: &str, contender: Contender, run: Run) -> Result<()> {
+        let start = Instant::now();
+        let reading = counters::around(run.link, || self.measure(contender, run))?;
+        run.link.wait_for_teardown()?;
+        let (rate, seconds) = (reading.rate, start.elapsed().as_secs_f64());
+        eprintln!("{round:>5} {seconds:5.1} s {rate:9.0}/s  {contender}");
+        self.last_rates.insert(contender, rate);
+        self.readings.entry(contender).or_default().push(reading);
+        Ok(())
+    }
+
+    fn measure(&self, contender: Contender, run: Run) -> Result<Reading> {
+        let last_rate = self.last_rates.get(&contender).copied();
+        let reading = contender.measure(Run { last_rate, ..run });
+        reading.with_context(|| format!("measuring {contender}"))
+    }
+
+    /// Each row's Ferry and up to `most_peers` of its best peers, with none twice.
+    fn contenders(&self, most_peers: usize) -> Vec<Contender> {
+        let mut all = Vec::new();
+        for row in &self.rows {
+            all.push(row.ferry);
+            if self.readings.is_empty() {
+                all.extend(row.peers().filter(|_| self.with_peers));
+            } else {
+                let best = self.ranked_peers(row).into_iter().take(most_peers);
+                all.extend(best.map(|samples| samples.contender));
+            }
+        }
+        let mut seen = HashSet::new();
+        all.retain(|&contender| seen.insert(contender));
+        all
+    }
+
+    fn samples(&self, row: &Row, contender: Contender) -> Option<Samples> {
+        let readings = self.readings.get(&contender)?.iter();
+        let figures = readings.map(|reading| row.unit.of(reading));
+        Some(Samples::new(contender, figures.collect()))
+    }
+
+    fn ranked_peers(&self, row: &Row) -> Vec<Samples> {
+        let peers = row.peers().filter_map(|peer| self.samples(row, peer));
+        Samples::best_first(peers.collect(), row.unit)
+    }
+
+    pub fn outcomes(&self) -> Vec<Outcome> {
+        let outcome = |&row: &&'static Row| {
+            let ferry = self.samples(row, row.ferry)?;
+            let peer = self.ranked_peers(row).into_iter().next()?;
+            Some(Outcome { row, ferry, peer })
+        };
+        self.rows.iter().filter_map(outcome).collect()
+    }
+
+    pub fn print_ferry(&self) {
+        println!();
+        for row in &self.rows {
+            if let Some(samples) = self.samples(row, row.ferry) {
+                println!("{:20}{:7}{samples}", row.name, row.unit.name());
+            }
+        }
+    }
+
+    /// Ferry and the best peer of each row.
+    fn compared(&self) -> impl Iterator<Item = Contender> {
+        self.contenders(1)
+            .into_iter()
+            .filter(|each| each.is_timed())
+    }
+
+    pub fn print_counters(&self) {
+        for contender in self.compared() {
+            println!("\nFor each message or round trip of {contender}:");
+            counters::print(&self.readings[&contender]);
+        }
+    }
+
+    pub fn print_profiles(&self, run: Run) -> Result<()> {
+        for contender in self.compared() {
+            let profile = profile::around(|| self.measure(contender, run).map(drop))?;
+            run.link.wait_for_teardown()?;
+            print!("\nProfile of {contender}:\n{profile}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Ferry's side of the user-space rows, which is `ferry bench` as users have it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use crate::contender::{Reading, Run};
+use crate::link::{ADDRESS, RECV_DEPTH, SEND_DEPTH};
+use crate::pair::{Pair, Space};
+
+#[derive(Deserialize)]
+struct Report {
+    per_second: f64,
+    total: u64,
+    round_trip_us: Option<Percentiles>,
+    client: BTreeMap<String, u64>,
+    server: BTreeMap<String, u64>,
+}
+
+#[derive(Deserialize)]
+struct Percentiles {
+    p99: f64,
+}
+
+/// Like its peers, it runs without a timeout. Of an option that is repeated, the last counts.
+fn pair(options: &str, run: Run) -> Pair {
+    Pair {
+        space: Space::RdmaCm,
+        server: format!("ferry bench --listen {ADDRESS}:PORT"),
+        client: format!(
+            "ferry bench --connect {ADDRESS}:PORT --json --timeout 0 --seconds {} \
+             --send-depth {SEND_DEPTH} --recv-depth {RECV_DEPTH} {options} {}",
+            run.seconds, run.ferry_options
+        ),
+    }
+}
+
+pub fn measure(options: &str, run: Run) -> Result<Reading> {
+    let check = if run.verify { "--verify" } else { "" };
+    let printed = pair(&format!("{options} {check}"), run).run()?.client;
+    let report: Report = serde_json::from_str(&printed).context(printed)?;
+    let ends = [("client", report.client), ("server", report.server)];
+    let counters = ends.into_iter().flat_map(|(end, counters)| {
+        let named = move |(name, count)| (format!("{end} {name}"), count);
+        counters.into_iter().map(named)
+    });
+    Ok(Reading {
+        rate: report.per_second,
+        p99_us: report.round_trip_us.map_or(0.0, |times| times.p99),
+        total: report.total,
+        counters: counters.collect(),
+        ..Default::default()
+    })
+}
+
+/// With the small queues that a server of many would choose.
+pub fn spread(connections: u32, run: Run) -> Result<Reading> {
+    let sizes = "--batch 16 --backlog 16 --send-depth 4 --recv-depth 8 --max-message 2028";
+    measure(&format!("rate --connections {connections} {sizes}"), run)
+}
+
+pub fn flood(run: Run) -> Pair {
+    pair("rate --raw --seconds 100", run)
+}
+
+/// With the queues of `ucmatose -C 0`, which also sends nothing.
+pub fn connect(count: u32, run: Run) -> Pair {
+    let sizes = "--send-depth 1 --recv-depth 1 --backlog 1";
+    pair(&format!("connect --raw {sizes} --connections {count}"), run)
+}

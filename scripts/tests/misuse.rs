@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What safe code must not be able to do. This compiles as it is. `scripts/check/misuse` switches
+//! on one line at a time, and expects the error that is noted beside its name.
+
+#![deny(unsafe_code)]
+
+use ferry::*;
+use kernel::{
+    page::Page,
+    prelude::*,
+    sync::Arc, //
+};
+
+pub fn a_posted_buffer(connection: &Arc<Connection>, mut buffer: Buffer) -> Result {
+    buffer.write_at(0, b"before")?;
+    buffer.read_at(0, &mut [0; 6])?;
+    #[cfg(clone_buffer)] // E0599
+    let _twin = buffer.clone();
+    connection.send(1, buffer.into())?;
+    #[cfg(write_posted_buffer)] // E0382
+    buffer.write_at(0, b"after")?;
+    #[cfg(read_posted_buffer)] // E0382
+    buffer.read_at(0, &mut [0; 6])?;
+    #[cfg(post_buffer_twice)] // E0382
+    connection.send(2, buffer.into())?;
+    Ok(())
+}
+
+pub fn a_slice_of_a_buffer(connection: &Arc<Connection>, mut buffer: Buffer) -> Result {
+    let slice = buffer.slices_mut(0..8).next().ok_or(EINVAL)?;
+    slice.fill(1);
+    connection.send(1, buffer.into())?;
+    #[cfg(keep_slice_of_posted_buffer)] // E0505
+    slice.fill(2);
+    Ok(())
+}
+
+pub fn a_posted_page_list(connection: &Arc<Connection>, page: Page, from: Remote) -> Result {
+    let mut list = PageList::from_page(page, 0..8)?;
+    #[cfg(list_page_twice)] // E0382
+    PageList::from_page(page, 0..8)?;
+    #[cfg(clone_page_list)] // E0599
+    let _twin = list.clone();
+    list.write_at(0, b"before")?;
+    list.read_at(0, &mut [0; 6])?;
+    connection.post(1, Action::Read(from).into(), list.into())?;
+    #[cfg(write_posted_page_list)] // E0382
+    list.write_at(0, b"after")?;
+    #[cfg(read_posted_page_list)] // E0382
+    list.read_at(0, &mut [0; 6])?;
+    #[cfg(post_page_list_twice)] // E0382
+    connection.post(2, Action::Read(from).into(), list.into())?;
+    Ok(())
+}
+
+pub fn pages_of_somebody_else(_raw: RawPages) {
+    #[cfg(borrow_pages_safely)] // E0133
+    let _list = PageList::borrowed(_raw);
+}
+
+/// Once it is recycled, the peer's next message lands in it.
+pub fn a_receive_buffer(connection: &Arc<Connection>, parcel: Parcel) -> Result {
+    let slice = parcel.slices().next().ok_or(EINVAL)?;
+    slice.first().ok_or(EINVAL)?;
+    connection.recycle(parcel);
+    #[cfg(keep_slice_of_recycled_parcel)] // E0505
+    slice.first().ok_or(EINVAL)?;
+    #[cfg(recycle_parcel_twice)] // E0382
+    connection.recycle(parcel);
+    Ok(())
+}
+
+pub fn memory_that_the_peer_may_write(pages: &Pages, region: &Region) -> Result {
+    pages.read(0, &mut [0; 8])?;
+    let _range = region.range(0, 8)?;
+    #[cfg(slice_pages)] // E0599
+    pages.slices(0..8);
+    #[cfg(index_pages)] // E0608
+    let _slice = &pages[0..8];
+    #[cfg(coerce_pages)] // E0308
+    let _slice: &[u8] = pages;
+    #[cfg(convert_pages)] // E0277
+    AsRef::<[u8]>::as_ref(pages);
+    #[cfg(reach_into_pages)] // E0616
+    pages.0.slices(0..8);
+    #[cfg(slice_region)] // E0599
+    region.slices(0..8);
+    #[cfg(slice_region_range)] // E0599
+    _range.slices(0..8);
+    Ok(())
+}

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command and the unmodified programs of rdma-core, called as the manual shows. Those check
+//! neither lengths nor errors, so the counts are ours.
+
+use std::net::SocketAddr;
+use std::process::{Child, Command};
+
+use crate::fixture::*;
+
+tests![
+    rdma_server per Provider on Both,
+    rdma_client per Provider on Both,
+    a_client_may_leave_without_its_last_echo on Stock,
+    ucmatose_as_the_server on Both,
+    ucmatose_as_the_client on Both,
+];
+
+/// siw needs the server to have priority. On rxe that would let it disconnect before its
+/// last acknowledgement is out.
+fn server_on(provider: Provider, line: &str) -> Command {
+    match provider {
+        Provider::Rxe => command(line),
+        Provider::Siw => raw_server(line),
+    }
+}
+
+/// Starts a program that listens on port 7471 and does not say when.
+fn start_server(provider: Provider, line: &str) -> Child {
+    let child = server_on(provider, line).spawn().unwrap();
+    wait_until("it listens", || {
+        let handles = run("rdma resource show cm_id");
+        handles
+            .lines()
+            .any(|handle| handle.contains("LISTEN") && handle.contains(":7471"))
+    });
+    child
+}
+
+/// Checks that the command succeeded on the raw wire, with that many messages in each direction.
+#[track_caller]
+fn expect_messages(ferry: Ended, count: usize, size: usize) -> String {
+    let Ended { output, errors, .. } = ferry.succeeded();
+    let each_way = format!("{count} messages ({} bytes)", count * size);
+    let counts = format!("sent {each_way}, received {each_way}");
+    assert!(
+        errors.contains("raw wire") && errors.contains(&counts),
+        "{errors}"
+    );
+    output
+}
+
+/// Now and then rxe does not acknowledge the last message of a peer that disconnects at once. The
+/// command is then right to doubt its delivery, so that outcome alone gets two more tries.
+fn until_acknowledged(exchange: impl Fn() -> Ended) -> Ended {
+    let doubt = "cannot deliver what was sent: the peer has disconnected";
+    for _ in 0..2 {
+        let ferry = exchange();
+        if !ferry.errors.contains(doubt) {
+            return ferry;
+        }
+        println!("        the last message was not acknowledged; once more");
+    }
+    exchange()
+}
+
+fn rdma_server(provider: Provider) {
+    let ip = provider.ip();
+    let ferry = until_acknowledged(|| {
+        let server = start_server(provider, &format!("rdma_server -s {ip}"));
+        let mut ferry = start(&format!("ferry connect {ip}:7471 --count 1 --verbose"));
+        feed(&mut ferry, &[0; 16]);
+        let printed = Ended::of(server).succeeded().output;
+        assert!(printed.contains("rdma_server: end 0"), "{printed}");
+        Ended::of(ferry)
+    });
+    assert_eq!(expect_messages(ferry, 1, 16).as_bytes(), [0; 16]);
+}
+
+fn rdma_client(provider: Provider) {
+    let ip = provider.ip();
+    let line = format!("ferry listen {ip}:7471 --echo --verbose");
+    let (ferry, _) = start_listener(&mut server_on(provider, &line));
+    assert!(run(&format!("rdma_client -s {ip}")).contains("rdma_client: end 0"));
+    expect_messages(Ended::of(ferry), 1, 16);
+}
+
+fn a_client_may_leave_without_its_last_echo() {
+    let line = format!("ferry listen {RXE_ADDRESS}:0 --echo --raw --verbose");
+    let (ferry, at) = start_listener(&mut command(&line));
+    let port = at.parse::<SocketAddr>().unwrap().port();
+    let client = Ferry::dialing(dial_at(address(RXE_ADDRESS, port)));
+    // It reads none, so it has no buffer for the last.
+    client.write_numbered(0..DEPTH + 1);
+    let has_all = |entry: &ferry_survey_entry| {
+        entry.received_messages == u64::from(DEPTH + 1)
+            && entry.sent_messages + u64::from(entry.sends_in_flight) == u64::from(DEPTH + 1)
+    };
+    wait_until("all are echoed", || {
+        let mut others = client.survey().into_iter();
+        others.any(|entry| entry.pid != std::process::id() && has_all(&entry))
+    });
+    drop(client);
+    expect_messages(Ended::of(ferry), DEPTH as usize + 1, 64);
+}
+
+const AS_UCMATOSE: &str = "--size 100 --fill --count 10 --verbose";
+
+fn ucmatose_as_the_server() {
+    let ferry = until_acknowledged(|| {
+        let server = start_server(Provider::Rxe, &format!("ucmatose -b {RXE_ADDRESS}"));
+        let mut ferry = start(&format!(
+            "ferry connect {RXE_ADDRESS}:7471 --peer-first {AS_UCMATOSE}"
+        ));
+        feed(&mut ferry, &[0; 1000]);
+        let printed = Ended::of(server).succeeded().output;
+        assert!(printed.contains("data transfers complete"), "{printed}");
+        Ended::of(ferry)
+    });
+    assert_eq!(expect_messages(ferry, 10, 100).len(), 1000);
+}
+
+fn ucmatose_as_the_client() {
+    let ferry = until_acknowledged(|| {
+        let (mut ferry, _) = start_listener(&mut command(&format!(
+            "ferry listen {RXE_ADDRESS}:7471 {AS_UCMATOSE}"
+        )));
+        feed(&mut ferry, &[0; 1000]);
+        assert!(run(&format!("ucmatose -s {RXE_ADDRESS}")).contains("data transfers complete"));
+        Ended::of(ferry)
+    });
+    assert_eq!(expect_messages(ferry, 10, 100).len(), 1000);
+}

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ferry pingpong` against the unmodified `ibv_rc_pingpong`.
+
+use std::fs;
+
+use crate::fixture::*;
+
+tests![as_client on Both, as_server on Both, sizes_that_differ];
+
+const ROUNDS: u32 = 100;
+
+fn ferry(size: u32) -> String {
+    format!("ferry pingpong --local {RXE_ADDRESS} --size {size} --iters {ROUNDS} --depth 8")
+}
+
+/// With `-c` it checks the data, and with `-e` it leaves the processors to rxe.
+fn peer(size: u32) -> String {
+    let index = wait_for_gid(RXE_ADDRESS).index;
+    format!("ibv_rc_pingpong -d rxe0 -g {index} -c -e -r 8 -s {size} -n {ROUNDS}")
+}
+
+fn is_listening() -> bool {
+    // The port 18515, no remote address, and the state LISTEN.
+    let listens = |line: &str| line.contains(":4853 ") && line.contains(":0000 0A ");
+    ["/proc/net/tcp", "/proc/net/tcp6"]
+        .iter()
+        .any(|table| fs::read_to_string(table).unwrap().lines().any(listens))
+}
+
+fn start_server(line: &str) -> std::process::Child {
+    let mut server = start(line);
+    wait_until("it listens", || {
+        is_listening() || server.try_wait().unwrap().is_some()
+    });
+    server
+}
+
+fn client_of(line: &str) -> Ended {
+    Ended::of(start(&format!("{line} {RXE_ADDRESS}")))
+}
+
+#[track_caller]
+fn both_finished(ours: Ended, theirs: Ended, size: u32) {
+    let (ours, theirs) = (ours.succeeded().output, theirs.succeeded().output);
+    assert!(
+        ours.starts_with(&format!("{ROUNDS} round trips of {size} bytes")),
+        "{ours}"
+    );
+    assert!(
+        theirs.contains(&format!("{} bytes in", 2 * ROUNDS * size)),
+        "{theirs}"
+    );
+    assert!(!theirs.contains("invalid data"), "{theirs}");
+}
+
+fn as_client() {
+    let server = start_server(&peer(4096));
+    both_finished(client_of(&ferry(4096)), Ended::of(server), 4096);
+}
+
+fn as_server() {
+    let server = start_server(&ferry(64));
+    let client = client_of(&peer(64));
+    both_finished(Ended::of(server), client, 64);
+}
+
+fn sizes_that_differ() {
+    let server = start_server(&ferry(64));
+    assert_eq!(client_of(&peer(65)).code, Some(1));
+    Ended::of(server).failed_saying(&["more than 64 bytes", "raise the message size"]);
+}

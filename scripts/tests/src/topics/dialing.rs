@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Dials that succeed: addresses, private data, and the ways of waiting.
+
+use crate::fixture::*;
+
+tests![
+    both_ends_know_both_addresses per Provider on Both,
+    from_a_chosen_address_and_port per Provider,
+    ipv6 per Provider,
+    private_data_in_each_direction per Provider,
+    without_blocking per Provider,
+    a_signal_ends_the_wait_and_not_the_dial per Provider,
+];
+
+#[track_caller]
+fn expect_addresses(client: &Ferry, server: &Ferry, listening: ferry_address) {
+    let (ours, theirs) = (client.addresses(), server.addresses());
+    assert_eq!((ours.peer, theirs.local), (listening, listening));
+    assert_eq!(ours.local, theirs.peer);
+    assert_eq!(ours.local.ip, listening.ip);
+    assert!(![0, listening.port].contains(&ours.local.port));
+    assert_eq!([ours.wire, theirs.wire], [FERRY_WIRE_PACED; 2]);
+    exchange(client, server);
+}
+
+fn both_ends_know_both_addresses(provider: Provider) {
+    let listener = provider.listener();
+    let ferry_addresses { local, peer, .. } = listener.addresses();
+    assert_eq!((local.ip, peer), (gid(provider.ip()), Default::default()));
+    assert_ne!(local.port, 0);
+    let (client, server) = listener.pair(dial_to(&listener));
+    expect_addresses(&client, &server, local);
+}
+
+fn from_a_chosen_address_and_port(provider: Provider) {
+    let (listener, local) = (provider.listener(), address(provider.ip(), 7300));
+    let request = ferry_dial {
+        local,
+        ..dial_to(&listener)
+    };
+    let (client, server) = listener.pair(request);
+    assert_eq!(server.addresses().peer, local);
+    expect_addresses(&client, &server, request.peer);
+    assert_eq!(Ferry::open().dial(request), Err(Errno::ADDRINUSE));
+}
+
+fn ipv6(provider: Provider) {
+    const GLOBAL: &str = "2001:db8::1";
+    const LINK_LOCAL: &str = "fe80::1";
+    provider.add_spare_link();
+    ip(&format!(
+        "address add {GLOBAL}/64 dev near nodad
+         address add {LINK_LOCAL}/64 dev near nodad"
+    ));
+    let index = std::fs::read_to_string("/sys/class/net/near/ifindex").unwrap();
+    for (ip, scope_id) in [(GLOBAL, 0), (LINK_LOCAL, index.trim().parse().unwrap())] {
+        if provider == Provider::Rxe {
+            wait_for_gid(ip);
+        }
+        let own = ferry_address {
+            scope_id,
+            ..address(ip, 0)
+        };
+        for local in [own, address("::", 0)] {
+            let listener = Ferry::listening(listen_at(local));
+            let port = listener.addresses().local.port;
+            let peer = ferry_address { port, ..own };
+            let (client, server) = listener.pair(dial_at(peer));
+            expect_addresses(&client, &server, peer);
+            // Even the wildcard is for IPv6 alone.
+            let over_ipv4 = dial_at(address(SPARE_ADDRESS, port));
+            let refusal = match provider {
+                Provider::Rxe => Errno::PERM,
+                Provider::Siw => Errno::CONNREFUSED,
+            };
+            assert_eq!(Ferry::open().dial(over_ipv4), Err(refusal));
+            assert_eq!(listener.status().turned_away, 0);
+        }
+    }
+}
+
+fn private_data_in_each_direction(provider: Provider) {
+    let listener = provider.listener();
+    let (dial_room, accept_room) = (FERRY_MAX_DIAL_DATA, FERRY_MAX_ACCEPT_DATA);
+    for (flags, asked, answered) in [
+        (0, 0, 0),
+        (0, 3, 5),
+        (
+            0,
+            dial_room - FERRY_HELLO_SIZE,
+            accept_room - FERRY_HELLO_SIZE,
+        ),
+        (FERRY_RAW, 3, 5),
+        (FERRY_RAW, dial_room, accept_room),
+    ] {
+        let as_delivered = |bytes: &[u8], room| match flags {
+            FERRY_RAW => provider.padded(bytes, room),
+            _ => bytes.to_vec(),
+        };
+        let (question, reply) = (pattern(1, asked as usize), pattern(2, answered as usize));
+        let client = Ferry::dialing(ferry_dial {
+            flags,
+            private_data: private(&question),
+            ..dial_to(&listener)
+        });
+        let request = listener.next_request().unwrap();
+        assert_eq!(
+            bytes_of(request.private_data),
+            as_delivered(&question, dial_room)
+        );
+        let server = listener
+            .accept_with(answer(request.request, &reply))
+            .unwrap();
+        assert_eq!(client.outcome(), Ok(()));
+        assert_eq!(client.peers_data(), as_delivered(&reply, accept_room));
+        assert_eq!(server.peers_data(), as_delivered(&question, dial_room));
+        assert_eq!(client.addresses().wire, request.wire);
+    }
+}
+
+fn without_blocking(provider: Provider) {
+    let (listener, client) = (provider.listener(), shared(Ferry::open()));
+    client.set_nonblocking(true);
+    assert_eq!(client.dial(dial_to(&listener)), Err(Errno::INPROGRESS));
+    listener.next_request().unwrap();
+    let status = client.status();
+    assert_eq!(
+        (status.state, status.wire),
+        (FERRY_STATE_CONNECTING, FERRY_WIRE_UNDECIDED)
+    );
+    assert_eq!(client.events(), PollFlags::empty());
+    assert_eq!(client.read(), Err(Errno::AGAIN));
+    assert_eq!(client.write(b"early"), Err(Errno::AGAIN));
+
+    client.set_nonblocking(false);
+    let poller = Blocked::on(|| client.wait_for(PollFlags::OUT));
+    let writer = Blocked::on(|| client.write(b"waits"));
+    let server = listener.accept().unwrap();
+    assert_eq!(
+        (poller.result(), writer.result()),
+        (Ok(PollFlags::OUT), Ok(()))
+    );
+    assert_eq!(server.read().unwrap(), b"waits");
+}
+
+fn a_signal_ends_the_wait_and_not_the_dial(provider: Provider) {
+    let (listener, client) = (provider.listener(), shared(Ferry::open()));
+    let request = dial_to(&listener);
+    let dial = || Blocked::on(move || client.dial(request));
+    for _ in 0..2 {
+        assert_eq!(dial().interrupt(), Err(Errno::INTR));
+    }
+    let last = dial();
+    let server = listener.accept().unwrap();
+    assert_eq!(last.result(), Ok(()));
+    exchange(client, &server);
+    assert_eq!(listener.status().queued_requests, 0);
+}

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Telling a dead peer and a silent link from a slow peer, on the paced wire.
+
+use std::io::{Read, Write};
+
+use crate::fixture::*;
+
+tests![
+    a_killed_peer_is_noticed_after_its_data per Provider on Both,
+    a_silent_link_is_noticed_in_time per Provider on Both,
+    slow_and_idle_peers_are_not_dead per Provider,
+];
+
+fn a_killed_peer_is_noticed_after_its_data(provider: Provider) {
+    // Too long for the keep-alive to be what notices.
+    let config = ferry_config {
+        peer_timeout_ms: 600_000,
+        ..LINGERING
+    };
+    let listener = Ferry::listening(ferry_listen {
+        config,
+        ..listen_on(provider.ip())
+    });
+    let child = Forked::run(|| {
+        let file = Ferry::open();
+        file.dial(dial_to(&listener)).unwrap();
+        file.use_up_credits();
+        file.read().unwrap();
+    });
+    let (server, task) = (listener.accept().unwrap(), child.directory());
+    wait_until("it reads", || waits_in(&task) == Some(libc::SYS_read));
+    child.kill();
+    server.read_numbered(0..CAPACITY);
+    assert_eq!(
+        expect_failure(&server, Errno::CONNRESET).cause,
+        FERRY_CAUSE_DISCONNECTED
+    );
+}
+
+/// An idle pair, a pair whose reader has stalled, and two commands in mid-transfer. The stock
+/// kernel has the default time-out.
+fn a_silent_link_is_noticed_in_time(provider: Provider) {
+    let (peer_timeout_ms, option) = by_kernel((0, ""), (5000, "--peer-timeout 5"));
+    let cable = Cable::of(provider);
+    let options = format!("--size 64 --depth 2 {option}");
+    let (mut receiver, at) = start_listener(&mut command(&format!(
+        "ferry listen {}:0 --recv-only {options}",
+        cable.near_ip()
+    )));
+    let mut sender = cable.at_far_end(|| start(&format!("ferry connect {at} {options}")));
+    let mut input = sender.stdin.take().unwrap();
+    input.write_all(b"x").unwrap();
+    receiver
+        .stdout
+        .as_mut()
+        .unwrap()
+        .read_exact(&mut [0])
+        .unwrap();
+
+    let config = ferry_config {
+        peer_timeout_ms,
+        ..LINGERING
+    };
+    let listener = Ferry::listening(ferry_listen {
+        config,
+        ..listen_on(cable.near_ip())
+    });
+    let request = ferry_dial {
+        config,
+        ..dial_to(&listener)
+    };
+    let [idle, stalled] = [(); 2].map(|()| {
+        let client = cable.at_far_end(|| Ferry::dialing(request));
+        [listener.accept_from(&client), client]
+    });
+    stalled[0].use_up_credits();
+
+    cable.silence();
+    let start = Instant::now();
+    for file in idle.iter().chain(&stalled) {
+        let status = file.status_when(|status| status.state == FERRY_STATE_FAILED);
+        assert_eq!(
+            (status.error, status.config.peer_timeout_ms),
+            (libc::ETIMEDOUT as u32, by_kernel(15_000, 5000)),
+            "{status:?}"
+        );
+    }
+    let time = start.elapsed();
+    println!("        noticed after {time:.1?}");
+    assert!(on_debug_kernel() || time <= Duration::from_secs(15));
+    stalled[1].read_numbered(0..DEPTH);
+    assert_eq!(stalled[0].fsync(), Err(Errno::TIMEDOUT));
+    for file in idle.iter().chain(&stalled) {
+        expect_failure(file, Errno::TIMEDOUT);
+    }
+    for command in [receiver, sender] {
+        Ended::of(command).failed_saying(&["link"]);
+    }
+}
+
+fn slow_and_idle_peers_are_not_dead(provider: Provider) {
+    let config = ferry_config {
+        peer_timeout_ms: 2000,
+        ..LINGERING
+    };
+    let [idle, stalled, half_closed] = [(); 3].map(|()| provider.pair_with(0, config));
+    stalled.0.use_up_credits();
+    stalled.1.use_up_credits();
+    half_closed.0.shutdown(FERRY_UNTIL_ARRIVED).unwrap();
+    sleep_ms(4500);
+    exchange(&idle.0, &idle.1);
+    stalled.0.read_numbered(0..CAPACITY);
+    stalled.1.read_numbered(0..CAPACITY);
+    half_closed.1.write_numbered(0..1);
+    half_closed.0.read_numbered(0..1);
+    // Probes come to rest: each side sends a few for each quarter of the time-out.
+    let frames = idle.0.status().control_frames;
+    assert!((2..200).contains(&frames), "{frames}");
+}

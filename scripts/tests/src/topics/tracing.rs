@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The tracepoints.
+
+use std::{fs, panic};
+
+use crate::fixture::*;
+
+tests![
+    a_raw_connection_from_start_to_failure on Stock,
+    the_paced_wire_and_remote_operations on Stock,
+];
+
+/// A buffer of the test's own, whose removal turns its events off.
+const INSTANCE: &str = "/sys/kernel/tracing/instances/ferry";
+
+struct Trace;
+
+impl Trace {
+    fn start() -> Self {
+        if !fs::exists("/sys/kernel/tracing/instances").unwrap() {
+            run("busybox mount -t tracefs tracefs /sys/kernel/tracing");
+        }
+        fs::create_dir(INSTANCE).unwrap();
+        // The runner's hook exits, and so drops nothing.
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            let _ = fs::remove_dir(INSTANCE);
+            report(info);
+        }));
+        fs::write(format!("{INSTANCE}/events/ferry/enable"), "1").unwrap();
+        Self
+    }
+
+    /// What that connection's events of one kind say after its number.
+    fn events(&self, name: &str, id: u64) -> Vec<String> {
+        let text = fs::read_to_string(format!("{INSTANCE}/trace")).unwrap();
+        let start = format!(" ferry_{name}: id={id} ");
+        let fields = |line: &str| Some(line.split_once(&start)?.1.into());
+        text.lines().filter_map(fields).collect()
+    }
+}
+
+impl Drop for Trace {
+    /// While an event is on, the module cannot be unloaded.
+    fn drop(&mut self) {
+        fs::remove_dir(INSTANCE).unwrap();
+    }
+}
+
+fn a_raw_connection_from_start_to_failure() {
+    let trace = Trace::start();
+    let (a, b) = pair();
+    let (sender, receiver) = (a.id(), b.id());
+    a.write_numbered(0..1);
+    a.fsync().unwrap();
+    assert_eq!(trace.events("backlog", sender), [""; 0]);
+    b.read_numbered(0..1);
+    fill(&a);
+    b.read_numbered(0..CAPACITY);
+    a.fsync().unwrap();
+
+    let each = |rest: &str| -> Vec<_> {
+        (0..=CAPACITY)
+            .map(|n| format!("sequence={n} count=1 {rest}"))
+            .collect()
+    };
+    assert_eq!(trace.events("post", sender), each("opcode=SEND length=64"));
+    let mut done = trace.events("send_done", sender);
+    // A completion also stands for the unsignalled requests before it, and gives the latest first.
+    done.sort_by_key(|event| (event.len(), event.clone()));
+    assert_eq!(done, each("status=SUCCESS vendor_error=0x0"));
+    assert_eq!(
+        trace.events("receive_done", receiver),
+        ["length=64 status=SUCCESS vendor_error=0x0"; CAPACITY as usize + 1]
+    );
+    let backlog = trace.events("backlog", sender);
+    assert!(
+        backlog.contains(&"waiting=4 in_flight=4 full=1".into()),
+        "{backlog:?}"
+    );
+
+    let lonely = Ferry::created(on_rxe());
+    let silent = Ferry::created(on_rxe());
+    lonely.connect(impatient(towards(&silent))).unwrap();
+    lonely.write(b"anybody?").unwrap();
+    expect_failure(&lonely, Errno::TIMEDOUT);
+    lonely.reset().unwrap();
+    let id = lonely.id();
+    assert_eq!(
+        trace.events("send_done", id),
+        ["sequence=0 count=1 status=RETRY_EXC_ERR vendor_error=0x0"]
+    );
+    let states = trace.events("state", id);
+    // The flush of a receive may be seen before the send's failure.
+    assert!(
+        states[2].starts_with("from=connected to=flushing"),
+        "{states:?}"
+    );
+    assert_eq!(
+        [&states[..2], &states[states.len() - 3..]].concat(),
+        [
+            "from=idle to=connecting error=0",
+            "from=connecting to=connected error=0",
+            "from=flushing to=settling error=-110",
+            "from=settling to=failed error=-110",
+            "from=failed to=idle error=0",
+        ]
+    );
+}
+
+fn the_paced_wire_and_remote_operations() {
+    let trace = Trace::start();
+    let (a, b) = Provider::Rxe.paced_pair();
+    let dialled = |entry: &ferry_survey_entry| entry.flags == FERRY_ENTRY_ASKED;
+    let id = a.survey().into_iter().rfind(dialled).unwrap().id;
+    let (_, region) = b.offer(4096, FERRY_REMOTE_WRITE);
+    a.perform(&[write_op(copied(b"remote"), &region)]);
+    a.write_numbered(0..1);
+    b.read_numbered(0..1);
+
+    let mut posts = trace.events("post", id);
+    posts.retain(|event| !event.contains("count=0"));
+    // The frame has a header of 16 bytes, and 4 for the message's length.
+    let expected = [
+        "sequence=0 count=1 opcode=WRITE length=6",
+        "sequence=1 count=1 opcode=SEND length=84",
+    ];
+    assert_eq!(posts, expected);
+    assert_eq!(
+        trace.events("state", id),
+        [
+            "from=idle to=connecting error=0",
+            "from=connecting to=connected error=0"
+        ]
+    );
+}

@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: GPL-2.0
+# The out-of-tree build. In a kernel tree, Kconfig sets the option instead.
+
+export CONFIG_INFINIBAND_FERRY := m
+ifneq ($(filter y,$(CONFIG_MLX5_FPGA) $(and $(CONFIG_PCI),$(CONFIG_KUNIT))),)
+export CONFIG_INFINIBAND_FERRY_MLX5 := m
+endif
+export CONFIG_INFINIBAND_FERRY_SIM := m
+export FERRY_INCLUDE := $(abspath $(src))/include
+export FERRY_CLIENT := $(abspath $(src))/drivers/infiniband/ulp/ferry/Makefile.client
+
+obj-$(if $(filter 1,$(SAMPLES)),m) += drivers/infiniband/sw/ferry_sim/
+obj-m += drivers/infiniband/ulp/ferry/
+
+# Directories of modules that use Ferry. Those in `samples` need SAMPLES=1.
+clients :=
+clients += drivers/infiniband/ulp/ferry_mlx5
+samples := samples/modules
+samples += scripts/tests/modules
+samples += scripts/bench/modules
+
+obj-m += $(addsuffix /,$(clients))
+obj-$(if $(filter 1,$(SAMPLES)),m) += $(addsuffix /,$(samples))
+
+# They compile against metadata that Ferry's own build writes.
+$(clients) $(samples): drivers/infiniband/ulp/ferry
+samples/modules: drivers/infiniband/ulp/ferry_mlx5

@@ -1,0 +1,117 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# The checks that need no guest. The one named a/b is the function a_b, run in /src.
+
+# shellcheck disable=SC2034 # For scripts/check/run.
+host_checks=(
+	lint/{rustfmt,shellcheck,checkpatch,kernel_doc,abi,docs,rustdoc,ruff,mypy}
+	lint/clippy_{programs,kernel,stock}
+	unit/{cargo,judge,misuse,abi_record,kernel_advice,python}
+)
+
+# sources [FIND TEST...]: the files that people wrote, ended by NULs.
+sources() {
+	find . \( -name .git -o -name target -o -path ./build \) -prune -o -type f \
+		! -name '*_generated.*' ! -name '*.mod.c' \( "$@" \) -print0
+}
+
+lint_rustfmt() {
+	sources -name '*.rs' | xargs -0 rustfmt --check
+}
+
+lint_shellcheck() {
+	sources -name '*.sh' -o -perm -u+x | xargs -0 grep -lZE '^(#!.*sh$|# shellcheck shell=)' |
+		xargs -0 shellcheck --external-sources
+}
+
+lint_ruff() {
+	local files options=(--config scripts/check/ruff.toml --no-cache)
+	need_ruff
+	mapfile -d '' files < <(
+		sources -name '*.py'
+		sources ! -name '*.py' -perm -u+x | xargs -0 grep -lZ '^#!.*python3$'
+	)
+	# shellcheck disable=SC2154 # From build.sh.
+	"$ruff" check "${options[@]}" "${files[@]}"
+	"$ruff" format --diff "${options[@]}" "${files[@]}"
+}
+
+lint_mypy() {
+	mypy --strict --python-version 3.10 --cache-dir /out/mypy \
+		samples/python/{src/ferry,examples} scripts/check/abi-record
+}
+
+lint_checkpatch() {
+	# shellcheck disable=SC2154 # From kernels.sh.
+	sources -name '*.[ch]' | xargs -0 "$kernel_source/scripts/checkpatch.pl" \
+		--root="$kernel_source" --quiet --show-types --file
+}
+
+lint_kernel_doc() {
+	"$kernel_source/tools/docs/kernel-doc" -none -Wall -Werror include/{,uapi/}rdma/ferry.h
+}
+
+lint_abi() {
+	scripts/gen-abi --check
+}
+
+lint_docs() {
+	make_manual /out/html
+}
+
+lint_rustdoc() {
+	make_rustdoc /out/rustdoc
+}
+
+lint_clippy_programs() {
+	in_workspace cargo clippy --locked --workspace --all-targets -- -D warnings
+}
+
+# clippy_modules DIR [VARIABLE=VALUE...]: a failed run starts afresh next time, because make does
+# not repeat the warnings of what it has already built.
+clippy_modules() {
+	local output status=0
+	output=$(make_modules "$@" CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror 2>&1) || status=$?
+	echo "$output"
+	if ((status)) || [[ ${output,,} == *warning* ]]; then
+		rm -rf "$1"
+		return 1
+	fi
+}
+
+# Against the debug kernel, whose configuration includes the KUnit suites.
+lint_clippy_kernel() {
+	clippy_modules /out/clippy
+}
+
+# Only the stock kernel has mlx5_core, and so the code that calls it.
+lint_clippy_stock() {
+	clippy_modules /out/clippy-stock SAMPLES=0
+}
+
+unit_cargo() {
+	in_workspace cargo test --locked --workspace --exclude ferry-tests
+}
+
+unit_judge() {
+	scripts/check/judge-test
+}
+
+unit_abi_record() {
+	scripts/check/abi-record
+	scripts/check/abi-record-test
+}
+
+unit_kernel_advice() {
+	scripts/check/kernel-advice
+}
+
+unit_python() {
+	PYTHONPATH=samples/python/src python3 -B -m unittest discover -s samples/python/tests
+}
+
+unit_misuse() {
+	make_modules /out/stock
+	# shellcheck disable=SC2154 # From kernels.sh.
+	scripts/check/misuse "$kernel_dir/build" /out/stock
+}

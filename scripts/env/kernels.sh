@@ -1,0 +1,95 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# The two kernels, `stock` and `debug`. Sourced inside the build root.
+#
+# Each is a directory in the cache with `build` (what KDIR wants), `vmlinuz` and
+# `lib/modules/RELEASE`.
+
+# shellcheck source=scripts/env/common.sh
+. /src/scripts/env/common.sh
+# shellcheck source=scripts/package/kernel.sh
+. /src/scripts/package/kernel.sh
+
+kernel_cache=/cache/linux-$(tr -c '[:alnum:].\n' - </opt/kernel/version)
+kernel_source=$kernel_cache/source
+debug_configs=(/src/.config.fragment /src/scripts/config/debug-kernel.config)
+jobs=$(nproc)
+
+unpack_source() {
+	rm -rf "$kernel_source"
+	mkdir "$kernel_source"
+	dpkg-deb --fsys-tarfile /opt/kernel/linux-source-*.deb |
+		tar -xO --wildcards './usr/src/linux-source-*.tar.xz' |
+		tar -xJ -C "$kernel_source" --strip-components=1 --no-same-owner
+}
+
+prepare_stock() {
+	local unpacked=$kernel_dir/packages release headers package
+	release=$(</opt/kernel/release)
+	headers=$unpacked/usr/src/linux-headers-$release
+	rm -rf "$unpacked" "${kernel_dir:?}/lib"
+	mkdir -p "$kernel_dir"/{build,lib/modules} "$unpacked"
+	for package in /opt/kernel/linux-{binary,modules,headers}-*.deb; do
+		dpkg-deb -x "$package" "$unpacked"
+	done
+
+	remake_metadata "$headers" "$kernel_source" "$kernel_dir/build" "${kernel_flags[@]}" -j"$jobs"
+
+	cp "$(find "$unpacked" -type f -name 'vmlinuz*' -print -quit)" "$kernel_dir/vmlinuz"
+	mv "$unpacked/usr/lib/modules/$release" "$kernel_dir/lib/modules/"
+	rm -rf "$unpacked"
+
+	# Debian leaves siw out.
+	rm -rf "$kernel_dir/siw"
+	cp -r "$kernel_source/drivers/infiniband/sw/siw" "$kernel_dir/siw"
+	make -C "$kernel_dir/build" M="$kernel_dir/siw" "${kernel_flags[@]}" -j"$jobs" CONFIG_RDMA_SIW=m
+	install -D -t "$kernel_dir/lib/modules/$release/updates" "$kernel_dir/siw/siw.ko"
+	depmod -b "$kernel_dir" "$release"
+}
+
+# configure BUILD FRAGMENT...: gives BUILD the smallest configuration that has the fragments'
+# options. The caller's array `make` is the kernel's make for BUILD.
+configure() {
+	local build=$1 option
+	shift
+	"${make[@]}" tinyconfig
+	(cd "$build" && "$kernel_source/scripts/kconfig/merge_config.sh" -m .config "$@")
+	"${make[@]}" olddefconfig
+	# Kconfig drops an option with unmet dependencies without a word.
+	while read -r option; do
+		grep -qxF "$option" "$build/.config" || die "the kernel did not get $option"
+	done < <(grep -h '^CONFIG_' "$@")
+}
+
+prepare_debug() {
+	local build=$kernel_dir/build
+	local make=(make -C "$kernel_source" O="$build" "${kernel_flags[@]}" -j"$jobs")
+	configure "$build" "${debug_configs[@]}"
+	"${make[@]}" bzImage modules
+	"${make[@]}" INSTALL_MOD_PATH="$kernel_dir" modules_install
+	cp "$build/arch/x86/boot/bzImage" "$kernel_dir/vmlinuz"
+}
+
+need_source() {
+	cached "$kernel_source" "Unpacking the kernel source" unpack_source
+}
+
+# need_kernel stock|debug: makes that kernel if need be; sets kernel_dir and kernel_flags.
+need_kernel() {
+	local description
+	case $1 in
+	stock)
+		kernel_dir=$kernel_cache/stock
+		kernel_flags=(CC=x86_64-linux-gnu-gcc-14 KERNELRELEASE="$(</opt/kernel/release)")
+		description="Preparing Debian's kernel for Rust modules (about 3 minutes, once)"
+		;;
+	debug)
+		kernel_dir=$kernel_cache/debug-$(grep -h CONFIG_ "${debug_configs[@]}" | sort | digest)
+		kernel_flags=(LLVM=1)
+		description="Building the debug kernel (about 20 minutes on 2 cores, once)"
+		;;
+	*) die "KERNEL must be stock or debug, not '$1'" ;;
+	esac
+	need_source
+	cached "$kernel_dir" "$description" "prepare_$1"
+}

@@ -5,7 +5,6 @@
 pub mod calls;
 pub mod checked;
 pub mod ledger;
-mod netlink;
 pub mod site;
 pub mod tally;
 mod wild;

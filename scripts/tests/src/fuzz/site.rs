@@ -4,8 +4,8 @@
 
 use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::SeqCst};
 
-use super::netlink::{add_device, delete_device};
 use super::tally::RESULTS;
+use crate::fixture::netlink::{add_device, delete_device};
 use crate::fixture::*;
 
 /// A device on a dummy interface of its own.

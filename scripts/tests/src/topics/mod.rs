@@ -36,6 +36,7 @@ mod fsync;
 mod getting_started;
 mod innova;
 mod kernel_clients;
+mod late_refusals;
 mod library;
 mod limits;
 mod listeners;
@@ -110,6 +111,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     address_resources::TESTS,
     crowds::TESTS,
     address_removal::TESTS,
+    late_refusals::TESTS,
     command_devices::TESTS,
     command_qp::TESTS,
     command_pingpong::TESTS,

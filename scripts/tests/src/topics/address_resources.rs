@@ -132,13 +132,21 @@ fn out_of_memory_in_listen(provider: Provider) {
     });
 }
 
+/// A call that fails must have sent nothing. With the workers first, a dial that has begun reaches
+/// the listener before the call can take it back.
 fn out_of_memory_in_dial(provider: Provider) {
     let (shortage, listener) = (Shortage::in_this_thread(), provider.listener());
     let request = dial_to(&listener);
+    put_workers_first();
+    let mut dials = 0;
     fail_each(|nth| {
         let file = Ferry::open();
         let (result, struck) = shortage.during(nth, || file.start_dial(request));
         assert_eq!(result.or_else(|_| file.start_dial(request)), Ok(()));
+        dials += 1;
+        listener.hear_from(&file);
+        let requests = listener.next_request().unwrap().request;
+        assert_eq!(requests, dials, "allocation {nth}");
         exchange(&file, &listener.accept_from(&file));
         (result, struck)
     });
@@ -183,7 +191,8 @@ fn out_of_memory_in_the_dials_worker(provider: Provider) {
     expect_rdma_objects(objects);
 }
 
-/// A request that is taken from the queue and then lost must not leave its dialer waiting.
+/// A request that is taken from the queue and then lost must not leave its dialer waiting, or let
+/// it connect.
 /// Not on siw, whose `siw_qp_readq_init` frees its first queue twice if it cannot get the second.
 fn out_of_memory_in_accept() {
     // Too long for a time-out to be what tells the dialer.
@@ -202,6 +211,7 @@ fn out_of_memory_in_accept() {
         let client = Ferry::dialing(dial_to(&listener));
         listener.next_request().unwrap();
         let (accepted, struck) = shortage.during(nth, || listener.accept());
+        let refused = accepted.is_err();
         let result =
             accepted.and_then(|server| server.outcome().map(|()| exchange(&client, &server)));
         if listener.status().queued_requests == 1 {
@@ -209,6 +219,8 @@ fn out_of_memory_in_accept() {
         } else if result.is_err() {
             let status = client.status_when(|status| status.state == FERRY_STATE_FAILED);
             assert_ne!(status.cause, FERRY_CAUSE_TIMEOUT, "allocation {nth}");
+            let connected = client.addresses().wire == FERRY_WIRE_PACED;
+            assert!(!(refused && connected), "allocation {nth}");
         }
         (result, struck)
     });

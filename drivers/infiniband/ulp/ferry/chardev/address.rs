@@ -60,10 +60,10 @@ impl FerryFile {
         if !self.dial_interrupted.xchg(false, Relaxed) {
             self.check_empty()?;
             let config = config.resolve_for_any_device()?;
-            let mailbox = self.new_mailbox(&config, request.config.idle_timeout_ms, None)?;
+            let berth = self.new_berth(&config, request.config.idle_timeout_ms, None)?;
             let connection =
-                client(self.owner)?.dial(&self.net, &dial, &config, None, mailbox.clone())?;
-            self.hold(connection, mailbox)?;
+                client(self.owner)?.dial(&self.net, &dial, &config, None, berth.mailbox.clone())?;
+            self.hold(connection, berth)?;
         }
         if wait == Wait::Never {
             return Err(EINPROGRESS.into());
@@ -147,25 +147,22 @@ impl FerryFile {
         let private_data = decode::private_data(&answer.private_data)?;
         self.door()?;
 
-        let descriptor = NewFile::reserve()?;
-        let file = Self::new(self.net.clone(), self.owner)?;
-        let (request, mailbox) = self.answer(answer.request, wait, |door, info| {
+        let new_file = NewFile::new(
+            c"[ferry]",
+            Self::new(self.net.clone(), self.owner)?,
+            Wait::Allowed.unless(answer.flags != 0),
+        )?;
+        let file = new_file.state();
+        let (request, berth) = self.answer(answer.request, wait, |door, info| {
             // These come first, so that a refusal leaves the request in the queue.
             info.check_acceptance(private_data)?;
             let shared = info.config.shared.then(|| door.charge.clone());
-            let mailbox = file.new_mailbox(&info.config, door.idle_timeout_ms, shared)?;
-            Ok((door.listener.take(info.id)?, mailbox))
+            let berth = file.new_berth(&info.config, door.idle_timeout_ms, shared)?;
+            Ok((door.listener.take(info.id)?, berth))
         })?;
-        file.hold(
-            request.accept(private_data, None, mailbox.clone())?,
-            mailbox,
-        )?;
-        let wait = if answer.flags == 0 {
-            Wait::Allowed
-        } else {
-            Wait::Never
-        };
-        Ok(descriptor.install(c"[ferry]", file, wait)?)
+        let connection = request.accept(private_data, None, berth.mailbox.clone())?;
+        file.hold(connection, berth)?;
+        Ok(new_file.install())
     }
 
     pub(super) fn reject(&self, argument: UserPtr, wait: Wait) -> Result<(), SetupError> {

@@ -55,6 +55,13 @@ pub(super) struct Session {
     pub(super) mailbox: Arc<Mailbox>,
 }
 
+/// A session but for its connection. It is made first, so that a call cannot run out of memory for
+/// it when the peer has already heard of the connection.
+pub(super) struct Berth {
+    regions: Pin<KBox<Regions>>,
+    pub(super) mailbox: Arc<Mailbox>,
+}
+
 /// What a file holds, from its first successful set-up ioctl on.
 pub(super) enum Role {
     Connection(Session),
@@ -113,13 +120,13 @@ impl FerryFile {
         self.role.as_ref().map_or(Ok(()), |_| Err(EEXIST))
     }
 
-    /// Charges the owner for a connection of a resolved `config`, and makes its handler.
-    pub(super) fn new_mailbox(
+    /// Charges the owner for a connection of a resolved `config`, and makes room for it.
+    pub(super) fn new_berth(
         &self,
         config: &Config,
         idle_timeout_ms: u32,
         shared: Option<Arc<Charge>>,
-    ) -> Result<Arc<Mailbox>, SetupError> {
+    ) -> Result<Berth, SetupError> {
         let usage = Usage {
             connections: 1,
             buffer_bytes: config.footprint(),
@@ -129,23 +136,17 @@ impl FerryFile {
             _own: Charge::new(self.owner, usage)?,
             _shared: shared,
         };
-        Ok(Mailbox::new(
-            config,
-            idle_timeout_ms,
-            self.bells.clone(),
-            charges,
-        )?)
+        Ok(Berth {
+            regions: Regions::new()?,
+            mailbox: Mailbox::new(config, idle_timeout_ms, self.bells.clone(), charges)?,
+        })
     }
 
-    pub(super) fn hold(
-        &self,
-        connection: OwnedConnection,
-        mailbox: Arc<Mailbox>,
-    ) -> Result<(), SetupError> {
+    pub(super) fn hold(&self, connection: OwnedConnection, berth: Berth) -> Result<(), SetupError> {
         self.take_role(Role::Connection(Session {
-            regions: Regions::new()?,
+            regions: berth.regions,
             connection,
-            mailbox,
+            mailbox: berth.mailbox,
         }))
     }
 

@@ -115,11 +115,9 @@ impl FerryFile {
         let port = (request.port != 0).then_some(request.port);
         let source = Source::find(&self.net, device, port, selector)?;
         let config = config.resolve(source.device())?;
-        let mailbox = self.new_mailbox(&config, request.config.idle_timeout_ms, None)?;
-        self.hold(
-            client(self.owner)?.fixed(source, &config, None, mailbox.clone())?,
-            mailbox,
-        )
+        let berth = self.new_berth(&config, request.config.idle_timeout_ms, None)?;
+        let connection = client(self.owner)?.fixed(source, &config, None, berth.mailbox.clone())?;
+        self.hold(connection, berth)
     }
 
     fn connect(&self, argument: UserPtr) -> Result<(), SetupError> {

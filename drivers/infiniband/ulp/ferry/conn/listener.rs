@@ -242,7 +242,7 @@ impl Listener {
         } else {
             1
         };
-        let opened = loop {
+        let (opened, device) = loop {
             attempts -= 1;
             match this.core.open(net, listen.address) {
                 Err(error) if error.errno == EADDRINUSE && attempts > 0 => {}
@@ -251,7 +251,7 @@ impl Listener {
         };
         this.address = opened.local_address().unwrap_or(listen.address);
         this.core.place.populate(Place {
-            device: this.core.device_of(&opened)?,
+            device,
             port: opened.port(),
             local: Some(this.address),
             ..Place::default()
@@ -370,7 +370,13 @@ impl ListenerCore {
             ..request
         })
     }
-    fn open(self: &Arc<Self>, net: &NetNamespace, address: SocketAddr) -> Result<CmId, SetupError> {
+
+    /// Returns the device too, so that the caller need not allocate once requests can arrive.
+    fn open(
+        self: &Arc<Self>,
+        net: &NetNamespace,
+        address: SocketAddr,
+    ) -> Result<(CmId, Option<Arc<Device>>), SetupError> {
         // An iWARP provider opens its socket in the namespace of the task that calls it.
         let may_use_iwarp = net.is_initial() && NetNamespace::current()? == *net;
         let mut manager = CmId::new(net, ListenEvents(self.clone()))?;
@@ -381,8 +387,9 @@ impl ListenerCore {
         if !may_use_iwarp && manager.is_iwarp() {
             return Err(Field::LocalAddress.error(EXDEV));
         }
-        if let Some(device) = self.device_of(&manager)? {
-            self.check_device(&self.config, &device)?;
+        let device = self.device_of(&manager)?;
+        if let Some(device) = &device {
+            self.check_device(&self.config, device)?;
         }
         // Twice the queue, so that a request too many gets as far as being told so.
         manager
@@ -393,7 +400,7 @@ impl ListenerCore {
                 ENOMEM | ENOBUFS | ENFILE => ENOMEM.into(),
                 _ => Field::LocalAddress.error(EADDRNOTAVAIL),
             })?;
-        Ok(manager)
+        Ok((manager, device))
     }
 
     fn check_device(&self, config: &Config, device: &Device) -> Result<(), SetupError> {

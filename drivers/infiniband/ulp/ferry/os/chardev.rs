@@ -87,21 +87,20 @@ pub(crate) trait CharFile: Send + Sync + Sized + 'static {
     fn ioctl(&self, command: u32, argument: UserPtr, wait: Wait) -> Result<usize>;
 }
 
-/// A file descriptor that is set aside for a new file, which an ioctl returns.
-pub(crate) struct NewFile(FileDescriptorReservation);
+/// A file and a descriptor for it, which an ioctl is about to return.
+///
+/// # Invariants
+///
+/// `file` has the operations of `T`.
+pub(crate) struct NewFile<T> {
+    descriptor: FileDescriptorReservation,
+    file: ARef<File>,
+    _state: PhantomData<T>,
+}
 
-impl NewFile {
-    pub(crate) fn reserve() -> Result<Self> {
-        FileDescriptorReservation::get_unused_fd_flags(O_CLOEXEC).map(Self)
-    }
-
-    /// Makes the file, and returns its descriptor.
-    pub(crate) fn install<T: CharFile>(
-        self,
-        name: &CStr,
-        state: Pin<KBox<T>>,
-        wait: Wait,
-    ) -> Result<u32> {
+impl<T: CharFile> NewFile<T> {
+    pub(crate) fn new(name: &CStr, state: Pin<KBox<T>>, wait: Wait) -> Result<Self> {
+        let descriptor = FileDescriptorReservation::get_unused_fd_flags(O_CLOEXEC)?;
         let flags = O_RDWR | if wait == Wait::Never { O_NONBLOCK } else { 0 };
         let (name, state) = (name.as_char_ptr(), state.into_foreign());
         // SAFETY: `name` is a C string, and `state` is what these operations expect in
@@ -113,9 +112,24 @@ impl NewFile {
         .inspect_err(|_| drop(unsafe { Pin::<KBox<T>>::from_foreign(state) }))?;
         // SAFETY: The file is new and a stream, and its one reference is ours.
         let file = unsafe { ARef::from_raw(File::from_raw_file(file).into()) };
-        let descriptor = self.0.reserved_fd();
-        self.0.fd_install(file);
-        Ok(descriptor)
+        // INVARIANT: It was made with those operations.
+        Ok(Self {
+            descriptor,
+            file,
+            _state: PhantomData,
+        })
+    }
+
+    pub(crate) fn state(&self) -> &T {
+        // SAFETY: By the type invariant these are its operations, and our reference keeps it open.
+        unsafe { Operations::<T>::borrow(self.file.as_ptr()) }.0
+    }
+
+    /// Gives the file to the calling process, and returns its descriptor.
+    pub(crate) fn install(self) -> u32 {
+        let descriptor = self.descriptor.reserved_fd();
+        self.descriptor.fd_install(self.file);
+        descriptor
     }
 }
 

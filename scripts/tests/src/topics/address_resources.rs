@@ -138,15 +138,13 @@ fn out_of_memory_in_dial(provider: Provider) {
     let (shortage, listener) = (Shortage::in_this_thread(), provider.listener());
     let request = dial_to(&listener);
     put_workers_first();
-    let mut dials = 0;
     fail_each(|nth| {
         let file = Ferry::open();
         let (result, struck) = shortage.during(nth, || file.start_dial(request));
         assert_eq!(result.or_else(|_| file.start_dial(request)), Ok(()));
-        dials += 1;
         listener.hear_from(&file);
         let requests = listener.next_request().unwrap().request;
-        assert_eq!(requests, dials, "allocation {nth}");
+        assert_eq!(requests, u64::from(nth), "one request for each attempt");
         exchange(&file, &listener.accept_from(&file));
         (result, struck)
     });

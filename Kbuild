@@ -9,6 +9,13 @@ export CONFIG_INFINIBAND_FERRY_SIM := m
 export FERRY_INCLUDE := $(abspath $(src))/include
 export FERRY_CLIENT := $(abspath $(src))/drivers/infiniband/ulp/ferry/Makefile.client
 
+# All that differs between series of Linux. A copy in a kernel tree does without.
+backports := drivers/infiniband/ulp/ferry/sys/backports
+obj-m += $(backports)/
+subdir-rustflags-y += -L $(backports) --extern=kernel=$(backports)/libferry_backports.rmeta
+export FERRY_BACKPORTS := $(abspath $(src))/$(backports)
+drivers/infiniband/sw/ferry_sim drivers/infiniband/ulp/ferry: $(backports)
+
 obj-$(if $(filter 1,$(SAMPLES)),m) += drivers/infiniband/sw/ferry_sim/
 obj-m += drivers/infiniband/ulp/ferry/
 

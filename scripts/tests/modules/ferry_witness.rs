@@ -37,8 +37,8 @@ module! {
     description: "Ferry test: a client that logs its callbacks",
     license: "GPL",
     params: {
-        forget: bool {
-            default: false,
+        forget: u8 {
+            default: 0,
             description: "Never drop the registration or the listener",
         },
     },
@@ -65,7 +65,7 @@ impl kernel::Module for WitnessModule {
         let at = Listen::at(([0; 4], 9).into());
         let listener = registration.serve(&NetNamespace::initial(), &at, &config, witness)?;
         let mut kept = Some((registration, listener));
-        if module_parameters::forget.value() {
+        if module_parameters::forget.value() != 0 {
             mem::forget(kept.take());
         }
         Ok(Self { _kept: kept })

@@ -28,10 +28,8 @@ def claims():
                 yield f"__builtin_offsetof(struct {name}, {field}) == {offset}"
                 member = f"typeof(((struct {name} *)0)->{field})"
                 yield f"__builtin_types_compatible_p({member}, {c_type(kind)})"
-        elif name.startswith("FERRY_") and isinstance(value, int):
-            yield f"{name} == {value}"
         elif name.startswith("FERRY_"):
-            yield from (f"{name}_{member.name} == {member.value}" for member in value)
+            yield f"{name} == {value}"
 
 
 def complaints(claims):

@@ -1,42 +1,70 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The part of include/uapi/rdma/ferry.h that this module uses, under the header's names.
-
-tests/test_abi.py holds every name here against the header.
-"""
+"""Made by scripts/gen-abi from include/uapi/rdma/ferry.h. Do not edit."""
 
 from ctypes import Structure, c_uint8, c_uint16, c_uint32, c_uint64
-from enum import IntEnum
 
-# Numbers of _IO() as most architectures make them; see _file.py for the others.
-FERRY_CREATE = 0x1B81
-FERRY_GET_ENDPOINT = 0x1B82
-FERRY_CONNECT = 0x1B83
-FERRY_RESET = 0x1B84
-FERRY_GET_STATUS = 0x1B85
-FERRY_DIAL = 0x1B86
-FERRY_LISTEN = 0x1B87
-FERRY_ACCEPT = 0x1B89
-FERRY_GET_ADDRESSES = 0x1B8B
-FERRY_SHUTDOWN = 0x1B8C
-FERRY_REGISTER = 0x1B8D
-FERRY_REVOKE = 0x1B8E
-FERRY_REAP = 0x1B90
-
+FERRY_IOCTL_TYPE = 27
 FERRY_NAME_SIZE = 64
-FERRY_MAX_BATCH = 4096
+FERRY_MAX_STRUCT_SIZE = 4096
+FERRY_MAX_MESSAGE = 1048576
+FERRY_MAX_DEPTH = 16384
+FERRY_MAX_BACKLOG = 65536
+FERRY_MAX_POLL_BUDGET = 1024
+FERRY_MAX_LINGER_MS = 600000
+FERRY_MAX_BUSY_POLL_US = 10000
+FERRY_MIN_PEER_TIMEOUT_MS = 100
+FERRY_MAX_QUEUE_LENGTH = 4096
+FERRY_MAX_SEGMENTS = 32
 FERRY_MAX_REGION = 1073741824
+FERRY_MAX_BATCH = 4096
 FERRY_NO_VLAN = 65535
-
+FERRY_PRIVATE_SIZE = 256
+FERRY_MAX_DIAL_DATA = 56
+FERRY_MAX_ACCEPT_DATA = 196
+FERRY_MAX_REJECT_DATA = 148
+FERRY_HELLO_SIZE = 24
+FERRY_CMD_LIST = 128
+FERRY_CMD_CREATE = 129
+FERRY_CMD_GET_ENDPOINT = 130
+FERRY_CMD_CONNECT = 131
+FERRY_CMD_RESET = 132
+FERRY_CMD_GET_STATUS = 133
+FERRY_CMD_DIAL = 134
+FERRY_CMD_LISTEN = 135
+FERRY_CMD_GET_REQUEST = 136
+FERRY_CMD_ACCEPT = 137
+FERRY_CMD_REJECT = 138
+FERRY_CMD_GET_ADDRESSES = 139
+FERRY_CMD_SHUTDOWN = 140
+FERRY_CMD_REGISTER = 141
+FERRY_CMD_REVOKE = 142
+FERRY_CMD_SUBMIT = 143
+FERRY_CMD_REAP = 144
+FERRY_CMD_SURVEY = 145
+FERRY_TRANSPORT_INFINIBAND = 1
+FERRY_TRANSPORT_ROCE = 2
+FERRY_TRANSPORT_IWARP = 3
+FERRY_PORT_ACTIVE = 1
+FERRY_CAN_IMMEDIATE = 1
+FERRY_CAN_INVALIDATE = 2
+FERRY_CAN_ATOMIC = 4
+FERRY_CAN_SERVE_ATOMIC = 8
+FERRY_CAN_CHOOSE_BASE = 16
+FERRY_CAN_UNRELIABLE = 32
+FERRY_CAN_SHARE_RECEIVES = 64
+FERRY_CAN_RESET = 128
+FERRY_CAN_REGISTER = 256
+FERRY_GID_INFINIBAND = 1
+FERRY_GID_ROCE_V1 = 2
+FERRY_GID_ROCE_V2 = 3
+FERRY_GID_IWARP = 4
+FERRY_LIST_PORTS = 1
+FERRY_LIST_GIDS = 2
 FERRY_SOURCE_IP = 1
 FERRY_SOURCE_LINK_LOCAL = 2
 FERRY_SOURCE_INDEX = 3
 FERRY_UNRELIABLE = 1
 FERRY_RECEIVE_ONLY = 2
-FERRY_RAW = 1
-FERRY_STATE_IDLE = 1
-FERRY_UNTIL_ARRIVED = 0
-FERRY_UNTIL_READ = 1
-
 FERRY_SET_SEND_PSN = 1
 FERRY_SET_PATH_MTU = 2
 FERRY_SET_PEER_MAC = 4
@@ -48,61 +76,144 @@ FERRY_SET_RNR_TIMER = 128
 FERRY_SET_READS_OUT = 256
 FERRY_SET_READS_IN = 512
 FERRY_SET_HOP_LIMIT = 1024
-
+FERRY_RAW = 1
+FERRY_SHARED = 2
+FERRY_WIRE_UNDECIDED = 0
+FERRY_WIRE_RAW = 1
+FERRY_WIRE_PACED = 2
+FERRY_ACCEPT_NONBLOCK = 1
+FERRY_UNTIL_ARRIVED = 0
+FERRY_UNTIL_READ = 1
+FERRY_UNTIL_QUEUED = 2
+FERRY_LOCAL_WRITE = 1
 FERRY_REMOTE_READ = 2
 FERRY_REMOTE_WRITE = 4
+FERRY_REMOTE_ATOMIC = 8
 FERRY_SET_BASE = 16
+FERRY_OP_SEND = 1
+FERRY_OP_WRITE = 2
+FERRY_OP_READ = 3
+FERRY_OP_FETCH_ADD = 4
+FERRY_OP_COMPARE_SWAP = 5
 FERRY_WITH_IMMEDIATE = 1
+FERRY_WITH_INVALIDATE = 2
+FERRY_FENCE = 4
+FERRY_SOLICITED = 8
+FERRY_QUIET = 16
+FERRY_DONT_WAIT = 1
+FERRY_NO_MESSAGES = 2
+FERRY_EVENT_DONE = 1
 FERRY_EVENT_MESSAGE = 2
 FERRY_EVENT_WRITTEN = 3
+FERRY_EVENT_END = 4
+FERRY_STATE_EMPTY = 0
+FERRY_STATE_IDLE = 1
+FERRY_STATE_CONNECTING = 2
+FERRY_STATE_CONNECTED = 3
+FERRY_STATE_DRAINING = 4
+FERRY_STATE_FAILED = 5
+FERRY_STATE_LISTENING = 6
+FERRY_CAUSE_NONE = 0
+FERRY_CAUSE_SEND = 1
+FERRY_CAUSE_RECEIVE = 2
+FERRY_CAUSE_EVENT = 3
+FERRY_CAUSE_VERB = 4
+FERRY_CAUSE_DEVICE_REMOVED = 5
+FERRY_CAUSE_LOCAL = 6
+FERRY_CAUSE_MANAGER = 7
+FERRY_CAUSE_DISCONNECTED = 8
+FERRY_CAUSE_TIMEOUT = 9
+FERRY_CAUSE_SILENCE = 10
+FERRY_CAUSE_PROTOCOL = 11
+FERRY_CAUSE_REFUSED = 12
+FERRY_VIOLATION_HELLO = 1
+FERRY_VIOLATION_VERSION = 2
+FERRY_VIOLATION_HEADER = 3
+FERRY_VIOLATION_RECORD = 4
+FERRY_VIOLATION_CREDITS = 5
+FERRY_VIOLATION_OVERRUN = 6
+FERRY_VIOLATION_ORDER = 7
+FERRY_OUTPUT_ENDED = 1
+FERRY_OUTPUT_READ = 2
+FERRY_INPUT_ENDED = 4
+FERRY_FIELD_NONE = 0
+FERRY_FIELD_MAX_MESSAGE = 1
+FERRY_FIELD_SEND_DEPTH = 2
+FERRY_FIELD_RECV_DEPTH = 3
+FERRY_FIELD_BACKLOG = 4
+FERRY_FIELD_POLL_BUDGET = 5
+FERRY_FIELD_LINGER = 6
+FERRY_FIELD_CONNECTIONS = 7
+FERRY_FIELD_BUFFER_BYTES = 8
+FERRY_FIELD_DEVICE = 9
+FERRY_FIELD_SOURCE = 10
+FERRY_FIELD_PEER_GID = 11
+FERRY_FIELD_PEER_QPN = 12
+FERRY_FIELD_RECV_PSN = 13
+FERRY_FIELD_SEND_PSN = 14
+FERRY_FIELD_PATH_MTU = 15
+FERRY_FIELD_PEER_MAC = 16
+FERRY_FIELD_PEER_LID = 17
+FERRY_FIELD_PKEY = 18
+FERRY_FIELD_ACK_TIMEOUT = 19
+FERRY_FIELD_RETRY_COUNT = 20
+FERRY_FIELD_RNR_RETRY = 21
+FERRY_FIELD_RNR_TIMER = 22
+FERRY_FIELD_READS_OUT = 23
+FERRY_FIELD_READS_IN = 24
+FERRY_FIELD_HOP_LIMIT = 25
+FERRY_FIELD_SERVICE_LEVEL = 26
+FERRY_FIELD_PEER_TIMEOUT = 27
+FERRY_FIELD_LOCAL_ADDRESS = 28
+FERRY_FIELD_PEER_ADDRESS = 29
+FERRY_FIELD_PRIVATE_DATA = 30
+FERRY_FIELD_QUEUE_LENGTH = 31
+FERRY_FIELD_SEGMENTS = 32
+FERRY_FIELD_SHARED_CONNECTIONS = 33
+FERRY_FIELD_SHARED_BUFFERS = 34
+FERRY_FIELD_REGIONS = 35
+FERRY_FIELD_PINNED_BYTES = 36
+FERRY_FIELD_MEMLOCK = 37
+FERRY_FIELD_LENGTH = 38
+FERRY_FIELD_BASE = 39
+FERRY_FIELD_BUSY_POLL = 40
+FERRY_FIELD_PAGES = 41
+FERRY_LIMIT_NONE = 0
+FERRY_LIMIT_FERRY = 1
+FERRY_LIMIT_DEVICE = 2
+FERRY_LIMIT_PROTOCOL = 3
+FERRY_LIMIT_USER = 4
+FERRY_ENTRY_KERNEL = 1
+FERRY_ENTRY_FIXED = 2
+FERRY_ENTRY_ACCEPTED = 4
+FERRY_ENTRY_CLOSED = 8
+FERRY_ENTRY_UNRELIABLE = 16
+FERRY_ENTRY_ASKED = 32
+FERRY_ENTRY_LISTENER = 64
+FERRY_ASK_DEVICE = 1
 
 
-class FERRY_FIELD(IntEnum):
-    MAX_MESSAGE = 1
-    SEND_DEPTH = 2
-    RECV_DEPTH = 3
-    BACKLOG = 4
-    POLL_BUDGET = 5
-    LINGER = 6
-    CONNECTIONS = 7
-    BUFFER_BYTES = 8
-    DEVICE = 9
-    SOURCE = 10
-    PEER_GID = 11
-    PEER_QPN = 12
-    RECV_PSN = 13
-    SEND_PSN = 14
-    PATH_MTU = 15
-    PEER_MAC = 16
-    PEER_LID = 17
-    PKEY = 18
-    ACK_TIMEOUT = 19
-    RETRY_COUNT = 20
-    RNR_RETRY = 21
-    RNR_TIMER = 22
-    READS_OUT = 23
-    READS_IN = 24
-    HOP_LIMIT = 25
-    SERVICE_LEVEL = 26
-    PEER_TIMEOUT = 27
-    LOCAL_ADDRESS = 28
-    PEER_ADDRESS = 29
-    PRIVATE_DATA = 30
-    QUEUE_LENGTH = 31
-    SEGMENTS = 32
-    SHARED_CONNECTIONS = 33
-    SHARED_BUFFERS = 34
-    REGIONS = 35
-    PINNED_BYTES = 36
-    MEMLOCK = 37
-    LENGTH = 38
-    BASE = 39
-    BUSY_POLL = 40
+class ferry_port(Structure):
+    _fields_ = (
+        ("device", c_uint8 * 64),
+        ("port", c_uint32),
+        ("transport", c_uint32),
+        ("flags", c_uint32),
+        ("mtu", c_uint32),
+        ("lid", c_uint32),
+        ("max_message", c_uint32),
+        ("max_depth", c_uint32),
+        ("max_read_depth", c_uint32),
+        ("features", c_uint32),
+        ("max_segments", c_uint32),
+        ("max_read_segments", c_uint32),
+        ("reserved", c_uint32),
+    )
 
 
 class ferry_gid(Structure):
     _fields_ = (
-        ("device", c_uint8 * FERRY_NAME_SIZE),
+        ("device", c_uint8 * 64),
         ("port", c_uint32),
         ("index", c_uint32),
         ("gid_type", c_uint32),
@@ -110,6 +221,16 @@ class ferry_gid(Structure):
         ("gid", c_uint8 * 16),
         ("mac", c_uint8 * 6),
         ("vlan", c_uint16),
+    )
+
+
+class ferry_list(Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("kind", c_uint32),
+        ("entries", c_uint64),
+        ("entry_size", c_uint32),
+        ("capacity", c_uint32),
     )
 
 
@@ -134,7 +255,7 @@ class ferry_create(Structure):
         ("size", c_uint32),
         ("flags", c_uint32),
         ("config", ferry_config),
-        ("device", c_uint8 * FERRY_NAME_SIZE),
+        ("device", c_uint8 * 64),
         ("port", c_uint32),
         ("source", c_uint32),
         ("ip", c_uint8 * 16),
@@ -276,6 +397,41 @@ class ferry_revoke(Structure):
     )
 
 
+class ferry_segment(Structure):
+    _fields_ = (
+        ("region", c_uint32),
+        ("length", c_uint32),
+        ("offset", c_uint64),
+    )
+
+
+class ferry_op(Structure):
+    _fields_ = (
+        ("opcode", c_uint32),
+        ("flags", c_uint32),
+        ("tag", c_uint64),
+        ("local", ferry_segment),
+        ("more", c_uint64),
+        ("more_count", c_uint32),
+        ("rkey", c_uint32),
+        ("remote_address", c_uint64),
+        ("operand", c_uint64),
+        ("swap", c_uint64),
+        ("immediate", c_uint32),
+        ("reserved", c_uint32),
+    )
+
+
+class ferry_submit(Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("flags", c_uint32),
+        ("ops", c_uint64),
+        ("op_size", c_uint32),
+        ("count", c_uint32),
+    )
+
+
 class ferry_event(Structure):
     _fields_ = (
         ("kind", c_uint32),
@@ -342,4 +498,66 @@ class ferry_status(Structure):
         ("pinned_bytes", c_uint64),
         ("regions", c_uint32),
         ("unreaped", c_uint32),
+    )
+
+
+class ferry_survey_entry(Structure):
+    _fields_ = (
+        ("id", c_uint64),
+        ("flags", c_uint32),
+        ("state", c_uint32),
+        ("wire", c_uint32),
+        ("uid", c_uint32),
+        ("pid", c_uint32),
+        ("port", c_uint32),
+        ("owner", c_uint8 * 64),
+        ("device", c_uint8 * 64),
+        ("local", ferry_address),
+        ("peer", ferry_address),
+        ("qpn", c_uint32),
+        ("peer_qpn", c_uint32),
+        ("peer_lid", c_uint32),
+        ("expected_psn", c_uint32),
+        ("send_psn", c_uint32),
+        ("path_mtu", c_uint32),
+        ("error", c_uint32),
+        ("cause", c_uint32),
+        ("cause_code", c_uint32),
+        ("vendor_error", c_uint32),
+        ("refused_field", c_uint32),
+        ("limit_owner", c_uint32),
+        ("limit", c_uint64),
+        ("max_message", c_uint32),
+        ("send_depth", c_uint32),
+        ("recv_depth", c_uint32),
+        ("max_backlog", c_uint32),
+        ("sends_in_flight", c_uint32),
+        ("backlog", c_uint32),
+        ("backlog_peak", c_uint32),
+        ("receives_posted", c_uint32),
+        ("credits", c_uint32),
+        ("queued_requests", c_uint32),
+        ("queue_length", c_uint32),
+        ("peer_timeout_ms", c_uint32),
+        ("idle_ms", c_uint64),
+        ("sent_messages", c_uint64),
+        ("sent_bytes", c_uint64),
+        ("failed_sends", c_uint64),
+        ("received_messages", c_uint64),
+        ("received_bytes", c_uint64),
+        ("remote_operations", c_uint64),
+        ("remote_bytes", c_uint64),
+        ("resets", c_uint64),
+        ("turned_away", c_uint64),
+    )
+
+
+class ferry_survey(Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("flags", c_uint32),
+        ("start", c_uint64),
+        ("entries", c_uint64),
+        ("entry_size", c_uint32),
+        ("capacity", c_uint32),
     )

@@ -24,7 +24,7 @@ class _Addressed(File):
 
     def _addresses(self) -> _abi.ferry_addresses:
         addresses = sized(_abi.ferry_addresses)
-        self._ioctl("get the addresses", _abi.FERRY_GET_ADDRESSES, addresses)
+        self._ioctl("get the addresses", _abi.FERRY_CMD_GET_ADDRESSES, addresses)
         return addresses
 
 
@@ -41,7 +41,7 @@ class AddressedConnection(Connection, _Addressed):
         A Ferry peer takes a close with no shutdown for a cut transfer. The raw wire has none.
         """
         until = _abi.FERRY_UNTIL_READ if until_read else _abi.FERRY_UNTIL_ARRIVED
-        self._ioctl("shut down", _abi.FERRY_SHUTDOWN, sized(_abi.ferry_shutdown, until=until))
+        self._ioctl("shut down", _abi.FERRY_CMD_SHUTDOWN, sized(_abi.ferry_shutdown, until=until))
 
 
 class Listener(_Addressed):
@@ -50,7 +50,7 @@ class Listener(_Addressed):
     def accept(self) -> AddressedConnection:
         """Waits for the oldest request."""
         answer = sized(_abi.ferry_answer)
-        return AddressedConnection(self._ioctl("accept", _abi.FERRY_ACCEPT, answer))
+        return AddressedConnection(self._ioctl("accept", _abi.FERRY_CMD_ACCEPT, answer))
 
 
 def connect(
@@ -66,7 +66,7 @@ def connect(
 
     def attempt(connection: File, peer: _abi.ferry_address) -> None:
         dial.peer = peer
-        connection._ioctl(f"connect to {address!r}", _abi.FERRY_DIAL, dial)
+        connection._ioctl(f"connect to {address!r}", _abi.FERRY_CMD_DIAL, dial)
 
     return _first_that_works(address, AddressedConnection, attempt)
 
@@ -84,7 +84,7 @@ def listen(
 
     def attempt(listener: File, local: _abi.ferry_address) -> None:
         request.local = local
-        listener._ioctl(f"listen on {address!r}", _abi.FERRY_LISTEN, request)
+        listener._ioctl(f"listen on {address!r}", _abi.FERRY_CMD_LISTEN, request)
 
     return _first_that_works(address, Listener, attempt)
 

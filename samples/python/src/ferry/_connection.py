@@ -95,7 +95,7 @@ class Connection(File):
                 data_size=len(data),
             )
             messages = []
-            for event in events[: self._ioctl("receive", _abi.FERRY_REAP, reap)]:
+            for event in events[: self._ioctl("receive", _abi.FERRY_CMD_REAP, reap)]:
                 immediate = event.value if event.flags & _abi.FERRY_WITH_IMMEDIATE else None
                 if event.kind == _abi.FERRY_EVENT_MESSAGE:
                     payload = data[event.offset : event.offset + event.length]
@@ -131,13 +131,13 @@ class Connection(File):
         if base is not None:
             region.flags |= _abi.FERRY_SET_BASE
             region.base = number("base", base, 64, is_size=True)
-        self._ioctl("register memory", _abi.FERRY_REGISTER, region)
+        self._ioctl("register memory", _abi.FERRY_CMD_REGISTER, region)
         return Region(memory, region.base, region.rkey, region.handle)
 
     def revoke(self, region: Region) -> None:
         """Ends the peer's access, as closing does. The memory stays readable."""
         revoke = sized(_abi.ferry_revoke, handle=region.handle)
-        self._ioctl("revoke the region", _abi.FERRY_REVOKE, revoke)
+        self._ioctl("revoke the region", _abi.FERRY_CMD_REVOKE, revoke)
 
     @cached_property
     def _buffer_size(self) -> int:

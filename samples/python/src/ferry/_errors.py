@@ -33,7 +33,11 @@ _MEANINGS = {
     "its GID, QPN and PSN",
     errno.EXDEV: "the device is iWARP, which works only in the initial network namespace",
 }
-_FIELDS = {field.value: field.name.lower() for field in _abi.FERRY_FIELD}
+_FIELDS = {
+    value: name.removeprefix("FERRY_FIELD_").lower()
+    for name, value in vars(_abi).items()
+    if name.startswith("FERRY_FIELD_") and value != _abi.FERRY_FIELD_NONE
+}
 _ADVICE = {
     "path_mtu": "; use 256, 512, 1024, 2048 or 4096, up to the port's",
     "memlock": "; raise `ulimit -l`",

@@ -18,6 +18,7 @@ _File = TypeVar("_File", bound="File")
 
 # Some architectures set a bit in the numbers that _IO() makes.
 _IOC_NONE = 1 << 29 if os.uname().machine.startswith(("ppc", "mips", "sparc", "alpha")) else 0
+_IO = _IOC_NONE | _abi.FERRY_IOCTL_TYPE << 8
 
 
 def sized(kind: type[_Argument], **fields: Any) -> _Argument:
@@ -60,15 +61,15 @@ class File:
 
     def _status(self) -> _abi.ferry_status:
         status = sized(_abi.ferry_status)
-        fcntl.ioctl(self, _IOC_NONE | _abi.FERRY_GET_STATUS, status)
+        fcntl.ioctl(self, _IO | _abi.FERRY_CMD_GET_STATUS, status)
         return status
 
-    def _ioctl(self, action: str, request: int, argument: Structure) -> int:
+    def _ioctl(self, action: str, command: int, argument: Structure) -> int:
         with self._explaining(action):
             while True:
                 # Python has run the signal's handler, and a repeated call goes on waiting.
                 with suppress(InterruptedError):
-                    return int(fcntl.ioctl(self, _IOC_NONE | request, argument))
+                    return int(fcntl.ioctl(self, _IO | command, argument))
 
     @contextmanager
     def _explaining(self, action: str) -> Iterator[None]:

@@ -31,7 +31,7 @@ class FixedConnection(Connection):
     def endpoint(self) -> Endpoint:
         """Our end. Its PSN is new after each reset."""
         raw = sized(_abi.ferry_endpoint)
-        self._ioctl("get the endpoint", _abi.FERRY_GET_ENDPOINT, raw)
+        self._ioctl("get the endpoint", _abi.FERRY_CMD_GET_ENDPOINT, raw)
         source = raw.source
         gid = IPv6Address(bytes(source.gid))
         return Endpoint(
@@ -88,11 +88,11 @@ class FixedConnection(Connection):
             bits, flag = _ATTRIBUTES[name]
             request.flags |= flag
             setattr(request, name, number(name, value, bits))
-        self._ioctl("connect", _abi.FERRY_CONNECT, request)
+        self._ioctl("connect", _abi.FERRY_CMD_CONNECT, request)
 
     def reset(self) -> None:
         """Makes it ready for `connect` again, with the same QPN, regions and unread messages."""
-        self._ioctl("reset", _abi.FERRY_RESET, sized(_abi.ferry_reset))
+        self._ioctl("reset", _abi.FERRY_CMD_RESET, sized(_abi.ferry_reset))
 
 
 def fixed(
@@ -131,5 +131,5 @@ def fixed(
         request.gid_index = number("gid_index", gid_index)
     connection = FixedConnection()
     with connection._closing_on_error():
-        connection._ioctl("make a queue pair", _abi.FERRY_CREATE, request)
+        connection._ioctl("make a queue pair", _abi.FERRY_CMD_CREATE, request)
     return connection

@@ -10,6 +10,7 @@ use ferry::{Connection, Errno, Until, Wire};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::output;
+use crate::progress::{self, INPUT_IS_TERMINAL, OUTPUT_IS_TERMINAL};
 use crate::tally::{Tally, TOTAL};
 
 /// How a connection shows the end of the peer's messages.
@@ -61,6 +62,7 @@ impl Link {
         self.connection.send(message)?;
         self.tally.sent.add(message.len());
         TOTAL.sent.add(message.len());
+        progress::count(message.len(), *INPUT_IS_TERMINAL);
         Ok(())
     }
 
@@ -98,6 +100,7 @@ impl Link {
             match self.connection.recv(&mut buffer) {
                 Ok(0) => break,
                 Ok(length) => {
+                    progress::count(length, *OUTPUT_IS_TERMINAL);
                     deliver(&buffer[..length])?;
                     self.tally.received.add(length);
                     TOTAL.received.add(length);

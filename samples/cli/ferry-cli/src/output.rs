@@ -4,16 +4,18 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
+use tabwriter::TabWriter;
 
-/// Takes a terminal's cursor back to the start of the line, and empties that.
-const ERASE_LINE: &str = "\r\x1b[K";
-
-/// Whether standard error ends in a [`transient`] line.
-static TRANSIENT_SHOWN: Mutex<bool> = Mutex::new(false);
+/// The progress line of a terminal's standard error, which messages go above. It starts empty.
+pub static LINE: LazyLock<ProgressBar> = LazyLock::new(|| {
+    let empty = ProgressStyle::with_template("").expect("a valid template");
+    ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr_with_hz(2)).with_style(empty)
+});
 
 /// Prints a report on standard output. A reader such as `head` may stop early.
 pub fn print(report: &str) -> Result<()> {
@@ -70,22 +72,15 @@ pub fn note(message: impl Display) {
 
 /// Prints one line on standard error, in one write so that it stays whole in a shared pipe.
 pub fn line(text: &str) {
-    replace_transient(&(escape(text) + "\n"), false);
-}
-
-/// Shows text on a terminal's standard error until the next line takes its place.
-pub fn transient(text: &str) {
-    replace_transient(text, true);
-}
-
-fn replace_transient(text: &str, is_transient: bool) {
-    let mut shown = TRANSIENT_SHOWN
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner);
-    let erase = if *shown { ERASE_LINE } else { "" };
     // There is nowhere left to report a failure.
-    let _ = io::stderr().write_all(format!("{erase}{text}").as_bytes());
-    *shown = is_transient;
+    let _ = LINE.suspend(|| io::stderr().write_all((escape(text) + "\n").as_bytes()));
+}
+
+/// Aligns the columns of lines whose cells end in tabs.
+pub fn table(lines: &str) -> Result<String> {
+    let mut table = TabWriter::new(Vec::new());
+    table.write_all(lines.as_bytes())?;
+    Ok(String::from_utf8(table.into_inner()?)?)
 }
 
 /// Spells out control characters, and those that break or reorder a line.

@@ -1,85 +1,60 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The progress line on a terminal's standard error.
+//! The progress line of a transfer.
 
+use std::fmt::Write;
 use std::io::{self, IsTerminal};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::sync::LazyLock;
+use std::time::Duration;
 
-use crate::output;
+use indicatif::{ProgressState, ProgressStyle};
+
+use crate::output::{self, LINE};
 use crate::tally::TOTAL;
 
-const INTERVAL: Duration = Duration::from_millis(500);
+pub static INPUT_IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdin().is_terminal());
+pub static OUTPUT_IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
 
 /// Keeps the line fresh until it is dropped, and then leaves the totals.
-pub struct Progress {
-    stop: Sender<()>,
-    thread: Option<JoinHandle<()>>,
-}
+pub struct Progress;
 
 impl Progress {
     pub fn start() -> Self {
-        let (stop, stopped) = mpsc::channel();
-        // The transfer is worth making even if no thread can be had for this.
-        let thread = io::stderr()
-            .is_terminal()
-            .then(|| thread::Builder::new().spawn(move || show(&stopped)).ok())
-            .flatten();
-        Self { stop, thread }
+        let line = |state: &ProgressState, line: &mut dyn Write| {
+            if state.pos() > 0 {
+                let _ = line.write_str(&describe(state.per_sec()));
+            }
+        };
+        let style = ProgressStyle::with_template("{line}").expect("a valid template");
+        LINE.set_style(style.with_key("line", line));
+        LINE.reset();
+        if !LINE.is_hidden() {
+            LINE.enable_steady_tick(Duration::from_millis(500));
+        }
+        Self
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        let _ = self.stop.send(());
-        if let Some(thread) = self.thread.take() {
-            let _ = thread.join();
+        if io::stderr().is_terminal() && !LINE.is_finished() {
+            let rate = LINE.position() as f64 / LINE.elapsed().as_secs_f64();
+            LINE.finish_and_clear();
+            output::line(&describe(rate));
         }
     }
 }
 
-fn show(stopped: &Receiver<()>) {
-    let start = Instant::now();
-    let (mut last_look, mut last_bytes) = (start, 0);
-    loop {
-        let is_last = stopped.recv_timeout(INTERVAL) != Err(RecvTimeoutError::Timeout);
-        let (sent, received) = (TOTAL.sent.bytes(), TOTAL.received.bytes());
-        // The line would overwrite data that is typed or shown on the terminal.
-        if (sent > 0 && io::stdin().is_terminal()) || (received > 0 && io::stdout().is_terminal()) {
-            return;
-        }
-        let bytes = sent + received;
-        if is_last {
-            return output::line(&describe(sent, received, bytes, start.elapsed()));
-        }
-        if bytes > 0 {
-            output::transient(&describe(
-                sent,
-                received,
-                bytes - last_bytes,
-                last_look.elapsed(),
-            ));
-        }
-        (last_look, last_bytes) = (Instant::now(), bytes);
+/// Counts a message. If it is typed or shown on the terminal, the line makes way for good.
+pub fn count(length: usize, is_on_terminal: bool) {
+    if is_on_terminal {
+        LINE.finish_and_clear();
     }
+    LINE.inc(length as u64);
 }
 
-fn describe(sent: u64, received: u64, moved: u64, within: Duration) -> String {
-    let rate = (moved as f64 / within.as_secs_f64()) as u64;
-    let [sent, received, rate] = [sent, received, rate].map(bytesize::ByteSize);
+fn describe(rate: f64) -> String {
+    let figures = [TOTAL.sent.bytes(), TOTAL.received.bytes(), rate as u64];
+    let [sent, received, rate] = figures.map(bytesize::ByteSize);
     format!("sent {sent}, received {received}, {rate}/s")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_rate_covers_only_the_latest_interval() {
-        assert_eq!(
-            describe(3 << 20, 5, 1024, INTERVAL),
-            "sent 3.0 MiB, received 5 B, 2.0 KiB/s"
-        );
-    }
 }

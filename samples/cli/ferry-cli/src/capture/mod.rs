@@ -16,6 +16,7 @@ use std::io::IsTerminal;
 
 use anyhow::{ensure, Context, Result};
 use ferry::{Config, Connection, Mode};
+use indicatif::ProgressStyle;
 
 pub use self::args::Args;
 use self::bits::Sequence;
@@ -61,7 +62,9 @@ pub fn run(args: &Args) -> Result<()> {
     let mut recorder = Recorder::new(feed, writer, sequence, args.count);
     let mut watch = Watch::new(&connection, &config, args)?;
     output::line("capturing");
+    output::LINE.set_style(ProgressStyle::with_template("{msg}, {bytes_per_sec}")?);
     let watched = watch.run(&mut recorder);
+    output::LINE.finish_and_clear();
     let (mut summary, written) = recorder.finish();
     summary.seconds = watch.busy_time().as_secs_f64();
     output::line(&match args.json {

@@ -2,7 +2,7 @@
 
 //! The loop of a capture: reaps, waits, shows the rate and decides when to end.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,13 +16,13 @@ use signal_hook::flag;
 use super::quarantine::Quarantine;
 use super::recorder::Recorder;
 use super::Args;
-use crate::{link, output};
+use crate::link;
+use crate::output::LINE;
 
 const MAX_BATCH: usize = 256;
 const MAX_BATCH_BYTES: usize = 4 << 20;
 /// The longest that a signal, a failed output or the progress line waits for us.
 const TICK: Duration = Duration::from_millis(100);
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Watch<'c> {
     connection: &'c Connection,
@@ -34,8 +34,6 @@ pub struct Watch<'c> {
     signalled: Arc<AtomicBool>,
     first_arrival: Option<Instant>,
     last_arrival: Instant,
-    /// On a terminal: when the progress line was shown, and the bytes that were saved by then.
-    progress: Option<(Instant, u64)>,
 }
 
 impl<'c> Watch<'c> {
@@ -54,7 +52,6 @@ impl<'c> Watch<'c> {
             signalled: catch_signals().context("cannot catch signals")?,
             first_arrival: None,
             last_arrival: Instant::now(),
-            progress: io::stderr().is_terminal().then(|| (Instant::now(), 0)),
         })
     }
 
@@ -100,7 +97,7 @@ impl<'c> Watch<'c> {
                     recorder.stop();
                 }
             }
-            self.show_progress(recorder);
+            show_progress(recorder);
         }
         Ok(())
     }
@@ -144,17 +141,13 @@ impl<'c> Watch<'c> {
         let status = self.connection.status()?;
         Ok(status.poll_runs.wrapping_sub(status.budget_reached))
     }
+}
 
-    fn show_progress(&mut self, recorder: &Recorder) {
-        let Some((shown, bytes_then)) = self.progress else {
-            return;
-        };
-        if shown.elapsed() >= PROGRESS_INTERVAL {
-            let summary = recorder.summary();
-            let rate = (summary.bytes - bytes_then) as f64 / shown.elapsed().as_secs_f64();
-            output::transient(&format!("{summary}, {}/s", bytesize::ByteSize(rate as u64)));
-            self.progress = Some((Instant::now(), summary.bytes));
-        }
+fn show_progress(recorder: &Recorder) {
+    if !LINE.is_hidden() {
+        let summary = recorder.summary();
+        LINE.set_position(summary.bytes);
+        LINE.set_message(summary.to_string());
     }
 }
 

@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> Result<()> {
     match (args.watch, args.json) {
         (true, _) => watch(args, sample),
         (false, true) => output::print(&output::json(&json::report(&sample), true)?),
-        (false, false) => output::print(&text::report(&sample)),
+        (false, false) => output::print(&text::report(&sample)?),
     }
 }
 
@@ -52,9 +52,9 @@ fn watch(args: &Args, mut sample: Sample) -> Result<()> {
         let report = if args.json {
             output::json(&json::report(&sample), false)?
         } else if io::stdout().is_terminal() {
-            CLEAR_SCREEN.to_owned() + &text::report(&sample)
+            CLEAR_SCREEN.to_owned() + &text::report(&sample)?
         } else {
-            text::report(&sample) + "\n"
+            text::report(&sample)? + "\n"
         };
         left = left.map(|count| count - 1);
         if !output::print_while_read(&report)? || left == Some(0) {

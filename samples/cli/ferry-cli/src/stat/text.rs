@@ -2,49 +2,34 @@
 
 //! The report for people: a table with a row for each entry, and its details indented below it.
 
+use std::iter;
 use std::net::SocketAddr;
 
+use anyhow::Result;
 use bytesize::ByteSize;
 use ferry::{Entry, Kind, Owner, Wire};
 
 use super::drops::PortDrops;
 use super::sample::{Rates, Row, Sample};
-use crate::output::quote;
+use crate::output::{quote, table};
 
-const HEADINGS: [&str; 7] = ["ID", "STATE", "WIRE", "DEVICE", "LOCAL", "PEER", "OWNER"];
+const HEADINGS: &str = "ID\tSTATE\tWIRE\tDEVICE\tLOCAL\tPEER\tOWNER\n";
 
-type Cells = [String; HEADINGS.len()];
-
-pub fn report(sample: &Sample) -> String {
-    let mut table = vec![(HEADINGS.map(String::from), vec![])];
-    table.extend(
-        sample
-            .rows
-            .iter()
-            .map(|row| (cells(&row.entry), details(row))),
-    );
-    let widths: Vec<usize> = (0..HEADINGS.len())
-        .map(|column| {
-            table
-                .iter()
-                .fold(0, |most, (cells, _)| cells[column].len().max(most))
-        })
-        .collect();
+pub fn report(sample: &Sample) -> Result<String> {
+    let rows = sample.rows.iter().map(|row| cells(&row.entry) + "\n");
+    let table = table(&(HEADINGS.to_owned() + &rows.collect::<String>()))?;
+    let details = iter::once(vec![]).chain(sample.rows.iter().map(details));
 
     let mut lines = Vec::new();
-    for (cells, details) in table {
-        let padded = cells.iter().zip(&widths);
-        let padded: Vec<_> = padded
-            .map(|(cell, &width)| format!("{cell:width$}"))
-            .collect();
-        lines.push(padded.join("  ").trim_end().to_owned());
+    for (row, details) in table.lines().zip(details) {
+        lines.push(row.to_owned());
         lines.extend(details.iter().map(|detail| format!("    {detail}")));
     }
     lines.extend(sample.ports.iter().filter_map(drops));
-    lines.join("\n") + "\n"
+    Ok(lines.join("\n") + "\n")
 }
 
-fn cells(entry: &Entry) -> Cells {
+fn cells(entry: &Entry) -> String {
     let device = match (&entry.device, entry.port) {
         (Some(device), Some(port)) => format!("{}/{port}", quote(device)),
         (Some(device), None) => quote(device),
@@ -64,6 +49,7 @@ fn cells(entry: &Entry) -> Cells {
         peer,
         owner(&entry.owner),
     ]
+    .join("\t")
 }
 
 fn address(address: Option<SocketAddr>) -> String {

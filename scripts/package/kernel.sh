@@ -18,13 +18,28 @@ kernel_version() {
 	sed -n 's|^# Linux/[^ ]* \([0-9.]*\).* Kernel Configuration$|\1|p' "$1/.config"
 }
 
+kernel_series() {
+	kernel_version "$1" | cut -d . -f 1,2
+}
+
+# Prints the series that Ferry is tested on, oldest first.
+tested_series() {
+	grep -v '^#' "$(dirname "${BASH_SOURCE[0]}")/series"
+}
+
+# say_if_untested SERIES
+say_if_untested() {
+	grep -qxF "$1" <<<"$(tested_series)" ||
+		say "Ferry is untested on Linux $1, and will try it. Tested: $(tested_series | xargs)"
+}
+
 # debian_version KDIR: prints the version of its Debian package, or nothing.
 debian_version() {
 	sed -n 's/.*" Debian \(.*\)"/\1/p' "$1/include/generated/package.h" 2>/dev/null || true
 }
 
 source_package() {
-	echo "linux-source-$(kernel_version "$1" | cut -d . -f 1,2)"
+	echo "linux-source-$(kernel_series "$1")"
 }
 
 # source_path KDIR: prints where its source should be, as a directory or a tar file.

@@ -17,7 +17,7 @@ make_modules() {
 # make_rustdoc DIR: documents the Rust API in DIR. A warning fails.
 make_rustdoc() {
 	rm -rf "$1"
-	make_modules /out/stock FERRY_RUSTDOC="$1"
+	make_modules "/out/$kernel_name" FERRY_RUSTDOC="$1"
 }
 
 # make_manual DIR: builds Documentation/ into DIR. A warning fails.
@@ -53,25 +53,29 @@ in_workspace() {
 	(cd /src/samples/cli && "$@")
 }
 
-# stage_modules KERNEL DIR: builds the modules and copies them to DIR. A guest gets copies, so
+# stage_modules DIR: builds the modules and copies them to DIR. A guest gets copies, so
 # that another build cannot change them under it.
 stage_modules() {
-	say "Building the module for the $1 kernel"
-	make_modules "/out/$1" >&2 || return
-	mkdir -p "$2"
-	flock "/out/$1.lock" find "/out/$1" -name '*.ko' -exec cp -t "$2" {} +
+	local built=/out/$kernel_name
+	say "Building the modules for the $kernel_name kernel"
+	make_modules "$built" >&2 || return
+	mkdir -p "$1"
+	flock "$built.lock" find "$built" -name '*.ko' -exec cp -t "$1" {} +
 }
 
-# stage_program [examples/]NAME DIR: builds a program of the workspace and copies it to DIR.
-stage_program() {
-	local progress=() target=(--bin "$1")
-	[[ $1 == examples/* ]] && target=(--example "${1#*/}")
-	say "Building $1"
-	[[ -e $CARGO_TARGET_DIR/release/$1 ]] && progress=(--quiet)
-	mkdir -p "$2"
+# stage_programs DIR [examples/]NAME...: builds programs of the workspace and copies them to DIR.
+stage_programs() {
+	local dir=$1 name progress=(--quiet) targets=()
+	shift
+	for name; do
+		[[ $name == examples/* ]] && targets+=(--example "${name#*/}") || targets+=(--bin "$name")
+		[[ -e $CARGO_TARGET_DIR/release/$name ]] || progress=()
+	done
+	say "Building $*"
+	mkdir -p "$dir"
 	(
 		flock 9
-		in_workspace cargo build "${progress[@]}" --release --locked --workspace "${target[@]}" &&
-			cp "$CARGO_TARGET_DIR/release/$1" "$2"
+		in_workspace cargo build "${progress[@]}" --release --locked --workspace "${targets[@]}" &&
+			cp -t "$dir" "${@/#/$CARGO_TARGET_DIR/release/}"
 	) 9>/out/cargo.lock
 }

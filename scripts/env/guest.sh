@@ -6,7 +6,6 @@
 # A guest is described by a job directory, which it sees as /job:
 #   script    what to run; without one, a shell
 #   bin/      programs for PATH
-#   parameters  more for the kernel's command line, if it exists
 #   modules/  modules for modprobe; ferry.ko is loaded at boot
 # and which afterwards holds:
 #   console   the kernel's log
@@ -15,7 +14,7 @@
 # shellcheck source=scripts/env/build.sh
 . /src/scripts/env/build.sh
 
-qemu=(qemu-system-x86_64 -nodefaults -display none -no-reboot -nic none -smp 2)
+qemu=(qemu-system-x86_64 -nodefaults -display none -no-reboot -nic none)
 
 # /dev/kvm can exist and still hang every boot. With no root file system, a kernel that does
 # run soon panics, and that ends QEMU.
@@ -23,6 +22,26 @@ kvm_works() {
 	[[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo &&
 		timeout 15 "${qemu[@]}" -accel kvm -cpu host -m 1G -kernel "$kernel_dir/vmlinuz" \
 			-append panic=-1 </dev/null &>/dev/null
+}
+
+# choose_machine: sets `machine` to QEMU's options for CLOCK and FERRY_ACCEL.
+choose_machine() {
+	# The emulator takes `rep movsb` a byte at a time, and counts each as an instruction.
+	local emulated_cpu=max,-erms,-fsrm accel=${FERRY_ACCEL:-}
+	case ${CLOCK:-wall} in
+	wall) ;;
+	counted)
+		machine=(-accel tcg -smp 1 -cpu "$emulated_cpu" -icount 'shift=0,sleep=off')
+		return
+		;;
+	*) die "CLOCK must be counted or wall, not '$CLOCK'" ;;
+	esac
+	[[ $accel ]] || { kvm_works && accel=kvm; } || accel=tcg
+	case $accel in
+	kvm) machine=(-accel kvm -smp 2 -cpu host) ;;
+	tcg) machine=(-accel 'tcg,thread=multi' -smp 2 -cpu "$emulated_cpu") ;;
+	*) die "FERRY_ACCEL must be kvm or tcg, not '$accel'" ;;
+	esac
 }
 
 # Debian's kernel has 9p as modules, so something must load them before the root is there.
@@ -42,17 +61,14 @@ make_initramfs() {
 }
 
 # Rules for modprobe, since running depmod over all of Debian's modules takes too long.
-# A script in guest/load that has a module's name runs around its insmod.
 describe_modules() {
-	local file name needs around
+	local file name needs
 	for file in "$1"/modules/*.ko; do
 		[[ -e $file ]] || continue
 		name=$(modinfo -F name "$file")
 		needs=$(modinfo -F depends "$file" | tr , ' ')
-		around=/src/scripts/guest/load/$name
-		[[ -x $around ]] || around=
 		echo "install $name ${needs:+modprobe -a $needs && }test -d /sys/module/$name ||" \
-			"$around insmod /job/modules/${file##*/} \$CMDLINE_OPTS"
+			"insmod /job/modules/${file##*/} \$CMDLINE_OPTS"
 		echo "remove $name rmmod $name"
 	done
 }
@@ -60,29 +76,27 @@ describe_modules() {
 # boot_guest JOB SECONDS [QEMU OPTION...]: boots the kernel that need_kernel chose, and returns
 # when the guest is gone. The script's output goes to standard output. 0 seconds is no limit.
 boot_guest() {
-	local job=$1 seconds=$2 accel=${FERRY_ACCEL:-} share=security_model=none,multidevs=remap
+	local job=$1 seconds=$2 watchdog=$2 share=security_model=none,multidevs=remap
 	local machine input=/dev/null signal=on
 	# Without tsc=reliable the guest may fall back to a slow clock in mid-run.
 	local parameters='console=ttyS0 loglevel=5 panic=-1 oops=panic tsc=reliable no_timer_check'
 	shift 2
-	[[ $accel ]] || { kvm_works && accel=kvm; } || accel=tcg
-	case $accel in
-	kvm) machine=(-accel kvm -cpu host) ;;
-	tcg) machine=(-accel 'tcg,thread=multi' -cpu max) ;;
-	*) die "FERRY_ACCEL must be kvm or tcg, not '$accel'" ;;
-	esac
+	choose_machine
+	# A counted clock leaps over idle time, and so over any time limit.
+	[[ ${CLOCK:-} != counted ]] || watchdog=0
 	[[ -e $job/script ]] || input=/dev/stdin signal=off
 	# The slab allocator's per-CPU arrays keep pointers to what they handed out last, which
 	# hides those objects from kmemleak. A cache with red zones has no such arrays.
 	grep -qx CONFIG_DEBUG_KMEMLEAK=y "$kernel_dir/build/.config" && parameters+=' slab_debug=Z'
-	[[ ! -e $job/parameters ]] || parameters+=" $(<"$job/parameters")"
+	# Suites run on demand, and not at each reload. KASAN must go on after a known fault.
+	parameters+=' kunit.autorun=0 kasan_multi_shot'
 	# Through bounce buffers, a missing DMA sync corrupts data. Only ferry_sim maps memory.
 	grep -qx CONFIG_DMA_API_DEBUG=y "$kernel_dir/build/.config" && parameters+=' swiotlb=force'
 
 	make_initramfs "$job"
 	cp /src/scripts/guest/init "$job/"
 	describe_modules "$job" >"$job/modprobe.conf"
-	printf '%s=%q\n' kernel_dir "$kernel_dir" seconds "$seconds" TERM "${TERM:-dumb}" \
+	printf '%s=%q\n' kernel_dir "$kernel_dir" seconds "$watchdog" TERM "${TERM:-dumb}" \
 		terminal_size "$(stty size 2>/dev/null || echo 24 80)" guest_root "${guest_root:-}" \
 		>"$job/settings"
 

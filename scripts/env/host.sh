@@ -47,9 +47,6 @@ make_root() {
 		--dpkgopt='path-exclude=/usr/share/locale/*' \
 		--customize-hook='sed -n "/ trixie /s// trixie-backports /p" "$1/etc/apt/sources.list" \
 			>"$1/etc/apt/sources.list.d/backports.list"' \
-		--customize-hook='chroot "$1" apt-get update' \
-		--customize-hook="upload ${checkout@Q}/scripts/env/fetch-kernel /tmp/fetch-kernel" \
-		--customize-hook='chroot "$1" bash /tmp/fetch-kernel' \
 		"$@" --verbose trixie - ${FERRY_MIRROR:+"$FERRY_MIRROR"} |
 		tar -x -C "$root" --no-same-owner --exclude='./dev/*'
 	mkdir "$root"/{src,cache,out,job}
@@ -57,7 +54,7 @@ make_root() {
 }
 
 # need_root ROOT DESCRIPTION PACKAGES [MMDEBSTRAP OPTION...]: makes ROOT if need be. It is a
-# Debian 13 with PACKAGES installed, and the stock kernel's packages in /opt/kernel.
+# Debian 13 with PACKAGES installed, and with backports among its sources.
 need_root() {
 	install_host_tools "$1"
 	cached "$1" "$2" make_root "$1" "${@:3}"

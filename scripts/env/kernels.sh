@@ -5,31 +5,36 @@
 # Each is a directory in the cache with `build` (what KDIR wants), `vmlinuz` and
 # `lib/modules/RELEASE`.
 
-# shellcheck source=scripts/env/common.sh
-. /src/scripts/env/common.sh
+# shellcheck source=scripts/env/mirror.sh
+. /src/scripts/env/mirror.sh
 # shellcheck source=scripts/package/kernel.sh
 . /src/scripts/package/kernel.sh
 
-kernel_cache=/cache/linux-$(tr -c '[:alnum:].\n' - </opt/kernel/version)
-kernel_source=$kernel_cache/source
 debug_configs=(/src/.config.fragment /src/scripts/config/debug-kernel.config)
 jobs=$(nproc)
+
+# KASAN leaves this code alone, as it touches nothing that a driver allocates. The checks slow both
+# its build and the start of each program in the guest.
+without_kasan=(arch/x86/% drivers/{acpi,char,pci,pnp,tty,virtio}/% fs/{9p,netfs,proc}/%
+	kernel/{bpf,events,trace}/% mm/% net/9p/%)
+# But Ferry pins pages, charges cgroups and passes its own tables to these.
+with_kasan=(mm/{gup,memcontrol,page_counter,util,vmalloc})
 
 unpack_source() {
 	rm -rf "$kernel_source"
 	mkdir "$kernel_source"
-	dpkg-deb --fsys-tarfile /opt/kernel/linux-source-*.deb |
+	dpkg-deb --fsys-tarfile "$kernel_packages"/linux-source-*.deb |
 		tar -xO --wildcards './usr/src/linux-source-*.tar.xz' |
 		tar -xJ -C "$kernel_source" --strip-components=1 --no-same-owner
 }
 
 prepare_stock() {
 	local unpacked=$kernel_dir/packages release headers package
-	release=$(</opt/kernel/release)
+	release=$(<"$kernel_packages/release")
 	headers=$unpacked/usr/src/linux-headers-$release
 	rm -rf "$unpacked" "${kernel_dir:?}/lib"
 	mkdir -p "$kernel_dir"/{build,lib/modules} "$unpacked"
-	for package in /opt/kernel/linux-{binary,modules,headers}-*.deb; do
+	for package in "$kernel_packages"/linux-{binary,modules,headers}-*.deb; do
 		dpkg-deb -x "$package" "$unpacked"
 	done
 
@@ -52,9 +57,10 @@ prepare_stock() {
 configure() {
 	local build=$1 option
 	shift
-	"${make[@]}" tinyconfig
-	(cd "$build" && "$kernel_source/scripts/kconfig/merge_config.sh" -m .config "$@")
-	"${make[@]}" olddefconfig
+	mkdir -p "$build"
+	# Without EXPERT, much cannot be turned off.
+	cat - "$@" <<<CONFIG_EXPERT=y >"$build/wanted.config"
+	"${make[@]}" KCONFIG_ALLCONFIG="$build/wanted.config" allnoconfig
 	# Kconfig drops an option with unmet dependencies without a word.
 	while read -r option; do
 		grep -qxF "$option" "$build/.config" || die "the kernel did not get $option"
@@ -64,32 +70,41 @@ configure() {
 prepare_debug() {
 	local build=$kernel_dir/build
 	local make=(make -C "$kernel_source" O="$build" "${kernel_flags[@]}" -j"$jobs")
+	local file="\$(filter-out ${with_kasan[*]},\$(obj)/\$(target-stem))"
 	configure "$build" "${debug_configs[@]}"
-	"${make[@]}" bzImage modules
+	# In the environment, so that a directory that turns KASAN off itself still can.
+	KASAN_SANITIZE="\$(if \$(filter ${without_kasan[*]},$file),n)" "${make[@]}" bzImage modules
 	"${make[@]}" INSTALL_MOD_PATH="$kernel_dir" modules_install
 	cp "$build/arch/x86/boot/bzImage" "$kernel_dir/vmlinuz"
 }
 
+# need_source: unpacks the source of SERIES if need be; sets kernel_cache and kernel_source.
 need_source() {
+	need_packages
+	kernel_cache=/cache/linux-$(tr -c '[:alnum:].\n' - <"$kernel_packages/version")
+	kernel_source=$kernel_cache/source
 	cached "$kernel_source" "Unpacking the kernel source" unpack_source
 }
 
-# need_kernel stock|debug: makes that kernel if need be; sets kernel_dir and kernel_flags.
+# need_kernel stock|debug: makes that kernel if need be; sets kernel_dir, kernel_flags,
+# and kernel_name, which tells it from the other series'.
 need_kernel() {
 	local description
+	[[ $1 == stock || $1 == debug ]] || die "KERNEL must be stock or debug, not '$1'"
+	need_source
 	case $1 in
 	stock)
 		kernel_dir=$kernel_cache/stock
-		kernel_flags=(CC=x86_64-linux-gnu-gcc-14 KERNELRELEASE="$(</opt/kernel/release)")
+		kernel_flags=(CC=x86_64-linux-gnu-gcc-14 KERNELRELEASE="$(<"$kernel_packages/release")")
 		description="Preparing Debian's kernel for Rust modules (about 3 minutes, once)"
 		;;
 	debug)
-		kernel_dir=$kernel_cache/debug-$(grep -h CONFIG_ "${debug_configs[@]}" | sort | digest)
+		kernel_dir=$kernel_cache/debug-$(grep -h ^CONFIG_ "${debug_configs[@]}" | sort |
+			cat - <(echo "${without_kasan[@]}" "${with_kasan[@]}") | digest)
 		kernel_flags=(LLVM=1)
 		description="Building the debug kernel (about 20 minutes on 2 cores, once)"
 		;;
-	*) die "KERNEL must be stock or debug, not '$1'" ;;
 	esac
-	need_source
 	cached "$kernel_dir" "$description" "prepare_$1"
+	kernel_name=$1-$series
 }

@@ -56,6 +56,10 @@ module! {
             default: 1000,
             description: "Length of the run, after a warm-up of a tenth of that",
         },
+        tuned: u8 {
+            default: 0,
+            description: "1 for the sizes of verbs_rate, in place of the defaults",
+        },
         verify: u8 {
             default: 0,
             description: "1 to number each message, and check its contents",
@@ -122,7 +126,7 @@ impl Sender {
 
     fn start(&self, connection: &Arc<Connection>) -> Result {
         let mut buffers = KVec::new();
-        for _ in 0..SEND_DEPTH {
+        for _ in 0..connection.config().send_depth {
             let mut buffer = connection.alloc_buffer(MESSAGE_SIZE)?;
             buffer.clear();
             buffer.append(&contents(0))?;
@@ -226,12 +230,11 @@ impl kernel::Module for Rate {
         let ip = Ipv4Addr::from_bits(module_parameters::address.value());
         let net = NetNamespace::initial();
         let source = Source::find(&net, None, None, Selector::Ip(ip.into()))?;
-        let config = Config {
-            max_message: MESSAGE_SIZE as u32,
-            send_depth: SEND_DEPTH,
-            recv_depth: RECV_DEPTH,
-            ..Default::default()
-        };
+        let mut config = Config::default();
+        if module_parameters::tuned.value() != 0 {
+            config.max_message = MESSAGE_SIZE as u32;
+            (config.send_depth, config.recv_depth) = (SEND_DEPTH, RECV_DEPTH);
+        }
         let sending = registration.fixed(source.clone(), &config, None, sender.clone())?;
         let receiving = registration.fixed(source, &config, None, receiver.clone())?;
         connect_to(&receiving, &sending)?;

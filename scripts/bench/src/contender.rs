@@ -2,25 +2,34 @@
 
 //! The programs that rows compare, and what one run of each yields.
 
-use std::fmt;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
 use anyhow::{ensure, Result};
 
-use crate::kernel::{self, Device};
+use crate::clock::Clock;
+use crate::kernel::{self, Device, Loaded};
 use crate::link::Link;
 use crate::pair::Pair;
-use crate::{idle, peers, process, tool};
+use crate::{counters, idle, peers, process, tool};
 
 /// Rows that name equal contenders share their runs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Contender {
-    /// `ferry bench`, with a test and its options.
+    /// `ferry bench` on the driver's default settings, with a test and its options.
     Ferry(&'static str),
+    /// The same, with settings among the options.
+    Tuned(&'static str),
     FerryBesideFlood(&'static str),
     /// A stream over this many connections.
     FerryOver(u32),
-    FerryConnect,
-    FerryModule(Device),
+    FerryConnect {
+        tuned: bool,
+    },
+    FerryModule {
+        device: Device,
+        tuned: bool,
+    },
     PageStore,
     /// The memory of Ferry's idle connections.
     Idle {
@@ -46,6 +55,7 @@ pub enum Contender {
 #[derive(Clone, Copy)]
 pub struct Run<'a> {
     pub link: &'a Link,
+    pub clock: Clock,
     pub seconds: f64,
     /// What this contender last reached, from which a program that needs a count gets one.
     pub last_rate: Option<f64>,
@@ -67,23 +77,28 @@ pub struct Reading {
     pub total: u64,
     /// Events of the whole run, by name.
     pub counters: Vec<(String, u64)>,
+    /// What the run has loaded. A profile needs the modules' symbols.
+    pub modules: Vec<Loaded>,
 }
 
 /// Connections that the `connect` row makes at once.
-const CONNECTS: u32 = 200;
+const CONNECTS: u32 = 100;
 /// A flood has begun when the device has sent this many packets.
 const FLOOD_PACKETS: u64 = 1000;
 
 impl Contender {
     pub fn measure(self, run: Run) -> Result<Reading> {
         match self {
-            Self::Ferry(options) => tool::measure(options, run),
+            Self::Ferry(options) => tool::with_defaults(options, run),
+            Self::Tuned(options) => tool::measure(options, run),
             Self::FerryBesideFlood(options) => {
-                beside(&tool::flood(run), run, || tool::measure(options, run))
+                beside(&tool::flood(run), run, || tool::with_defaults(options, run))
             }
             Self::FerryOver(connections) => tool::spread(run.connections(connections), run),
-            Self::FerryConnect => time_connections(run, |count| tool::connect(count, run)),
-            Self::FerryModule(device) => kernel::ferry_rate(device, run),
+            Self::FerryConnect { tuned } => {
+                time_connections(run, |count| tool::connect(count, tuned, run))
+            }
+            Self::FerryModule { device, tuned } => kernel::ferry_rate(device, tuned, run),
             Self::PageStore => kernel::page_store(run),
             Self::Idle { shared } => Ok(Reading {
                 bytes: idle::bytes_each(shared, run.connections(1000))?,
@@ -99,6 +114,35 @@ impl Contender {
             Self::Ucmatose => time_connections(run, peers::ucmatose),
             Self::VerbsModule { device, workqueue } => kernel::verbs_rate(device, workqueue, run),
         }
+    }
+
+    /// Whether it waits by spinning.
+    pub fn polls(self) -> bool {
+        match self {
+            Self::Tuned(options) => options.contains("--busy-poll"),
+            Self::Pingpong(flags) | Self::SendLatency(flags) | Self::Perftest(flags, _) => {
+                !flags.split(' ').any(|flag| flag == "-e")
+            }
+            Self::Rstream(flags, _) => flags.contains("-T n"),
+            _ => false,
+        }
+    }
+
+    /// Whether Ferry has other settings than its defaults.
+    pub fn is_tuned(self) -> bool {
+        match self {
+            Self::FerryConnect { tuned } | Self::FerryModule { tuned, .. } => tuned,
+            Self::Tuned(_) | Self::FerryOver(_) | Self::PageStore | Self::Idle { .. } => true,
+            _ => false,
+        }
+    }
+
+    /// Whether a longer run does more.
+    pub fn has_length(self) -> bool {
+        !matches!(
+            self,
+            Self::FerryConnect { .. } | Self::Ucmatose | Self::Idle { .. }
+        )
     }
 
     /// Memory hardly varies, and takes long to measure.
@@ -145,10 +189,17 @@ fn beside(flood: &Pair, run: Run, measure: impl FnOnce() -> Result<Reading>) -> 
 fn time_connections(run: Run, pair: impl Fn(u32) -> Pair) -> Result<Reading> {
     let time = |count| -> Result<f64> {
         let started = pair(count).start()?;
-        let start = started.at;
+        let (start, busy) = (Instant::now(), counters::busy_time()?);
         started.finish()?;
-        run.link.wait_for_teardown()?;
-        Ok(start.elapsed().as_secs_f64())
+        if run.clock == Clock::Wall {
+            run.link.wait_for_teardown()?;
+            return Ok(start.elapsed().as_secs_f64());
+        }
+        // Looking for the end of the teardown would count, and sleeping past it does not.
+        thread::sleep(Duration::from_secs(2));
+        let busy = counters::busy_time()? - busy;
+        ensure!(run.link.is_idle()?, "the teardown is not over");
+        Ok(busy.as_secs_f64())
     };
     let seconds = time(CONNECTS + 1)? - time(1)?;
     ensure!(seconds > 0.0, "one connection took longer than many");
@@ -158,11 +209,15 @@ fn time_connections(run: Run, pair: impl Fn(u32) -> Pair) -> Result<Reading> {
 impl fmt::Display for Contender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = match self {
-            Self::Ferry(options) => format!("ferry bench {options}"),
+            Self::Ferry(options) | Self::Tuned(options) => format!("ferry bench {options}"),
             Self::FerryBesideFlood(options) => format!("ferry bench {options}, flooded"),
             Self::FerryOver(connections) => format!("Ferry over {connections}"),
-            Self::FerryConnect => "ferry bench connect".into(),
-            Self::FerryModule(device) => format!("ferry_rate.ko on {device}"),
+            Self::FerryConnect { tuned: false } => "ferry bench connect".into(),
+            Self::FerryConnect { tuned: true } => "ferry bench connect, tuned".into(),
+            Self::FerryModule { device, tuned } => format!(
+                "ferry_rate.ko on {device}{}",
+                if *tuned { ", tuned" } else { "" }
+            ),
             Self::PageStore => "ferry_page_store.ko".into(),
             Self::Idle { shared: true } => "Ferry, shared queue".into(),
             Self::Idle { shared: false } => "Ferry, no shared queue".into(),

@@ -2,6 +2,7 @@
 
 //! What the guest counts during a run, whoever's program it is.
 
+use std::time::Duration;
 use std::{fs, io, mem};
 
 use anyhow::{ensure, Context, Result};
@@ -28,6 +29,16 @@ pub fn print(readings: &[Reading]) {
             println!("{:10.4}  {name}", count as f64 / messages as f64);
         }
     }
+}
+
+/// How long the first CPU has run tasks.
+pub fn busy_time() -> Result<Duration> {
+    let figures = fs::read_to_string("/proc/schedstat")?;
+    let line = figures.lines().find(|line| line.starts_with("cpu0 "));
+    let nanoseconds = line.and_then(|line| line.split(' ').nth(7)?.parse().ok());
+    Ok(Duration::from_nanos(
+        nanoseconds.context("/proc/schedstat has no time")?,
+    ))
 }
 
 fn snapshot(link: &Link) -> Result<[(&'static str, u64); 6]> {

@@ -28,11 +28,11 @@ pub enum Device {
 }
 
 /// Unloads its module when it is dropped.
-struct Loaded(&'static str);
+pub struct Loaded(&'static str);
 
 impl Loaded {
     fn new(module: &'static str, parameters: &str) -> Result<Self> {
-        process::run(&format!("insmod /job/modules/{module}.ko {parameters}"))?;
+        process::run(&format!("insmod /run/modules/{module}.ko {parameters}"))?;
         Ok(Self(module))
     }
 }
@@ -74,10 +74,11 @@ impl fmt::Display for Device {
     }
 }
 
-pub fn ferry_rate(device: Device, run: Run) -> Result<Reading> {
+pub fn ferry_rate(device: Device, tuned: bool, run: Run) -> Result<Reading> {
     device.bring_up()?;
     let address = device.address().to_bits();
-    stream("ferry_rate", &format!("address={address}"), run)
+    let parameters = format!("address={address} tuned={}", u8::from(tuned));
+    stream("ferry_rate", &parameters, run)
 }
 
 pub fn verbs_rate(device: Device, workqueue: bool, run: Run) -> Result<Reading> {
@@ -96,10 +97,7 @@ fn stream(module: &'static str, parameters: &str, run: Run) -> Result<Reading> {
         .open("/dev/kmsg")?;
     log.seek(SeekFrom::End(0))?;
     let (ms, verify) = ((run.seconds * 1e3) as u32, u8::from(run.verify));
-    drop(Loaded::new(
-        module,
-        &format!("{parameters} ms={ms} verify={verify}"),
-    )?);
+    let loaded = Loaded::new(module, &format!("{parameters} ms={ms} verify={verify}"))?;
 
     let mut record = [0; 8192];
     loop {
@@ -111,7 +109,10 @@ fn stream(module: &'static str, parameters: &str, run: Run) -> Result<Reading> {
             .1;
         let numbers = text.split_whitespace().filter_map(|word| word.parse().ok());
         if let [count, ns, total] = numbers.collect::<Vec<u64>>()[..] {
-            return Ok(Reading::new(count as f64 * 1e9 / ns as f64, total));
+            return Ok(Reading {
+                modules: vec![loaded],
+                ..Reading::new(count as f64 * 1e9 / ns as f64, total)
+            });
         }
     }
 }
@@ -120,8 +121,8 @@ fn stream(module: &'static str, parameters: &str, run: Run) -> Result<Reading> {
 pub fn page_store(run: Run) -> Result<Reading> {
     let address = format!("address={}", ADDRESS.to_bits());
     let pages = run.count(PAGES_IN_A_ROUND, PAGES_IN_A_ROUND);
-    let _server = Loaded::new("ferry_memory_server", &address)?;
-    let _store = Loaded::new(
+    let server = Loaded::new("ferry_memory_server", &address)?;
+    let store = Loaded::new(
         "ferry_page_store",
         &format!("{address} cpus=1 pages={pages}"),
     )?;
@@ -138,7 +139,10 @@ pub fn page_store(run: Run) -> Result<Reading> {
             .find_map(|word| word.strip_prefix(name))
     };
     match (field("state="), field("reads_per_s=")) {
-        (Some("done"), Some(rate)) => Ok(Reading::new(rate.parse()?, 2 * pages)),
+        (Some("done"), Some(rate)) => Ok(Reading {
+            modules: vec![store, server],
+            ..Reading::new(rate.parse()?, 2 * pages)
+        }),
         _ => bail!("the page store reports {report}"),
     }
 }

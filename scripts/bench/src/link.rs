@@ -15,7 +15,7 @@ pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub const SIMULATOR_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 1);
 /// What rdma_cm chooses on that device.
 pub const MTU: u32 = 4096;
-/// The depths are the defaults of `ib_send_bw`.
+/// The peers' depths are the defaults of `ib_send_bw`.
 pub const SEND_DEPTH: u32 = 128;
 pub const RECV_DEPTH: u32 = 512;
 /// READs in flight, as on Ferry's connections by address.
@@ -47,9 +47,11 @@ impl Link {
 
     /// Ferry tears a connection down after `close` has returned.
     pub fn wait_for_teardown(&self) -> Result<()> {
-        process::wait_until("the last run's queue pairs are gone", || {
-            Ok(queue_pairs(&self.device)? <= self.idle_queue_pairs)
-        })
+        process::wait_until("the last run's queue pairs are gone", || self.is_idle())
+    }
+
+    pub fn is_idle(&self) -> Result<bool> {
+        Ok(queue_pairs(&self.device)? <= self.idle_queue_pairs)
     }
 }
 

@@ -3,6 +3,7 @@
 //! Measures Ferry beside its peers. `scripts/bench/run` starts it in the guest.
 
 mod chart;
+mod clock;
 mod contender;
 mod counters;
 mod idle;
@@ -24,26 +25,24 @@ use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use clap::Parser;
 
+use crate::clock::Clock;
 use crate::contender::Run;
 use crate::link::Link;
 use crate::report::Report;
 use crate::rounds::Contest;
 use crate::rows::ROWS;
 
-/// A profile also covers the start of the programs, which a long run makes a small part.
-const PROFILE_SECONDS: f64 = 4.0;
-
 #[derive(Parser)]
 struct Args {
     /// What to measure [default: everything]
     #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
     rows: Vec<String>,
-    /// Runs of each program, of which the median counts
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
-    /// Length of one run
-    #[arg(long, default_value_t = 0.6)]
-    seconds: f64,
+    /// Runs of each program, of which the median counts [default: 3 counted, 9 by the wall clock]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
+    /// Length of one run on the guest's clock [default: 0.2 counted, 0.6 by the wall clock]
+    #[arg(long)]
+    seconds: Option<f64>,
     /// Make only the short runs that check contents, to see that each row works
     #[arg(long, conflicts_with_all = ["rounds", "seconds"])]
     quick: bool,
@@ -53,7 +52,7 @@ struct Args {
     /// Print context switches, packets and the driver's counters for each message
     #[arg(long)]
     counters: bool,
-    /// Make one more run of Ferry and of its best peer under perf, and print where time went
+    /// Print the instructions for each message by function, for Ferry and its best peer
     #[arg(long)]
     profile: bool,
     /// Reload the module with this parameter
@@ -62,9 +61,11 @@ struct Args {
     /// More options for `ferry bench`, which override a row's own
     #[arg(long = "ferry", value_name = "OPTIONS", allow_hyphen_values = true)]
     ferry_options: Option<String>,
-    /// Write bench.json, bench.rst and bench.svg to this directory
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    clock: Clock,
+    /// Has the profile's counts, and gets bench.json, bench.rst and bench.svg
+    #[arg(long, hide = true)]
+    work: PathBuf,
 }
 
 fn main() -> Result<()> {
@@ -73,27 +74,27 @@ fn main() -> Result<()> {
         process::run("rmmod ferry")?;
         process::run(&format!("modprobe ferry {}", args.parameters.join(" ")))?;
     }
-    let link = Link::find()?;
+    let (link, clock) = (Link::find()?, args.clock);
     let run = Run {
         link: &link,
-        seconds: args.seconds,
+        clock,
+        seconds: args.seconds.unwrap_or(clock.seconds()),
         last_rate: None,
         verify: false,
         quick: args.quick,
         ferry_options: args.ferry_options.as_deref().unwrap_or_default(),
     };
-    let is_chosen = |name| args.rows.is_empty() || args.rows.iter().any(|row| row == name);
-    let rows = ROWS.iter().filter(|row| is_chosen(row.name));
-    let mut contest = Contest::new(rows.collect(), !args.alone);
-    let rounds = if args.quick { 0 } else { args.rounds };
+    let rows = rows::chosen(&args.rows, clock)?;
+    let mut contest = Contest::new(rows, clock, !args.alone);
+    let rounds = args.rounds.unwrap_or(clock.rounds());
+    let rounds = if args.quick { 0 } else { rounds };
     contest.run(rounds, run)?;
 
     if args.counters {
         contest.print_counters();
     }
     if args.profile {
-        let seconds = PROFILE_SECONDS;
-        contest.print_profiles(Run { seconds, ..run })?;
+        contest.print_profiles(&args.work.join("counts"), run)?;
     }
     if args.alone {
         contest.print_ferry();
@@ -102,17 +103,16 @@ fn main() -> Result<()> {
     let report = Report {
         outcomes: contest.outcomes(),
         rounds,
+        clock,
     };
-    print!("{report}");
-    if let Some(directory) = args.out {
-        for (name, text) in [
-            ("bench.json", report.to_json()?),
-            ("bench.rst", report.to_rst()),
-            ("bench.svg", chart::draw(&report)),
-        ] {
-            let path = directory.join(name);
-            fs::write(&path, text).with_context(|| format!("cannot write {path:?}"))?;
-        }
+    print!("{}", report.to_text()?);
+    for (name, text) in [
+        ("bench.json", report.to_json()?),
+        ("bench.rst", report.to_rst()),
+        ("bench.svg", chart::draw(&report)?),
+    ] {
+        let path = args.work.join(name);
+        fs::write(&path, text).with_context(|| format!("cannot write {path:?}"))?;
     }
     Ok(())
 }

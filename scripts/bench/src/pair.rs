@@ -4,7 +4,6 @@
 
 use std::fs;
 use std::sync::atomic::{AtomicU16, Ordering};
-use std::time::Instant;
 
 use anyhow::Result;
 
@@ -27,8 +26,6 @@ pub struct Pair {
 pub struct Started {
     pub client: Running,
     server: Running,
-    /// When the client was started.
-    pub at: Instant,
 }
 
 /// What each end printed on standard output.
@@ -47,7 +44,6 @@ impl Pair {
             Ok(server.has_ended() || self.space.has_listener(port)?)
         })?;
         Ok(Started {
-            at: Instant::now(),
             client: start(&self.client)?,
             server,
         })

@@ -1,99 +1,129 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Where both processors' time goes. perf only takes the samples: it names a module's addresses
-//! from the module's file, which is not where it looks, so the names come from kallsyms.
+//! Instructions by function. The emulator counts them by address, with `count.c`, and the guest's
+//! kallsyms has the names.
 
-use std::collections::HashMap;
-use std::fs;
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::process::Command;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 
-use crate::process;
+use crate::contender::Reading;
 
-const DATA: &str = "/tmp/perf.data";
-const TOP_SYMBOLS: usize = 40;
-const TOP_FERRY_SYMBOLS: usize = 20;
-const KERNEL_HALF: u64 = 1 << 63;
-const USER: Place = ("user", "programs");
+const TOP_FUNCTIONS: usize = 40;
+/// And so many more of Ferry's own.
+const TOP_FERRY_FUNCTIONS: usize = 30;
 
 /// A module and a function in it.
-type Place<'a> = (&'a str, &'a str);
+type Place = (String, String);
 
-pub fn around(work: impl FnOnce() -> Result<()>) -> Result<String> {
-    // The shell says when sampling has begun, and lasts until its input ends.
-    let mut perf = Command::new("perf")
-        .args("record -q -a -e cpu-clock -F 1999 --no-buildid --synth=no".split(' '))
-        .args(["-o", DATA, "--", "sh", "-c", "echo; read line; true"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .context("cannot start perf")?;
-    BufReader::new(perf.stdout.take().context("no pipe")?).read_line(&mut String::new())?;
-    let worked = work();
-    ensure!(perf.wait()?.success(), "perf failed");
-    worked?;
-
-    let addresses = process::run(&format!("perf script -i {DATA} -F ip"))?;
-    let kallsyms = fs::read_to_string("/proc/kallsyms")?;
-    summarize(&locate(&addresses, &kallsyms)?)
+pub struct Counts {
+    instructions: BTreeMap<Place, u64>,
+    messages: u64,
 }
 
-fn locate<'a>(addresses: &str, kallsyms: &'a str) -> Result<Vec<Place<'a>>> {
+pub fn count(table: &Path, measure: impl FnOnce() -> Result<Reading>) -> Result<Counts> {
+    let before = read_table(table)?;
+    let reading = measure()?;
+    let after = read_table(table)?;
+    let growth = slots(&after).zip(slots(&before));
+    let growth = growth.map(|([address, after], [_, before])| (address, after - before));
+    let kallsyms = fs::read_to_string("/proc/kallsyms")?;
+    Ok(Counts {
+        instructions: by_function(growth, &kallsyms),
+        messages: reading.total,
+    })
+}
+
+/// Past the guest's cache, since the host keeps changing the file.
+fn read_table(path: &Path) -> Result<Vec<u8>> {
+    let mut file = File::options()
+        .read(true)
+        .custom_flags(libc::O_DIRECT)
+        .open(path)?;
+    let mut table = vec![0; file.metadata()?.len() as usize];
+    file.read_exact(&mut table)?;
+    Ok(table)
+}
+
+/// Each has an address and a count.
+fn slots(table: &[u8]) -> impl Iterator<Item = [u64; 2]> + '_ {
+    let word = |bytes: &[u8]| bytes.try_into().map_or(0, u64::from_ne_bytes);
+    let slots = table.chunks_exact(16);
+    slots.map(move |slot| [word(&slot[..8]), word(&slot[8..])])
+}
+
+fn by_function(counts: impl Iterator<Item = (u64, u64)>, kallsyms: &str) -> BTreeMap<Place, u64> {
     let symbols = kallsyms.lines().filter_map(|line| {
         let mut words = line.split_whitespace();
         let address = u64::from_str_radix(words.next()?, 16).ok()?;
         let name = words.nth(1)?;
-        let module = match words.next() {
-            Some(module) => module.trim_matches(['[', ']']),
-            None if name.ends_with("safe_halt") || name.ends_with("_idle") => "idle",
-            None => "kernel",
-        };
-        Some((address, (module, name)))
+        let module = words.next().unwrap_or("kernel").trim_matches(['[', ']']);
+        (address >> 63 == 1).then_some((address, module, name))
     });
-    let mut symbols: Vec<_> = symbols.collect();
+    let mut symbols: Vec<_> = symbols.chain([(0, "user", "programs")]).collect();
     symbols.sort_unstable();
-    let place = |word| {
-        let address = u64::from_str_radix(word, 16).context("perf printed no address")?;
-        let below = &symbols[..symbols.partition_point(|symbol| symbol.0 <= address)];
-        let symbol = below.last().filter(|_| address >= KERNEL_HALF);
-        Ok(symbol.map_or(USER, |symbol| symbol.1))
-    };
-    addresses.split_whitespace().map(place).collect()
+    let mut functions = BTreeMap::new();
+    for (address, count) in counts.filter(|&(_, count)| count > 0) {
+        let (_, module, name) = symbols[symbols.partition_point(|symbol| symbol.0 <= address) - 1];
+        *functions.entry((module.into(), name.into())).or_default() += count;
+    }
+    functions
 }
 
-fn summarize(samples: &[Place]) -> Result<String> {
-    let line = |count: usize, words: &str| {
-        let share = 100.0 * count as f64 / samples.len() as f64;
-        format!("{share:7.2}%  {words}\n")
-    };
-    let mut text = String::new();
-    for ((module, _), count) in ranked(samples.iter().map(|place| (place.0, ""))) {
-        text += &line(count, module);
+/// What the longer run has more, for each of its further messages. The largest comes first.
+fn for_each_message<'a>(short: &'a Counts, long: &'a Counts) -> Vec<(&'a Place, f64)> {
+    let messages = (long.messages - short.messages) as f64;
+    let mut growth = BTreeMap::new();
+    for (counts, sign) in [(long, 1.0), (short, -1.0)] {
+        for (place, &count) in &counts.instructions {
+            *growth.entry(place).or_default() += sign * count as f64 / messages;
+        }
     }
-    let places = ranked(samples.iter().copied());
-    let others = places.iter().skip(TOP_SYMBOLS);
-    let more_of_ferry = others.filter(|((module, _), _)| *module == "ferry");
-    let top = places.iter().take(TOP_SYMBOLS);
-    let top: Vec<_> = top.chain(more_of_ferry.take(TOP_FERRY_SYMBOLS)).collect();
+    largest_first(growth)
+}
+
+fn largest_first<K>(figures: BTreeMap<K, f64>) -> Vec<(K, f64)> {
+    let mut figures: Vec<_> = figures.into_iter().collect();
+    figures.sort_by(|a, b| b.1.total_cmp(&a.1));
+    figures
+}
+
+pub fn describe(short: &Counts, long: &Counts) -> Result<String> {
+    ensure!(
+        long.messages > short.messages,
+        "the runs are too short for a profile"
+    );
+    let mut functions = for_each_message(short, long);
+    let mut modules = BTreeMap::new();
+    for ((module, _), count) in &functions {
+        for name in ["in all", module] {
+            *modules.entry(name).or_default() += count;
+        }
+    }
+    let mut text = String::new();
+    for (module, count) in largest_first(modules).iter().filter(|each| each.1 >= 0.5) {
+        text += &format!("{count:10.0}  {module}\n");
+    }
+
+    functions.retain(|(_, count)| *count >= 0.5);
+    let others = functions.iter().skip(TOP_FUNCTIONS);
+    let more_of_ferry = others.filter(|((module, _), _)| module.starts_with("ferry"));
+    let top = functions.iter().take(TOP_FUNCTIONS);
+    let top: Vec<_> = top.chain(more_of_ferry.take(TOP_FERRY_FUNCTIONS)).collect();
     let names = top.iter().map(|((_, name), _)| name);
     let names = Command::new("llvm-cxxfilt").args(names).output()?.stdout;
     let names = String::from_utf8(names)?;
     ensure!(names.lines().count() == top.len(), "demangling lost a name");
     text += "\n";
     for (((module, _), count), name) in top.iter().zip(names.lines()) {
-        text += &line(*count, &format!("{module:10} {name:.110}"));
+        text += &format!("{count:10.0}  {module:10} {name:.110}\n");
     }
     Ok(text)
-}
-
-fn ranked<'a>(places: impl Iterator<Item = Place<'a>>) -> Vec<(Place<'a>, usize)> {
-    let mut counts = HashMap::new();
-    places.for_each(|place| *counts.entry(place).or_insert(0) += 1);
-    let mut counts: Vec<_> = counts.into_iter().collect();
-    counts.sort_by_key(|&(place, count)| (usize::MAX - count, place));
-    counts
 }
 
 #[cfg(test)]
@@ -101,9 +131,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_address_belongs_to_the_symbol_below_it() {
+    fn what_happens_once_is_left_out_and_an_address_belongs_to_the_symbol_below_it() {
         let kallsyms = "ffffffffc0000100 t poll\t[ferry]\nffffffff81000000 T schedule\n";
-        let found = locate("ffffffffc00000ff ffffffffc0000100 7f00", kallsyms).unwrap();
-        assert_eq!(found, [("kernel", "schedule"), ("ferry", "poll"), USER]);
+        let run = |messages, figures: [u64; 3]| {
+            let addresses = [0xffffffffc00000f0, 0xffffffffc0000100, 1];
+            let instructions = by_function(addresses.into_iter().zip(figures), kallsyms);
+            Counts {
+                instructions,
+                messages,
+            }
+        };
+        let (short, long) = (run(10, [1020, 70, 500]), run(30, [1060, 210, 500]));
+        let found = for_each_message(&short, &long).into_iter();
+        let found = found.map(|((module, name), count)| format!("{count} {module} {name}"));
+        assert_eq!(
+            found.collect::<Vec<_>>(),
+            ["7 ferry poll", "2 kernel schedule", "0 user programs"]
+        );
     }
 }

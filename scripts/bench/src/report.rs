@@ -3,9 +3,13 @@
 //! Medians and spreads: for the terminal, for the manual and as JSON.
 
 use std::fmt;
+use std::io::Write;
 
+use anyhow::Result;
 use serde_json::{json, Value};
+use tabwriter::TabWriter;
 
+use crate::clock::Clock;
 use crate::contender::Contender;
 use crate::rows::{Row, Unit};
 
@@ -17,14 +21,20 @@ pub struct Samples {
 
 pub struct Outcome {
     pub row: &'static Row,
+    pub unit: Unit,
     pub ferry: Samples,
     pub peer: Samples,
 }
+
+const HEADINGS: [&str; 7] = [
+    "Row", "Settings", "Unit", "Ferry", "Peer", "Ratio", "Against",
+];
 
 pub struct Report {
     pub outcomes: Vec<Outcome>,
     /// 0 if there was only the round that checks contents.
     pub rounds: u32,
+    pub clock: Clock,
 }
 
 impl Samples {
@@ -51,7 +61,7 @@ impl Samples {
 }
 
 /// Three significant digits, with commas between the thousands.
-pub fn rounded(figure: f64) -> String {
+fn rounded(figure: f64) -> String {
     if figure < 99.95 {
         return format!("{figure:.*}", 1 + usize::from(figure < 9.995));
     }
@@ -77,13 +87,31 @@ impl Outcome {
     pub fn ratio(&self) -> f64 {
         self.ferry.median() / self.peer.median()
     }
+
+    fn cells(&self, code: &str) -> [String; 7] {
+        let settings = if self.row.ferry.is_tuned() {
+            "tuned"
+        } else {
+            "default"
+        };
+        [
+            format!("{code}{}{code}", self.row.name),
+            settings.into(),
+            self.unit.name().into(),
+            self.ferry.to_string(),
+            self.peer.to_string(),
+            format!("{:.2}", self.ratio()),
+            format!("{code}{}{code}", self.peer.contender),
+        ]
+    }
 }
 
 impl Report {
     pub fn basis(&self) -> String {
-        match self.rounds {
-            0 => "QUICK MODE: one short run that checks contents, and no measurement".into(),
-            rounds => format!("Medians of {rounds} interleaved runs"),
+        match (self.rounds, self.clock) {
+            (0, _) => "QUICK MODE: one short run that checks contents, and no measurement".into(),
+            (rounds, Clock::Counted) => format!("Medians of {rounds} counted runs"),
+            (rounds, Clock::Wall) => format!("Medians of {rounds} runs by the wall clock"),
         }
     }
 
@@ -91,11 +119,14 @@ impl Report {
         let rows = self.outcomes.iter().map(|outcome| {
             let mut row = json!({
                 "name": outcome.row.name,
-                "unit": outcome.row.unit.name(),
+                "unit": outcome.unit.name(),
                 "ferry": outcome.ferry.median(),
                 "peer": outcome.peer.median(),
                 "ratio": outcome.ratio(),
             });
+            if outcome.row.ferry.is_tuned() {
+                row["tuned"] = true.into();
+            }
             if self.rounds == 0 {
                 row["quick"] = true.into();
             }
@@ -107,33 +138,32 @@ impl Report {
     pub fn to_rst(&self) -> String {
         let mut table = format!(".. csv-table:: {}\n", self.basis());
         table += "   :delim: |\n   :header-rows: 1\n\n";
-        table += "   Row | Unit | Ferry | Peer | Ratio | Against\n";
-        for outcome @ Outcome { row, ferry, peer } in &self.outcomes {
-            let (name, unit, against) = (row.name, row.unit.name(), peer.contender);
-            let ratio = outcome.ratio();
-            table += &format!(
-                "   ``{name}`` | {unit} | {ferry} | {peer} | {ratio:.2} | ``{against}``\n"
-            );
+        for row in self.rows("``") {
+            table += &format!("   {}\n", row.join(" | "));
         }
         table
     }
-}
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let basis = self.basis();
-        writeln!(f, "\n{basis}. (Least to most); ratio = Ferry / peer\n")?;
-        let [name, unit, ferry, peer, ratio] = ["name", "unit", "Ferry", "peer", "ratio"];
-        writeln!(f, "{name:20}{unit:7}{ferry:32}{peer:32}{ratio:7}against")?;
-        for outcome @ Outcome { row, ferry, peer } in &self.outcomes {
-            let (name, unit, against) = (row.name, row.unit.name(), peer.contender);
-            let ratio = outcome.ratio();
-            writeln!(
-                f,
-                "{name:20}{unit:7}{ferry:32}{peer:32}{ratio:<7.2}{against}"
-            )?;
+    pub fn to_text(&self) -> Result<String> {
+        let mut table = TabWriter::new(Vec::new());
+        writeln!(
+            table,
+            "\n{}. (Least to most); ratio = Ferry / peer\n",
+            self.basis()
+        )?;
+        for row in self.rows("") {
+            writeln!(table, "{}", row.join("\t"))?;
         }
-        Ok(())
+        Ok(String::from_utf8(table.into_inner()?)?)
+    }
+
+    /// With `code` around names and commands.
+    fn rows(&self, code: &str) -> Vec<[String; 7]> {
+        let rows = self.outcomes.iter().map(|outcome| outcome.cells(code));
+        [HEADINGS.map(String::from)]
+            .into_iter()
+            .chain(rows)
+            .collect()
     }
 }
 

@@ -3,31 +3,35 @@
 //! The order of the runs, and what they have yielded so far.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 
+use crate::clock::Clock;
 use crate::contender::{Contender, Reading, Run};
 use crate::report::{Outcome, Samples};
 use crate::rows::Row;
 use crate::{counters, profile};
 
-const CHECK_SECONDS: f64 = 0.1;
-/// After this many rounds, only the best peers of each row go on.
-const HEATS: u32 = 3;
+/// The round that checks contents is this part of a run.
+const CHECK_SHARE: f64 = 0.2;
+/// After a third of the rounds, only so many of each row's best peers go on.
 const FINALISTS: usize = 2;
 
 pub struct Contest {
     rows: Vec<&'static Row>,
+    clock: Clock,
     with_peers: bool,
     readings: HashMap<Contender, Vec<Reading>>,
     last_rates: HashMap<Contender, f64>,
 }
 
 impl Contest {
-    pub fn new(rows: Vec<&'static Row>, with_peers: bool) -> Self {
+    pub fn new(rows: Vec<&'static Row>, clock: Clock, with_peers: bool) -> Self {
         Self {
             rows,
+            clock,
             with_peers,
             readings: HashMap::new(),
             last_rates: HashMap::new(),
@@ -40,7 +44,7 @@ impl Contest {
     pub fn run(&mut self, rounds: u32, run: Run) -> Result<()> {
         let mut contenders = self.contenders(usize::MAX);
         let check = Run {
-            seconds: CHECK_SECONDS,
+            seconds: run.seconds * CHECK_SHARE,
             verify: true,
             ..run
         };
@@ -53,7 +57,7 @@ impl Contest {
             self.readings.clear();
         }
         for round in 1..=rounds {
-            if round == HEATS + 1 {
+            if round == rounds.div_ceil(3) + 1 {
                 contenders = self.contenders(FINALISTS);
                 self.readings.retain(|each, _| contenders.contains(each));
             }
@@ -69,7 +73,8 @@ impl Contest {
 
     fn record(&mut self, round: &str, contender: Contender, run: Run) -> Result<()> {
         let start = Instant::now();
-        let reading = counters::around(run.link, || self.measure(contender, run))?;
+        let mut reading = counters::around(run.link, || self.measure(contender, run))?;
+        reading.modules.clear();
         run.link.wait_for_teardown()?;
         let (rate, seconds) = (reading.rate, start.elapsed().as_secs_f64());
         eprintln!("{round:>5} {seconds:5.1} s {rate:9.0}/s  {contender}");
@@ -90,7 +95,7 @@ impl Contest {
         for row in &self.rows {
             all.push(row.ferry);
             if self.readings.is_empty() {
-                all.extend(row.peers().filter(|_| self.with_peers));
+                all.extend(row.peers(self.clock).filter(|_| self.with_peers));
             } else {
                 let best = self.ranked_peers(row).into_iter().take(most_peers);
                 all.extend(best.map(|samples| samples.contender));
@@ -103,20 +108,28 @@ impl Contest {
 
     fn samples(&self, row: &Row, contender: Contender) -> Option<Samples> {
         let readings = self.readings.get(&contender)?.iter();
-        let figures = readings.map(|reading| row.unit.of(reading));
+        let figures = readings.map(|reading| row.unit(self.clock).of(reading));
         Some(Samples::new(contender, figures.collect()))
     }
 
     fn ranked_peers(&self, row: &Row) -> Vec<Samples> {
-        let peers = row.peers().filter_map(|peer| self.samples(row, peer));
-        Samples::best_first(peers.collect(), row.unit)
+        let peers = row
+            .peers(self.clock)
+            .filter_map(|peer| self.samples(row, peer));
+        Samples::best_first(peers.collect(), row.unit(self.clock))
     }
 
     pub fn outcomes(&self) -> Vec<Outcome> {
         let outcome = |&row: &&'static Row| {
             let ferry = self.samples(row, row.ferry)?;
             let peer = self.ranked_peers(row).into_iter().next()?;
-            Some(Outcome { row, ferry, peer })
+            let unit = row.unit(self.clock);
+            Some(Outcome {
+                row,
+                unit,
+                ferry,
+                peer,
+            })
         };
         self.rows.iter().filter_map(outcome).collect()
     }
@@ -125,7 +138,7 @@ impl Contest {
         println!();
         for row in &self.rows {
             if let Some(samples) = self.samples(row, row.ferry) {
-                println!("{:20}{:7}{samples}", row.name, row.unit.name());
+                println!("{}: {samples} {}", row.name, row.unit(self.clock).name());
             }
         }
     }
@@ -144,11 +157,17 @@ impl Contest {
         }
     }
 
-    pub fn print_profiles(&self, run: Run) -> Result<()> {
-        for contender in self.compared() {
-            let profile = profile::around(|| self.measure(contender, run).map(drop))?;
-            run.link.wait_for_teardown()?;
-            print!("\nProfile of {contender}:\n{profile}");
+    /// A short run is taken off a long one, which leaves out all that happens once.
+    pub fn print_profiles(&self, table: &Path, run: Run) -> Result<()> {
+        for contender in self.compared().filter(|each| each.has_length()) {
+            let [short, long] = [1.0, 5.0].map(|times| {
+                let seconds = run.seconds * times;
+                let counts =
+                    profile::count(table, || self.measure(contender, Run { seconds, ..run }));
+                run.link.wait_for_teardown().and(counts)
+            });
+            let profile = profile::describe(&short?, &long?)?;
+            print!("\nInstructions for each message of {contender}:\n{profile}");
         }
         Ok(())
     }

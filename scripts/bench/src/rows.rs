@@ -2,6 +2,9 @@
 
 //! What is compared. A new row needs only an entry in [`ROWS`].
 
+use anyhow::{bail, Result};
+
+use crate::clock::Clock;
 use crate::contender::Contender::{self, *};
 use crate::contender::Reading;
 use crate::kernel::Device::{self, Rxe, Simulator};
@@ -10,10 +13,11 @@ pub struct Row {
     pub name: &'static str,
     /// Ferry's side in a few words, for the chart.
     pub title: &'static str,
-    pub unit: Unit,
+    /// By the wall clock.
+    unit: Unit,
     pub ferry: Contender,
     /// Ferry is compared with the one that has the best median.
-    pub peers: &'static [&'static [Contender]],
+    peers: &'static [&'static [Contender]],
 }
 
 #[derive(Clone, Copy)]
@@ -24,6 +28,8 @@ pub enum Unit {
     /// For messages of this size.
     MibPerSecond(u32),
     Bytes,
+    /// Of both ends and the kernel, for each message, round trip or connection.
+    Instructions,
 }
 
 impl Unit {
@@ -34,6 +40,7 @@ impl Unit {
             Self::PerSecond => reading.rate,
             Self::MibPerSecond(size) => reading.rate * f64::from(size) / f64::from(1 << 20),
             Self::Bytes => reading.bytes,
+            Self::Instructions => 1e9 / reading.rate,
         }
     }
 
@@ -43,18 +50,46 @@ impl Unit {
             Self::PerSecond => "msg/s",
             Self::MibPerSecond(_) => "MiB/s",
             Self::Bytes => "bytes",
+            Self::Instructions => "instructions",
         }
     }
 
     pub fn lower_is_better(self) -> bool {
-        matches!(self, Self::MeanMicros | Self::P99Micros | Self::Bytes)
+        !matches!(self, Self::PerSecond | Self::MibPerSecond(_))
     }
 }
 
 impl Row {
-    pub fn peers(&self) -> impl Iterator<Item = Contender> {
-        self.peers.iter().copied().flatten().copied()
+    pub fn unit(&self, clock: Clock) -> Unit {
+        match (clock, self.unit) {
+            (Clock::Wall, _) | (_, Unit::Bytes) => self.unit,
+            (Clock::Counted, _) => Unit::Instructions,
+        }
     }
+
+    /// On one CPU, a peer that polls would spend its whole time slice.
+    pub fn peers(&self, clock: Clock) -> impl Iterator<Item = Contender> {
+        let peers = self.peers.iter().copied().flatten().copied();
+        peers.filter(move |peer| clock == Clock::Wall || !peer.polls())
+    }
+
+    fn suits(&self, clock: Clock) -> bool {
+        let needs_real_time = matches!(self.unit, Unit::P99Micros) || self.ferry.polls();
+        clock == Clock::Wall || !needs_real_time
+    }
+}
+
+/// The rows of those names, or with none all that suit the clock.
+pub fn chosen(names: &[String], clock: Clock) -> Result<Vec<&'static Row>> {
+    if names.is_empty() {
+        return Ok(ROWS.iter().filter(|row| row.suits(clock)).collect());
+    }
+    let is_named = |row: &&Row| names.iter().any(|name| name == row.name);
+    let rows: Vec<_> = ROWS.iter().filter(is_named).collect();
+    if let Some(row) = rows.iter().find(|row| !row.suits(clock)) {
+        bail!("{} needs real time: use CLOCK=wall", row.name);
+    }
+    Ok(rows)
 }
 
 const PAGE: u32 = 4096;
@@ -82,6 +117,14 @@ const fn verbs_modules(device: Device) -> [Contender; 2] {
     ]
 }
 
+const LARGE_SENDS: &[Contender] = &[
+    Perftest("ib_send_bw", LARGE),
+    Perftest("ib_send_bw -e", LARGE),
+    Rstream("-T b", LARGE),
+    Rstream("-T b -B 4194304", LARGE),
+    Rstream("-T n", LARGE),
+];
+
 pub const ROWS: &[Row] = &[
     Row {
         name: "rtt-64",
@@ -94,7 +137,7 @@ pub const ROWS: &[Row] = &[
         name: "rtt-64-poll",
         title: "Round trip, polling",
         unit: Unit::MeanMicros,
-        ferry: Ferry("latency --raw --busy-poll 10000"),
+        ferry: Tuned("latency --raw --busy-poll 10000"),
         peers: &[&[Pingpong("")]],
     },
     Row {
@@ -115,58 +158,85 @@ pub const ROWS: &[Row] = &[
         name: "rate-64-raw",
         title: "64 B, raw wire, batches",
         unit: Unit::PerSecond,
-        ferry: Ferry("rate --raw --batch 64 --backlog 128"),
+        ferry: Ferry("rate --raw --batch 32"),
+        peers: &[SMALL_SENDS],
+    },
+    Row {
+        name: "rate-64-raw-tuned",
+        title: "64 B, raw wire, batches",
+        unit: Unit::PerSecond,
+        ferry: Tuned("rate --raw --batch 32 --send-depth 128 --recv-depth 512"),
         peers: &[SMALL_SENDS],
     },
     Row {
         name: "rate-64-raw-write",
         title: "64 B, raw wire, write()",
         unit: Unit::PerSecond,
-        ferry: Ferry("rate --raw --batch 1 --backlog 512"),
+        ferry: Ferry("rate --raw --batch 1"),
         peers: &[SMALL_SENDS],
     },
     Row {
         name: "rate-64-paced",
-        title: "64 B, paced wire, batches *",
+        title: "64 B, paced wire (packed), batches",
         unit: Unit::PerSecond,
-        ferry: Ferry("rate --batch 1024 --backlog 2048 --max-message 16364"),
+        ferry: Ferry("rate --batch 32"),
+        peers: &[SMALL_SENDS, SMALL_STREAMS],
+    },
+    Row {
+        name: "rate-64-paced-tuned",
+        title: "64 B, paced wire (packed), batches",
+        unit: Unit::PerSecond,
+        ferry: Tuned("rate --batch 1024 --backlog 2048 --max-message 16364"),
         peers: &[SMALL_SENDS, SMALL_STREAMS],
     },
     Row {
         name: "rate-64-write",
-        title: "64 B, paced wire, write() *",
+        title: "64 B, paced wire (packed), write()",
         unit: Unit::PerSecond,
-        ferry: Ferry("rate --batch 1 --send-depth 4 --backlog 2048 --max-message 16364"),
+        ferry: Ferry("rate --batch 1"),
         peers: &[SMALL_STREAMS],
+    },
+    Row {
+        name: "rate-64-write-tuned",
+        title: "64 B, paced wire (packed), write()",
+        unit: Unit::PerSecond,
+        ferry: Tuned("rate --batch 1 --send-depth 4 --backlog 2048 --max-message 16364"),
+        peers: &[SMALL_STREAMS],
+    },
+    Row {
+        name: "bw-4k-send",
+        title: "4 KiB, write() and read()",
+        unit: Unit::MibPerSecond(PAGE),
+        ferry: Ferry("bandwidth --raw --size 4096"),
+        peers: &[&[
+            Perftest("ib_send_bw", PAGE),
+            Perftest("ib_send_bw -e", PAGE),
+            Rstream("-T b", PAGE),
+        ]],
     },
     Row {
         name: "bw-64k-send",
         title: "64 KiB, write() and read()",
         unit: Unit::MibPerSecond(LARGE),
-        ferry: Ferry("bandwidth --raw --backlog 16"),
-        peers: &[&[
-            Perftest("ib_send_bw", LARGE),
-            Perftest("ib_send_bw -e", LARGE),
-            Rstream("-T b", LARGE),
-            Rstream("-T b -B 4194304", LARGE),
-            Rstream("-T n", LARGE),
-        ]],
+        ferry: Ferry("bandwidth --raw"),
+        peers: &[LARGE_SENDS],
     },
     Row {
         name: "bw-64k-write",
         title: "64 KiB, RDMA WRITE",
         unit: Unit::MibPerSecond(LARGE),
-        ferry: Ferry("write --raw --max-message 64"),
+        ferry: Ferry("write --raw"),
         peers: &[&[
             Perftest("ib_write_bw", LARGE),
             Perftest("ib_write_bw -l 32", LARGE),
+            Perftest("ib_write_bw -e --write_with_imm", LARGE),
         ]],
     },
     Row {
         name: "bw-64k-read",
         title: "64 KiB, RDMA READ",
         unit: Unit::MibPerSecond(LARGE),
-        ferry: Ferry("read --raw --max-message 64"),
+        ferry: Ferry("read --raw"),
         peers: &[&[
             Perftest("ib_read_bw", LARGE),
             Perftest("ib_read_bw -l 32", LARGE),
@@ -176,16 +246,32 @@ pub const ROWS: &[Row] = &[
     },
     Row {
         name: "kernel-rate-64",
-        title: "64 B, from a kernel module",
+        title: "64 B, kernel module",
         unit: Unit::PerSecond,
-        ferry: FerryModule(Rxe),
+        ferry: FerryModule {
+            device: Rxe,
+            tuned: false,
+        },
         peers: &[&verbs_modules(Rxe)],
     },
     Row {
         name: "kernel-rate-64-sim",
-        title: "The same on a simulated adapter",
+        title: "64 B, kernel module, simulator",
         unit: Unit::PerSecond,
-        ferry: FerryModule(Simulator),
+        ferry: FerryModule {
+            device: Simulator,
+            tuned: false,
+        },
+        peers: &[&verbs_modules(Simulator)],
+    },
+    Row {
+        name: "kernel-rate-64-sim-tuned",
+        title: "64 B, kernel module, simulator",
+        unit: Unit::PerSecond,
+        ferry: FerryModule {
+            device: Simulator,
+            tuned: true,
+        },
         peers: &[&verbs_modules(Simulator)],
     },
     Row {
@@ -203,7 +289,14 @@ pub const ROWS: &[Row] = &[
         name: "connect",
         title: "Connect and close",
         unit: Unit::MeanMicros,
-        ferry: FerryConnect,
+        ferry: FerryConnect { tuned: false },
+        peers: &[&[Ucmatose]],
+    },
+    Row {
+        name: "connect-tuned",
+        title: "Connect and close",
+        unit: Unit::MeanMicros,
+        ferry: FerryConnect { tuned: true },
         peers: &[&[Ucmatose]],
     },
     Row {
@@ -221,3 +314,33 @@ pub const ROWS: &[Row] = &[
         peers: &[&[Idle { shared: false }]],
     },
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_counted_row_has_a_peer_and_nobody_polls() {
+        for row in chosen(&[], Clock::Counted).unwrap() {
+            let peers: Vec<_> = row
+                .peers(Clock::Counted)
+                .map(|peer| peer.to_string())
+                .collect();
+            assert!(!peers.is_empty(), "{}", row.name);
+            for peer in peers.iter().filter(|peer| peer.starts_with("ib")) {
+                assert!(peer.contains(" -e"), "{peer}");
+            }
+        }
+        assert!(chosen(&["rtt-64-poll".into()], Clock::Counted).is_err());
+    }
+
+    #[test]
+    fn a_row_that_is_not_marked_as_tuned_sets_nothing_of_the_drivers() {
+        for row in ROWS {
+            let Ferry(options) = row.ferry else { continue };
+            let mut flags = options.split(' ').filter(|word| word.starts_with("--"));
+            let is_workload = |flag| ["--raw", "--batch", "--size"].contains(&flag);
+            assert!(flags.all(is_workload), "{}", row.name);
+        }
+    }
+}

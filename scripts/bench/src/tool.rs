@@ -8,8 +8,11 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use crate::contender::{Reading, Run};
-use crate::link::{ADDRESS, RECV_DEPTH, SEND_DEPTH};
+use crate::link::ADDRESS;
 use crate::pair::{Pair, Space};
+
+/// The driver's default, which `ferry bench` would lower to suit its messages.
+const DEFAULTS: &str = "--max-message 65536";
 
 #[derive(Deserialize)]
 struct Report {
@@ -31,11 +34,14 @@ fn pair(options: &str, run: Run) -> Pair {
         space: Space::RdmaCm,
         server: format!("ferry bench --listen {ADDRESS}:PORT"),
         client: format!(
-            "ferry bench --connect {ADDRESS}:PORT --json --timeout 0 --seconds {} \
-             --send-depth {SEND_DEPTH} --recv-depth {RECV_DEPTH} {options} {}",
+            "ferry bench --connect {ADDRESS}:PORT --json --timeout 0 --seconds {} {options} {}",
             run.seconds, run.ferry_options
         ),
     }
+}
+
+pub fn with_defaults(options: &str, run: Run) -> Result<Reading> {
+    measure(&format!("{options} {DEFAULTS}"), run)
 }
 
 pub fn measure(options: &str, run: Run) -> Result<Reading> {
@@ -63,11 +69,14 @@ pub fn spread(connections: u32, run: Run) -> Result<Reading> {
 }
 
 pub fn flood(run: Run) -> Pair {
-    pair("rate --raw --seconds 100", run)
+    pair(&format!("rate --raw --seconds 100 {DEFAULTS}"), run)
 }
 
-/// With the queues of `ucmatose -C 0`, which also sends nothing.
-pub fn connect(count: u32, run: Run) -> Pair {
-    let sizes = "--send-depth 1 --recv-depth 1 --backlog 1";
+/// Tuned, it has the queues of `ucmatose -C 0`, which also sends nothing.
+pub fn connect(count: u32, tuned: bool, run: Run) -> Pair {
+    let sizes = match tuned {
+        true => "--send-depth 1 --recv-depth 1 --backlog 1",
+        false => DEFAULTS,
+    };
     pair(&format!("connect --raw {sizes} --connections {count}"), run)
 }

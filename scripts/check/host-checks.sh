@@ -2,11 +2,12 @@
 # shellcheck shell=bash
 # The checks that need no guest. The one named a/b is the function a_b, run in /src.
 
+# Those that wait for a kernel come last.
 # shellcheck disable=SC2034 # For scripts/check/run.
 host_checks=(
-	lint/{rustfmt,shellcheck,checkpatch,kernel_doc,abi,docs,rustdoc,ruff,mypy}
-	lint/clippy_{programs,kernel,stock}
-	unit/{cargo,judge,misuse,abi_record,kernel_advice,python}
+	lint/{rustfmt,shellcheck,abi,docs,ruff,mypy,checkpatch,kernel_doc,clippy_programs}
+	unit/{cargo,judge,steps,mirror,abi_record,kernel_advice,python,misuse}
+	lint/{rustdoc,clippy_stock,clippy_kernel}
 )
 
 # sources [FIND TEST...]: the files that people wrote, ended by NULs.
@@ -81,12 +82,13 @@ clippy_modules() {
 
 # Against the debug kernel, whose configuration includes the KUnit suites.
 lint_clippy_kernel() {
-	clippy_modules /out/clippy
+	# shellcheck disable=SC2154 # From kernels.sh.
+	clippy_modules "/out/clippy-$kernel_name"
 }
 
 # Only the stock kernel has mlx5_core, and so the code that calls it.
 lint_clippy_stock() {
-	clippy_modules /out/clippy-stock SAMPLES=0
+	clippy_modules "/out/clippy-$kernel_name" SAMPLES=0
 }
 
 unit_cargo() {
@@ -95,6 +97,14 @@ unit_cargo() {
 
 unit_judge() {
 	scripts/check/judge-test
+}
+
+unit_steps() {
+	scripts/check/steps-test
+}
+
+unit_mirror() {
+	scripts/check/mirror-test
 }
 
 unit_abi_record() {
@@ -111,7 +121,7 @@ unit_python() {
 }
 
 unit_misuse() {
-	make_modules /out/stock
+	make_modules "/out/$kernel_name"
 	# shellcheck disable=SC2154 # From kernels.sh.
-	scripts/check/misuse "$kernel_dir/build" /out/stock
+	scripts/check/misuse "$kernel_dir/build" "/out/$kernel_name"
 }

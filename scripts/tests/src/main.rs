@@ -1,23 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Ferry's end-to-end tests. `make test` starts this as root in a guest, which it is free to
-//! rearrange; `list` is safe anywhere.
+//! rearrange; `--list` is safe anywhere.
 
-/// Lists a topic's tests as `function [per Provider] [on KERNELS]`. The default is `Debug`.
+/// Lists a topic's tests as `function [per Provider] [on GUESTS] [long on GUESTS]`. The last are
+/// where only `make test LONG=1` runs it. With neither, it is `on Debug`.
 /// A function that is left out is dead code, which the linter refuses.
 macro_rules! tests {
-    ($($name:ident $(per $each:ident)? $(on $kernels:ident)?),* $(,)?) => {
+    ($($name:ident $(per $each:ident)? $(on $always:ident)? $(long on $long:ident)?),* $(,)?) => {
         pub const TESTS: &[crate::runner::Test] = &[$(crate::runner::Test {
             topic: module_path!(),
             name: stringify!($name),
-            kernels: tests!(@kernels $($kernels)?),
+            always: &[$(crate::runner::Guests::$always)?],
+            long: &[$(crate::runner::Guests::$long)?],
             body: tests!(@body $name $($each)?),
         }),*];
     };
     (@body $name:ident) => { crate::runner::Body::Once($name) };
     (@body $name:ident Provider) => { crate::runner::Body::PerProvider($name) };
-    (@kernels) => { crate::runner::Kernels::Debug };
-    (@kernels $kernels:ident) => { crate::runner::Kernels::$kernels };
 }
 
 mod fixture;
@@ -25,24 +25,20 @@ mod fuzz;
 mod runner;
 mod topics;
 
-use std::process::ExitCode;
+use std::fs;
 
-fn main() -> ExitCode {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
-    match arguments[..] {
-        ["list", guest] if runner::GUESTS.contains(&guest) => {
-            runner::tests_for(guest).for_each(|(name, _)| println!("{name}"))
-        }
-        ["run", guest, results, ref names @ ..] if runner::GUESTS.contains(&guest) => {
-            runner::run(guest, results, names)
-        }
-        _ => {
-            eprintln!("usage: ferry-tests list GUEST");
-            eprintln!("       ferry-tests run GUEST RESULTS NAME...");
-            eprintln!("GUEST is one of {}", runner::GUESTS.join(", "));
-            return ExitCode::from(2);
-        }
+use libtest_mimic::Arguments;
+
+/// In a guest of `make test`, the names of the tests that are its share.
+const SHARE: &str = "/job/expected";
+
+fn main() {
+    let mut arguments = Arguments::from_args();
+    // Each test has the guest to itself, and is forked from the only thread.
+    arguments.test_threads = Some(1);
+    let mut trials = runner::trials();
+    if let Ok(share) = fs::read_to_string(SHARE) {
+        trials.retain(|trial| share.lines().any(|name| name == trial.name()));
     }
-    ExitCode::SUCCESS
+    libtest_mimic::run(&arguments, trials).exit();
 }

@@ -2,11 +2,12 @@
 
 //! Runs each test in a process of its own, with a deadline, and tidies the guest after it.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::sync::LazyLock;
+use std::time::Duration;
 
+use libtest_mimic::{Failed, Trial};
 use rustix::process::{kill_process_group, setpgid, Signal};
 
 use crate::fixture::guest::{self, Baseline};
@@ -17,23 +18,14 @@ use crate::topics;
 /// Only catches hangs: the slowest test takes a fraction of it.
 const DEADLINE: Duration = Duration::from_secs(300);
 
-/// The last two run at the same time, with a link between them.
-pub const GUESTS: [&str; 5] = [
-    "stock",
-    "debug",
-    "soak-debug",
-    "joined-stock",
-    "joined-debug",
-];
-
 /// Where a test runs.
 #[derive(Clone, Copy)]
-pub enum Kernels {
+pub enum Guests {
     Debug,
     Stock,
-    /// `stock`, and then `debug`.
+    /// `stock` and `debug`.
     Both,
-    /// The two joined guests.
+    /// The two guests that have a link between them.
     Joined,
     /// As `Both`, and at length in `make soak`.
     Soaked,
@@ -51,85 +43,98 @@ pub enum Body {
 pub struct Test {
     pub topic: &'static str,
     pub name: &'static str,
-    pub kernels: Kernels,
+    pub always: &'static [Guests],
+    pub long: &'static [Guests],
     pub body: Body,
 }
 
-type Case = (String, Box<dyn Fn()>);
-
-impl Test {
-    fn runs_in(&self, guest: &str) -> bool {
-        match self.kernels {
-            Kernels::Debug => guest == "debug",
-            Kernels::Stock => guest == "stock",
-            Kernels::Both => matches!(guest, "stock" | "debug"),
-            Kernels::Soaked => matches!(guest, "stock" | "debug" | "soak-debug"),
-            Kernels::SoakedOnStock => matches!(guest, "stock" | "soak-debug"),
-            Kernels::Joined => guest.starts_with("joined"),
-            Kernels::All => true,
+impl Guests {
+    fn names(&self) -> &'static [&'static str] {
+        match self {
+            Self::Debug => &["debug"],
+            Self::Stock => &["stock"],
+            Self::Both => &["stock", "debug"],
+            Self::Joined => &["joined-stock", "joined-debug"],
+            Self::Soaked => &["stock", "debug", "soak-debug"],
+            Self::SoakedOnStock => &["stock", "soak-debug"],
+            Self::All => &[
+                "stock",
+                "debug",
+                "joined-stock",
+                "joined-debug",
+                "soak-debug",
+            ],
         }
     }
+}
 
-    fn cases(&self, guest: &str) -> Vec<Case> {
+impl Test {
+    /// Each guest that runs it, and whether only with `LONG=1`.
+    fn guests(&self) -> Vec<(&'static str, bool)> {
+        let always = match (self.always, self.long) {
+            ([], []) => &[Guests::Debug],
+            (always, _) => always,
+        };
+        let names = |guests: &'static [Guests]| guests.iter().flat_map(Guests::names).copied();
+        let always = names(always).map(|name| (name, false));
+        always
+            .chain(names(self.long).map(|name| (name, true)))
+            .collect()
+    }
+
+    fn trials(&self, guest: &'static str) -> Vec<Trial> {
         let topic = self.topic.rsplit("::").next().unwrap();
         let name = format!("{guest}/{topic}::{}", self.name);
         match self.body {
-            Body::Once(body) => vec![(name, Box::new(body))],
-            Body::PerProvider(body) => Vec::from(Provider::ALL.map(|provider| -> Case {
+            Body::Once(body) => vec![trial(guest, name, body)],
+            Body::PerProvider(body) => Vec::from(Provider::ALL.map(|provider| {
                 let name = format!("{name}::{}", provider.name());
-                (name, Box::new(move || body(provider)))
+                trial(guest, name, move || body(provider))
             })),
         }
     }
 }
 
-/// The tests that run in `guest`, with their full names.
-pub fn tests_for(guest: &str) -> impl Iterator<Item = Case> + '_ {
-    let tests = topics::ALL.iter().copied().flatten();
-    tests
-        .filter(move |test| test.runs_in(guest))
-        .flat_map(move |test| test.cases(guest))
-}
-
-/// Runs the tests of those names, and writes a line for each to the file `results`.
-pub fn run(guest: &str, results: &str, names: &[&str]) {
-    assert!(
-        Path::new("/job/settings").exists(),
-        "these tests delete devices and unload modules: use `make test`"
-    );
-    // A failure must end the test even while its other threads are blocked.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |info| {
-        report(info);
-        std::process::exit(1);
-    }));
-
-    let mut results = File::create(results).unwrap();
-    let baseline = Baseline::take();
-    for (name, test) in tests_for(guest).filter(|(name, _)| names.contains(&name.as_str())) {
-        baseline.restore();
-        // So that a kernel report can be traced to its test.
-        fs::write("/dev/kmsg", format!("test: {name}\n")).unwrap();
-        let start = Instant::now();
-        let outcome = run_one(&test, DEADLINE * crate::fuzz::amount(1, 12) as u32);
-        let seconds = start.elapsed().as_secs_f32();
-        let line = match outcome {
-            Ok(()) => format!("ok      {name} ({seconds:.1} s)\n"),
-            Err(why) => format!("FAILED  {name} ({why}, {seconds:.1} s)\n"),
-        };
-        print!("{line}");
-        results.write_all(line.as_bytes()).unwrap();
-        // Else a crash loses the latest results, and looks like the fault of an earlier test.
-        results.sync_all().unwrap();
+/// The tests of every guest. Those for `LONG=1` are marked as ignored.
+pub fn trials() -> Vec<Trial> {
+    let mut all = Vec::new();
+    for test in topics::ALL.iter().copied().flatten() {
+        for (guest, is_long) in test.guests() {
+            let trials = test.trials(guest).into_iter();
+            all.extend(trials.map(|trial| trial.with_ignored_flag(is_long)));
+        }
     }
+    all
 }
 
-fn run_one(test: &dyn Fn(), deadline: Duration) -> Result<(), &'static str> {
+fn trial(guest: &'static str, name: String, body: impl FnOnce() + Send + 'static) -> Trial {
+    Trial::test(name.clone(), move || {
+        static BASELINE: LazyLock<Baseline> = LazyLock::new(Baseline::take);
+        assert!(
+            Path::new("/job/settings").exists(),
+            "these tests delete devices and unload modules: use `make test`"
+        );
+        // Checks are chosen by this, so a wrong answer would leave some out.
+        assert_eq!(guest::on_debug_kernel(), guest.ends_with("debug"));
+        BASELINE.restore();
+        // So that a kernel report can be traced to its test.
+        fs::write("/dev/kmsg", format!("test: {name}\n"))?;
+        run_alone(body)
+    })
+}
+
+fn run_alone(body: impl FnOnce()) -> Result<(), Failed> {
     let mut child = Forked::run(|| {
+        // A failure must end the test even while its other threads are blocked.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |info| {
+            report(info);
+            std::process::exit(1);
+        }));
         setpgid(None, None).unwrap();
-        test();
+        body();
     });
-    let passed = child.wait_for(deadline);
+    let passed = child.wait_for(DEADLINE * crate::fuzz::amount(1, 12) as u32);
     if passed.is_none() {
         guest::show_blocked_tasks();
     }
@@ -138,9 +143,9 @@ fn run_one(test: &dyn Fn(), deadline: Duration) -> Result<(), &'static str> {
     guest::unload_clients_of("ferry");
     let released = guest::module_becomes_unused();
     match passed {
-        None => Err("hung"),
-        Some(false) => Err("see above"),
-        Some(true) if !released => Err("the module stays in use"),
+        None => Err("hung".into()),
+        Some(false) => Err("see above".into()),
+        Some(true) if !released => Err("the module stays in use".into()),
         Some(true) => Ok(()),
     }
 }

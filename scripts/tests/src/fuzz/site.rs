@@ -2,10 +2,10 @@
 
 //! The devices that the fuzzers use and remove.
 
+use std::process::Command;
 use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::SeqCst};
 
 use super::tally::RESULTS;
-use crate::fixture::netlink::{add_device, delete_device};
 use crate::fixture::*;
 
 /// A device on a dummy interface of its own.
@@ -75,7 +75,8 @@ impl Site {
 
     pub fn plug(&self) {
         let name = &self.name;
-        add_device(name, self.provider, name);
+        let provider = self.provider.name();
+        rdma(&format!("link add {name} type {provider} netdev {name}"));
         if !self.is_iwarp() {
             wait_for_gid(&self.checked_ip);
         }
@@ -88,7 +89,13 @@ impl Site {
 
     pub fn unplug(&self) {
         self.epoch.fetch_add(1, SeqCst);
-        delete_device(&self.name);
+        rdma(&format!("link delete {}", self.name));
         RESULTS.add("removals", self.provider.name(), 1);
     }
+}
+
+/// With no pipes, which the fuzzer's children would inherit and keep open.
+fn rdma(line: &str) {
+    let status = Command::new("rdma").args(line.split(' ')).status();
+    assert!(status.unwrap().success(), "rdma {line}");
 }

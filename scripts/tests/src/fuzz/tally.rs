@@ -35,6 +35,13 @@ impl Tally {
         count.copied().unwrap_or(0)
     }
 
+    pub fn count_all(&self, kind: &str) -> u64 {
+        let counts = self.0.lock().unwrap();
+        counts
+            .get(kind)
+            .map_or(0, |outcomes| outcomes.values().sum())
+    }
+
     pub fn total(&self) -> u64 {
         let counts = self.0.lock().unwrap();
         counts.values().flat_map(BTreeMap::values).sum()

@@ -41,7 +41,7 @@ impl Held {
 pub type Command = (&'static str, ferry_command);
 
 /// However these are mutated, they must leave a connected file as it is.
-pub const HARMLESS: [(u32, Command); 12] = [
+pub const HARMLESS: [(u32, Command); 13] = [
     (2, ("list", FERRY_CMD_LIST)),
     (30, ("create", FERRY_CMD_CREATE)),
     (20, ("get_endpoint", FERRY_CMD_GET_ENDPOINT)),
@@ -53,6 +53,7 @@ pub const HARMLESS: [(u32, Command); 12] = [
     (40, ("accept", FERRY_CMD_ACCEPT)),
     (10, ("reject", FERRY_CMD_REJECT)),
     (20, ("get_addresses", FERRY_CMD_GET_ADDRESSES)),
+    (2, ("survey", FERRY_CMD_SURVEY)),
     (2, ("unknown ioctl", FERRY_CMD_LIST - 1)),
 ];
 
@@ -182,6 +183,13 @@ impl Arena {
                 entries: self.any(rng).address,
                 entry_size: 128,
                 capacity: rng.u32(..8),
+                ..Plain::sized()
+            }),
+            FERRY_CMD_SURVEY => Argument::of(ferry_survey {
+                flags: pick(rng, &[(1, 0), (1, FERRY_ASK_DEVICE)]),
+                entries: self.any(rng).address,
+                entry_size: size_of::<ferry_survey_entry>() as u32,
+                capacity: rng.u32(..4),
                 ..Plain::sized()
             }),
             FERRY_CMD_CREATE => {

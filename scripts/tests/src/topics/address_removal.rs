@@ -113,6 +113,7 @@ fn clients_that_go_in_mid_accept() {
             scope.spawn(move || drop(client));
             thread::sleep(Duration::from_micros(round * 10));
             let outcome = listener.accept().map(|file| file.read());
+            eprintln!("PIN mid {outcome:?}");
             // A client that was connected just in time closes in good order.
             let expected = matches!(
                 outcome.as_ref().map(|read| read.as_deref()),

@@ -125,11 +125,12 @@ fn in_close(provider: Provider) {
     let objects = rdma_objects();
     let pairs = Vec::from_iter((0..8).map(|_| listener.pair(dial_to(&listener))));
     let shortages = [Shortage::in_this_thread(), Shortage::in_workers()];
+    let mut failed = 0;
     for (nth, (client, server)) in (1..).zip(pairs) {
         client.offer(PAGE, READ_WRITE);
         client.write_numbered(0..2);
         client.fsync().unwrap();
-        shortages[0].during(nth, || {
+        let ((_, in_workers), in_close) = shortages[0].during(nth, || {
             shortages[1].during(nth, || {
                 drop(client);
                 // The peer may never hear of it.
@@ -137,8 +138,10 @@ fn in_close(provider: Provider) {
                 becomes_true(|| server.status().error != 0 || Instant::now() > deadline)
             })
         });
+        failed += u32::from(in_workers || in_close);
         server.read_numbered(0..2);
     }
+    assert!(failed > 0, "no allocation failed");
     assert_eq!(bytes_charged_as_pinned(), 0);
     expect_rdma_objects(objects);
 }

@@ -69,7 +69,7 @@ fn a_listener_that_rejects_or_ignores(provider: Provider) {
 
 fn a_bad_client_does_not_stop_the_server(provider: Provider) {
     let line = format!("ferry listen {}:0 --keep --echo --depth 2", provider.ip());
-    let (mut server, at) = start_listener(&mut raw_server(&line));
+    let (mut server, at) = start_listener(&mut raw_server(provider, &line));
     let request = dial_at(address(
         provider.ip(),
         at.rsplit_once(':').unwrap().1.parse().unwrap(),

@@ -4,7 +4,7 @@
 //! neither lengths nor errors, so the counts are ours.
 
 use std::net::SocketAddr;
-use std::process::{Child, Command};
+use std::process::Child;
 
 use crate::fixture::*;
 
@@ -16,18 +16,9 @@ tests![
     ucmatose_as_the_client on Both,
 ];
 
-/// siw needs the server to have priority. On rxe that would let it disconnect before its
-/// last acknowledgement is out.
-fn server_on(provider: Provider, line: &str) -> Command {
-    match provider {
-        Provider::Rxe => command(line),
-        Provider::Siw => raw_server(line),
-    }
-}
-
 /// Starts a program that listens on port 7471 and does not say when.
 fn start_server(provider: Provider, line: &str) -> Child {
-    let child = server_on(provider, line).spawn().unwrap();
+    let child = raw_server(provider, line).spawn().unwrap();
     wait_until("it listens", || {
         let handles = run("rdma resource show cm_id");
         handles
@@ -50,37 +41,30 @@ fn expect_messages(ferry: Ended, count: usize, size: usize) -> String {
     output
 }
 
-/// Now and then rxe does not acknowledge the last message of a peer that disconnects at once. The
-/// command is then right to doubt its delivery, so that outcome alone gets two more tries.
-fn until_acknowledged(exchange: impl Fn() -> Ended) -> Ended {
-    let doubt = "cannot deliver what was sent: the peer has disconnected";
-    for _ in 0..2 {
-        let ferry = exchange();
-        if !ferry.errors.contains(doubt) {
-            return ferry;
-        }
-        println!("        the last message was not acknowledged; once more");
+/// rxe may not acknowledge the last messages of a peer that disconnects as soon as it has them. The
+/// command must then doubt their delivery. With the workers first, the acknowledgement is out
+/// before the peer hears of the message.
+fn acknowledge_first(provider: Provider) {
+    if provider == Provider::Rxe {
+        put_workers_first();
     }
-    exchange()
 }
 
 fn rdma_server(provider: Provider) {
     let ip = provider.ip();
-    let ferry = until_acknowledged(|| {
-        let server = start_server(provider, &format!("rdma_server -s {ip}"));
-        let mut ferry = start(&format!("ferry connect {ip}:7471 --count 1 --verbose"));
-        feed(&mut ferry, &[0; 16]);
-        let printed = Ended::of(server).succeeded().output;
-        assert!(printed.contains("rdma_server: end 0"), "{printed}");
-        Ended::of(ferry)
-    });
-    assert_eq!(expect_messages(ferry, 1, 16).as_bytes(), [0; 16]);
+    acknowledge_first(provider);
+    let server = start_server(provider, &format!("rdma_server -s {ip}"));
+    let mut ferry = start(&format!("ferry connect {ip}:7471 --count 1 --verbose"));
+    feed(&mut ferry, &[0; 16]);
+    let printed = Ended::of(server).succeeded().output;
+    assert!(printed.contains("rdma_server: end 0"), "{printed}");
+    assert_eq!(expect_messages(Ended::of(ferry), 1, 16).as_bytes(), [0; 16]);
 }
 
 fn rdma_client(provider: Provider) {
     let ip = provider.ip();
     let line = format!("ferry listen {ip}:7471 --echo --verbose");
-    let (ferry, _) = start_listener(&mut server_on(provider, &line));
+    let (ferry, _) = start_listener(&mut raw_server(provider, &line));
     assert!(run(&format!("rdma_client -s {ip}")).contains("rdma_client: end 0"));
     expect_messages(Ended::of(ferry), 1, 16);
 }
@@ -107,27 +91,23 @@ fn a_client_may_leave_without_its_last_echo() {
 const AS_UCMATOSE: &str = "--size 100 --fill --count 10 --verbose";
 
 fn ucmatose_as_the_server() {
-    let ferry = until_acknowledged(|| {
-        let server = start_server(Provider::Rxe, &format!("ucmatose -b {RXE_ADDRESS}"));
-        let mut ferry = start(&format!(
-            "ferry connect {RXE_ADDRESS}:7471 --peer-first {AS_UCMATOSE}"
-        ));
-        feed(&mut ferry, &[0; 1000]);
-        let printed = Ended::of(server).succeeded().output;
-        assert!(printed.contains("data transfers complete"), "{printed}");
-        Ended::of(ferry)
-    });
-    assert_eq!(expect_messages(ferry, 10, 100).len(), 1000);
+    acknowledge_first(Provider::Rxe);
+    let server = start_server(Provider::Rxe, &format!("ucmatose -b {RXE_ADDRESS}"));
+    let mut ferry = start(&format!(
+        "ferry connect {RXE_ADDRESS}:7471 --peer-first {AS_UCMATOSE}"
+    ));
+    feed(&mut ferry, &[0; 1000]);
+    let printed = Ended::of(server).succeeded().output;
+    assert!(printed.contains("data transfers complete"), "{printed}");
+    assert_eq!(expect_messages(Ended::of(ferry), 10, 100).len(), 1000);
 }
 
 fn ucmatose_as_the_client() {
-    let ferry = until_acknowledged(|| {
-        let (mut ferry, _) = start_listener(&mut command(&format!(
-            "ferry listen {RXE_ADDRESS}:7471 {AS_UCMATOSE}"
-        )));
-        feed(&mut ferry, &[0; 1000]);
-        assert!(run(&format!("ucmatose -s {RXE_ADDRESS}")).contains("data transfers complete"));
-        Ended::of(ferry)
-    });
-    assert_eq!(expect_messages(ferry, 10, 100).len(), 1000);
+    acknowledge_first(Provider::Rxe);
+    let (mut ferry, _) = start_listener(&mut command(&format!(
+        "ferry listen {RXE_ADDRESS}:7471 {AS_UCMATOSE}"
+    )));
+    feed(&mut ferry, &[0; 1000]);
+    assert!(run(&format!("ucmatose -s {RXE_ADDRESS}")).contains("data transfers complete"));
+    assert_eq!(expect_messages(Ended::of(ferry), 10, 100).len(), 1000);
 }

@@ -45,16 +45,17 @@ fn as_client(provider: Provider) {
 }
 
 /// The server, and rping's options for reaching it.
-fn listening(ip: &str, options: &str) -> (std::process::Child, String) {
+fn listening(provider: Provider, options: &str) -> (std::process::Child, String) {
+    let ip = provider.ip();
     let line = format!("ferry rping --listen {ip}:0 {options}");
-    let (server, address) = start_listener(&mut raw_server(&line));
+    let (server, address) = start_listener(&mut raw_server(provider, &line));
     (server, format!("-a {}", address.replace(':', " -p ")))
 }
 
 fn as_server(provider: Provider) {
     let rounds = rounds();
     for size in SIZES {
-        let (server, place) = listening(provider.ip(), &format!("--count {rounds}"));
+        let (server, place) = listening(provider, &format!("--count {rounds}"));
         let printed = run(&format!("rping -c {place} -S {size} -C {rounds} -v -V"));
         check_texts(&printed, "ping data: ", size);
         let ours = Ended::of(server).succeeded().output;
@@ -63,7 +64,7 @@ fn as_server(provider: Provider) {
 }
 
 fn a_text_that_is_too_large_for_the_server() {
-    let (server, place) = listening(RXE_ADDRESS, "--size 64");
+    let (server, place) = listening(Provider::Rxe, "--size 64");
     let mut client = start(&format!("rping -c {place} -S 65 -C 1 -V"));
     Ended::of(server).failed_saying(&["65", "--size"]);
     client.kill().unwrap();

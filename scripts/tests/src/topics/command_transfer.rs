@@ -76,13 +76,13 @@ fn files_of_each_size(provider: Provider) {
 
 /// The stall is longer than the time in which a silent link must be noticed.
 fn a_reader_that_stalls(provider: Provider) {
-    let (data, options) = (pattern(2, large()), "--peer-timeout 4");
+    let (data, options) = (pattern(2, large()), "--peer-timeout 2");
     let (server, at) = start_listener(listen(provider, options).stdin(file_with(b"")));
     let mut client = connect(&at, options)
         .stdin(file_with(&data))
         .spawn()
         .unwrap();
-    sleep_ms(10_000);
+    sleep_ms(4500);
     assert!(client.try_wait().unwrap().is_none());
     expect_output(server, &data);
     expect_output(client, b"");
@@ -145,7 +145,7 @@ fn the_raw_wire(provider: Provider) {
         "ferry listen {}:0 --echo --verbose --depth 4",
         provider.ip()
     );
-    let (server, at) = start_listener(&mut raw_server(&line));
+    let (server, at) = start_listener(&mut raw_server(provider, &line));
     let client = connect(&at, "--raw --count 2 --depth 4")
         .stdin(file_with(&data))
         .spawn();
@@ -199,6 +199,7 @@ fn a_progress_line_on_a_terminal() {
     let client = connect(&at, "--depth 4")
         .stdin(file_with(&data))
         .stderr(terminal.try_clone().unwrap())
+        .env("TERM", "xterm")
         .spawn();
     expect_output(server, &data);
     expect_output(client.unwrap(), b"");

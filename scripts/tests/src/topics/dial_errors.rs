@@ -16,9 +16,7 @@ tests![
     a_host_that_is_not_there per Provider,
     a_listener_that_never_answers per Provider,
     a_silent_host per Provider on Both,
-    // siw takes a socket's callback lock with softirqs on, which lockdep reports once a TCP
-    // listener closes with a connection that it has not accepted.
-    a_tcp_server_that_is_not_iwarp on Stock,
+    a_tcp_server_that_is_not_iwarp on Both,
     the_dialer_gives_up_before_the_answer per Provider,
     dials_that_are_given_up_at_once on Stock,
 ];
@@ -35,7 +33,7 @@ fn dial_fails(request: ferry_dial, errno: Errno) -> Ferry {
 
 #[track_caller]
 fn dial_times_out(peer: ferry_address) {
-    let (timeout_ms, start) = (1000, Instant::now());
+    let (timeout_ms, start) = (400, Instant::now());
     let file = dial_fails(
         ferry_dial {
             timeout_ms,
@@ -47,7 +45,7 @@ fn dial_times_out(peer: ferry_address) {
     assert_eq!(file.status().cause, FERRY_CAUSE_TIMEOUT);
     // The upper bound is below the time-outs of the providers, and Ferry's default.
     assert!(
-        (900..by_kernel(2000, 5000)).contains(&time.as_millis()),
+        (360..by_kernel(2000, 5000)).contains(&time.as_millis()),
         "{time:?}"
     );
 }
@@ -126,6 +124,7 @@ fn a_rejection_carries_its_reason(provider: Provider) {
 
 fn a_host_that_is_not_there(provider: Provider) {
     provider.add_spare_link();
+    std::fs::write("/proc/sys/net/ipv4/neigh/near/retrans_time_ms", "50").unwrap();
     dial_fails(dial_at(address(FAR_ADDRESS, 7471)), Errno::HOSTUNREACH);
 }
 
@@ -152,7 +151,10 @@ fn a_tcp_server_that_is_not_iwarp() {
     // siw reports a rejection with no reason in the same way.
     expect_failure(&client, Errno::PERM);
     assert_eq!(client.peers_data(), b"");
+    // One that takes the call and says nothing.
+    let silent = thread::spawn(move || socket.accept().unwrap());
     dial_times_out(peer);
+    silent.join().unwrap();
 }
 
 /// RoCE withdraws the request. iWARP cannot, so there the accepted connection fails.

@@ -149,7 +149,7 @@ fn fsync_means_that_the_peer_has_the_data(provider: Provider) {
     let cable = Cable::of(provider);
     let listener = Ferry::listening(listen_on(cable.near_ip()));
     let config = ferry_config {
-        peer_timeout_ms: 5000,
+        peer_timeout_ms: 2500,
         ..LINGERING
     };
     let request = ferry_dial {

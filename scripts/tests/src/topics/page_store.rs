@@ -72,6 +72,7 @@ fn either_module_or_the_device_goes_under_traffic(provider: Provider) {
     };
     let expect_failure_and_unload = || {
         for line in final_report(STORE) {
+            eprintln!("PIN store {:?}", line.errno());
             assert_ne!(line.errno(), Errno::BADMSG);
         }
         run(&format!("rmmod {STORE}"));

@@ -76,6 +76,12 @@ fn the_users_quotas() {
     Forked::run_as(NOBODY, || drop(use_all())).succeeds();
 }
 
+/// All that `Traffic` starts can wait in the backlog.
+const ROOMY: ferry_config = ferry_config {
+    backlog: 8,
+    ..SMALL
+};
+
 /// Endless READs and WRITEs between two buffers that hold the same bytes.
 struct Traffic {
     a: Ferry,
@@ -95,6 +101,23 @@ impl Traffic {
 
     fn start(&self) {
         assert_eq!(self.a.submit(&self.ops.repeat(3)), Ok(6));
+    }
+
+    /// Starts behind a message for which the peer has no buffer, so that nothing ends before
+    /// `release`.
+    fn start_held(&self) {
+        for number in 0..=DEPTH {
+            self.a.write(&numbered(0, number, UNPACKED)).unwrap();
+        }
+        self.a
+            .status_when(|status| status.sent_messages == u64::from(DEPTH));
+        self.start();
+    }
+
+    #[track_caller]
+    fn release(&self) {
+        assert_eq!(self.a.status().unreaped, 0, "an operation has ended");
+        self.b.read_numbered(0..DEPTH + 1);
     }
 
     #[track_caller]
@@ -132,9 +155,10 @@ fn sigkill_with_operations_in_flight() {
 
 fn unmapping_with_operations_in_flight() {
     for way in [Way::Fixed, Way::SiwPaced] {
-        let traffic = Traffic::between(way.pair());
-        traffic.start();
+        let traffic = Traffic::between(way.pair_with(ROOMY));
+        traffic.start_held();
         traffic.buffers.map(Buffer::replace_pages);
+        traffic.release();
         traffic.finish();
 
         // The regions are still the old pages.
@@ -149,11 +173,12 @@ fn unmapping_with_operations_in_flight() {
 
 fn forking_with_operations_in_flight() {
     for way in [Way::Fixed, Way::SiwPaced] {
-        let traffic = Traffic::between(way.pair());
+        let traffic = Traffic::between(way.pair_with(ROOMY));
         let [ours, theirs] = traffic.buffers;
-        traffic.start();
+        traffic.start_held();
         let child = Forked::run(|| {
             traffic.buffers.map(|buffer| buffer.put(&[9; SIZE]));
+            traffic.release();
             traffic.finish();
         });
         child.succeeds();

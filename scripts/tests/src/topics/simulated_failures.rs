@@ -50,7 +50,8 @@ fn a_fatal_error() {
     on_each_adapter(|adapter| {
         let (busy, idle, (full, _unread)) = (adapter.pair(), adapter.pair(), adapter.pair());
         adapter.fill(&full);
-        under_traffic(&busy, || adapter.set("fatal", 1));
+        let errors = under_traffic(&busy, || adapter.set("fatal", 1));
+        eprintln!("PIN fatal {adapter:?} {errors:?}");
         for file in [&busy.0, &busy.1, &idle.0, &idle.1, &full] {
             let status = expect_drained(file);
             // mlx5 tells its queue pairs nothing.
@@ -124,6 +125,7 @@ fn unplugging_under_traffic() {
             adapter.fill(&full);
             let errors = under_traffic(&busy, || adapter.set("plugged", 0));
             // On iWARP one end's removal may reach the other as a disconnect first.
+            eprintln!("PIN unplug {adapter:?} {errors:?}");
             assert!(
                 adapter.is_iwarp() || errors == [Errno::NODEV; 2],
                 "{errors:?}"

@@ -17,7 +17,7 @@ tests![
     a_32_bit_program_makes_every_call on Both,
 ];
 
-const INPUTS: [ferry_command; 9] = [
+const INPUTS: [ferry_command; 14] = [
     FERRY_CMD_LIST,
     FERRY_CMD_CREATE,
     FERRY_CMD_CONNECT,
@@ -27,6 +27,11 @@ const INPUTS: [ferry_command; 9] = [
     FERRY_CMD_ACCEPT,
     FERRY_CMD_REJECT,
     FERRY_CMD_SHUTDOWN,
+    FERRY_CMD_REGISTER,
+    FERRY_CMD_REVOKE,
+    FERRY_CMD_SUBMIT,
+    FERRY_CMD_REAP,
+    FERRY_CMD_SURVEY,
 ];
 const OUTPUTS: [ferry_command; 4] = [
     FERRY_CMD_GET_ENDPOINT,
@@ -52,7 +57,7 @@ impl Call {
                 listener.next_request().unwrap();
                 listener
             }
-            FERRY_CMD_GET_ADDRESSES | FERRY_CMD_SHUTDOWN => {
+            FERRY_CMD_GET_ADDRESSES | FERRY_CMD_SHUTDOWN | FERRY_CMD_SUBMIT | FERRY_CMD_REAP => {
                 let (file, peer) = Provider::Rxe.paced_pair();
                 shared(peer);
                 file
@@ -81,6 +86,31 @@ impl Call {
             FERRY_CMD_SHUTDOWN => ferry_shutdown::sized().bytes().into(),
             FERRY_CMD_GET_REQUEST | FERRY_CMD_GET_ADDRESSES => {
                 ferry_addresses::sized().bytes().into()
+            }
+            FERRY_CMD_REGISTER => region_request(Buffer::zeroed(8), 0).bytes().into(),
+            FERRY_CMD_REVOKE => {
+                let handle = file.offer(8, 0).1.handle;
+                ferry_revoke {
+                    handle,
+                    ..Plain::sized()
+                }
+                .bytes()
+                .into()
+            }
+            FERRY_CMD_SUBMIT => submit_request(&[send_op(copied(b"x"))]).bytes().into(),
+            FERRY_CMD_REAP => {
+                file.submit(&[send_op(copied(b"x"))]).unwrap();
+                let request = ferry_reap {
+                    events: Buffer::zeroed(size_of::<ferry_event>()).address,
+                    event_size: size_of::<ferry_event>() as u32,
+                    capacity: 1,
+                    ..Plain::sized()
+                };
+                request.bytes().into()
+            }
+            FERRY_CMD_SURVEY => {
+                let array = Memory::with(&[0; size_of::<ferry_survey_entry>()]);
+                survey_request(&array).bytes().into()
             }
             _ => unreachable!(),
         };

@@ -51,6 +51,10 @@ fn fuzzed_calls() {
     CALLS.print();
     RESULTS.print();
     assert!(RESULTS.count("checked", "messages") > 0);
+    // Else it would pass with a driver that refuses everything.
+    for kind in "create connect listen write read register submit reap".split(' ') {
+        assert!(CALLS.count(kind, "ok") > 0, "no {kind} succeeded");
+    }
 }
 
 fn fuzzed_wire() {
@@ -74,6 +78,8 @@ fn fuzzed_wire() {
         JUDGED.total()
     );
     JUDGED.print();
+    assert!(JUDGED.count("sound frames", "generated") > 0);
+    assert!(JUDGED.count_all("bad frames") > 0);
 }
 
 fn pair_at(rng: &mut Rng, site: &'static Site) -> Pair {

@@ -316,8 +316,10 @@ mod recovery_tests {
             ours.run(Action::Write(granted.remote()), ours.buffer(7, 1)?)?;
             Ok(byte_at(&target, SPAN.start)? == 7)
         };
+        let first = attempt();
         // iWARP calls a WRITE done that its peer, which has just failed, does not take.
-        assert!(attempt() == Ok(true) || attempt()?);
+        assert!(first != Ok(false) || bed.iwarp);
+        assert!(first == Ok(true) || attempt()?);
         Ok(())
     }
 }

@@ -10,12 +10,9 @@ use crate::{
     os::now_us,
     sys, //
 };
-use kernel::{
-    prelude::*,
-    time::{
-        delay::fsleep,
-        Delta, //
-    }, //
+use kernel::time::{
+    delay::fsleep,
+    Delta, //
 };
 
 /// More than a tick at the usual rates, so that the preempted worker gets its turn.
@@ -48,23 +45,5 @@ impl Settling {
         if left > 0 {
             fsleep(Delta::from_micros(left as i64));
         }
-    }
-}
-
-#[kunit_tests(ferry_cm_settle)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_request_through_siw_waits_its_time() {
-        let start = now_us();
-        Settling::begin(sys::RDMA_DRIVER_SIW).wait();
-        assert!(now_us() - start >= SETTLE_US);
-    }
-
-    #[test]
-    fn other_requests_do_not_wait() {
-        assert!(Settling::begin(sys::RDMA_DRIVER_RXE).is_over());
-        assert!(Settling::begin(sys::RDMA_DRIVER_CXGB4).is_over());
     }
 }

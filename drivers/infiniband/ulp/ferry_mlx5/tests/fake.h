@@ -4,7 +4,7 @@
  * check the Rust code's idea of each command.
  *
  * Card N is the veth pair innovaN and fpgaN, each end with an rxe device and a VLAN 0 interface.
- * scripts/guest/load/ferry_mlx5 makes cards 0 and 1.
+ * scripts/guest/kunit makes cards 0 and 1.
  */
 
 #ifndef FERRY_MLX5_FAKE_H

@@ -20,7 +20,7 @@ use ferry::{
 };
 use kernel::prelude::*;
 
-/// Those that `scripts/guest/load/ferry_mlx5` gives the FPGA's end.
+/// Those that `scripts/guest/kunit` gives the FPGA's end.
 const FPGA_MAC: [u8; 6] = [2, 0x11, 0x22, 0x33, 0x44, 0x02];
 const FPGA_GID: Gid = Gid::new(0xfe80, 0, 0, 0, 0x0011, 0x22ff, 0xfe33, 0x4402);
 

@@ -5,6 +5,7 @@ ferry_sim-y := ferry_sim_crate.o sys/shims.o
 
 generated := sys/bindings_generated.rs
 include $(src)/../../Makefile.bindgen
+CFLAGS_sys/shims.o += $(backports_shims)
 
 $(obj)/ferry_sim_crate.o: export FERRY_SIM_OBJ := $(abspath $(obj))
 $(obj)/ferry_sim_crate.o: $(src)/ferry_sim.rs $(obj)/$(generated) FORCE

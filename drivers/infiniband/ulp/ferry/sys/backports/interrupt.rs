@@ -32,7 +32,7 @@ pub struct LocalInterruptDisabled(NotThreadSafe);
 /// Turns this CPU's interrupts off until all such guards are gone.
 #[inline]
 pub fn local_interrupt_disable() -> LocalInterruptDisabled {
-    // SAFETY: It may be called in any context but an NMI.
+    // SAFETY: It touches only its own per-CPU count, and has no precondition.
     unsafe { ferry_shim_interrupts_off() };
     // INVARIANT: The count was just taken, and the task cannot leave the CPU while it is held.
     LocalInterruptDisabled(NotThreadSafe)

@@ -6,6 +6,7 @@
  */
 #ifdef lacks_interrupt_guards
 
+#include <linux/bug.h>
 #include <linux/irqflags.h>
 #include <linux/percpu.h>
 #include <linux/preempt.h>
@@ -20,6 +21,8 @@ void ferry_shim_interrupts_off(void)
 {
 	unsigned long flags;
 
+	/* An NMI could come between the count and the flags. */
+	WARN_ON_ONCE(in_nmi());
 	local_irq_save(flags);
 	preempt_disable();
 	if (__this_cpu_inc_return(interrupt_guards) == 1)

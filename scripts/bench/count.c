@@ -14,22 +14,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "plugin.h"
+
 #define SLOTS (1 << 18)
 /* The kernel aligns its functions to this, so none shares a slot. */
 #define GRAIN 16
 /* The address of all of user space. An empty slot has 0. */
 #define USER 1
 
-/* Debian ships no qemu-plugin.h. This is version 4 of its interface. */
-struct qemu_plugin_tb;
-uint64_t qemu_plugin_tb_vaddr(const struct qemu_plugin_tb *tb);
-size_t qemu_plugin_tb_n_insns(const struct qemu_plugin_tb *tb);
-void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id,
-					   void (*call)(uint64_t id, struct qemu_plugin_tb *tb));
-void qemu_plugin_register_vcpu_tb_exec_cb(struct qemu_plugin_tb *tb,
-					  void (*call)(unsigned int cpu, void *data),
-					  int registers, void *data);
-int qemu_plugin_version = 4;
+int qemu_plugin_version = PLUGIN_VERSION;
 
 static struct slot {
 	uint64_t address;

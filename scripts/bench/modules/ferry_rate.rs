@@ -56,10 +56,6 @@ module! {
             default: 1000,
             description: "Length of the run, after a warm-up of a tenth of that",
         },
-        tuned: u8 {
-            default: 0,
-            description: "1 for the sizes of verbs_rate, in place of the defaults",
-        },
         verify: u8 {
             default: 0,
             description: "1 to number each message, and check its contents",
@@ -68,8 +64,6 @@ module! {
 }
 
 const MESSAGE_SIZE: usize = 64;
-const SEND_DEPTH: u32 = 128;
-const RECV_DEPTH: u32 = 512;
 /// Sends behind one doorbell, of which only the last is waited for.
 const CHAIN: u64 = 32;
 
@@ -230,11 +224,7 @@ impl kernel::Module for Rate {
         let ip = Ipv4Addr::from_bits(module_parameters::address.value());
         let net = NetNamespace::initial();
         let source = Source::find(&net, None, None, Selector::Ip(ip.into()))?;
-        let mut config = Config::default();
-        if module_parameters::tuned.value() != 0 {
-            config.max_message = MESSAGE_SIZE as u32;
-            (config.send_depth, config.recv_depth) = (SEND_DEPTH, RECV_DEPTH);
-        }
+        let config = Config::default();
         let sending = registration.fixed(source.clone(), &config, None, sender.clone())?;
         let receiving = registration.fixed(source, &config, None, receiver.clone())?;
         connect_to(&receiving, &sending)?;

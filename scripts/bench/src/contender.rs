@@ -26,10 +26,7 @@ pub enum Contender {
     FerryConnect {
         tuned: bool,
     },
-    FerryModule {
-        device: Device,
-        tuned: bool,
-    },
+    FerryModule(Device),
     PageStore,
     /// The memory of Ferry's idle connections.
     Idle {
@@ -98,7 +95,7 @@ impl Contender {
             Self::FerryConnect { tuned } => {
                 time_connections(run, |count| tool::connect(count, tuned, run))
             }
-            Self::FerryModule { device, tuned } => kernel::ferry_rate(device, tuned, run),
+            Self::FerryModule(device) => kernel::ferry_rate(device, run),
             Self::PageStore => kernel::page_store(run),
             Self::Idle { shared } => Ok(Reading {
                 bytes: idle::bytes_each(shared, run.connections(1000))?,
@@ -131,7 +128,7 @@ impl Contender {
     /// Whether Ferry has other settings than its defaults.
     pub fn is_tuned(self) -> bool {
         match self {
-            Self::FerryConnect { tuned } | Self::FerryModule { tuned, .. } => tuned,
+            Self::FerryConnect { tuned } => tuned,
             Self::Tuned(_) | Self::FerryOver(_) | Self::PageStore | Self::Idle { .. } => true,
             _ => false,
         }
@@ -214,10 +211,7 @@ impl fmt::Display for Contender {
             Self::FerryOver(connections) => format!("Ferry over {connections}"),
             Self::FerryConnect { tuned: false } => "ferry bench connect".into(),
             Self::FerryConnect { tuned: true } => "ferry bench connect, tuned".into(),
-            Self::FerryModule { device, tuned } => format!(
-                "ferry_rate.ko on {device}{}",
-                if *tuned { ", tuned" } else { "" }
-            ),
+            Self::FerryModule(device) => format!("ferry_rate.ko on {device}"),
             Self::PageStore => "ferry_page_store.ko".into(),
             Self::Idle { shared: true } => "Ferry, shared queue".into(),
             Self::Idle { shared: false } => "Ferry, no shared queue".into(),

@@ -74,11 +74,10 @@ impl fmt::Display for Device {
     }
 }
 
-pub fn ferry_rate(device: Device, tuned: bool, run: Run) -> Result<Reading> {
+pub fn ferry_rate(device: Device, run: Run) -> Result<Reading> {
     device.bring_up()?;
     let address = device.address().to_bits();
-    let parameters = format!("address={address} tuned={}", u8::from(tuned));
-    stream("ferry_rate", &parameters, run)
+    stream("ferry_rate", &format!("address={address}"), run)
 }
 
 pub fn verbs_rate(device: Device, workqueue: bool, run: Run) -> Result<Reading> {

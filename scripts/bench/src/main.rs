@@ -37,9 +37,9 @@ struct Args {
     /// What to measure [default: everything]
     #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
     rows: Vec<String>,
-    /// Runs of each program, of which the median counts [default: 3 counted, 9 by the wall clock]
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: Option<u32>,
+    /// Runs of each program, of which the median counts. Counted runs stop once they agree
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
     /// Length of one run on the guest's clock [default: 0.2 counted, 0.6 by the wall clock]
     #[arg(long)]
     seconds: Option<f64>,
@@ -75,6 +75,7 @@ fn main() -> Result<()> {
         process::run(&format!("modprobe ferry {}", args.parameters.join(" ")))?;
     }
     let (link, clock) = (Link::find()?, args.clock);
+    clock.prepare().context("cannot set up the scheduler")?;
     let run = Run {
         link: &link,
         clock,
@@ -86,8 +87,7 @@ fn main() -> Result<()> {
     };
     let rows = rows::chosen(&args.rows, clock)?;
     let mut contest = Contest::new(rows, clock, !args.alone);
-    let rounds = args.rounds.unwrap_or(clock.rounds());
-    let rounds = if args.quick { 0 } else { rounds };
+    let rounds = if args.quick { 0 } else { args.rounds };
     contest.run(rounds, run)?;
 
     if args.counters {

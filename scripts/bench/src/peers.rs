@@ -69,7 +69,7 @@ pub fn flood(run: Run) -> Pair {
 pub fn perftest(program: &str, size: u32, run: Run) -> Result<Reading> {
     let is_send = program.starts_with("ib_send_bw");
     let depth = match program {
-        _ if is_send || program.contains("_imm") => format!("-r {RECV_DEPTH}"),
+        _ if is_send => format!("-r {RECV_DEPTH}"),
         _ if program.starts_with("ib_read_bw") => format!("-o {READ_DEPTH}"),
         _ => String::new(),
     };

@@ -110,7 +110,7 @@ impl Report {
     pub fn basis(&self) -> String {
         match (self.rounds, self.clock) {
             (0, _) => "QUICK MODE: one short run that checks contents, and no measurement".into(),
-            (rounds, Clock::Counted) => format!("Medians of {rounds} counted runs"),
+            (rounds, Clock::Counted) => format!("Medians of up to {rounds} counted runs"),
             (rounds, Clock::Wall) => format!("Medians of {rounds} runs by the wall clock"),
         }
     }

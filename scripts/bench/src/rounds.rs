@@ -16,8 +16,11 @@ use crate::{counters, profile};
 
 /// The round that checks contents is this part of a run.
 const CHECK_SHARE: f64 = 0.2;
-/// After a third of the rounds, only so many of each row's best peers go on.
+/// After this many rounds, only the best peers of each row go on.
+const HEATS: u32 = 3;
 const FINALISTS: usize = 2;
+/// Counted runs whose rates are within this factor need no more.
+const AGREEMENT: f64 = 1.01;
 
 pub struct Contest {
     rows: Vec<&'static Row>,
@@ -57,18 +60,28 @@ impl Contest {
             self.readings.clear();
         }
         for round in 1..=rounds {
-            if round == rounds.div_ceil(3) + 1 {
+            if round == HEATS + 1 {
                 contenders = self.contenders(FINALISTS);
                 self.readings.retain(|each, _| contenders.contains(each));
             }
             for &contender in &contenders {
-                if contender.is_timed() || round == 1 {
+                if !self.is_settled(contender) {
                     self.record(&format!("{round}/{rounds}"), contender, run)?;
                 }
             }
             contenders.reverse();
         }
         Ok(())
+    }
+
+    fn is_settled(&self, contender: Contender) -> bool {
+        let Some(readings) = self.readings.get(&contender) else {
+            return false;
+        };
+        let rates = || readings.iter().map(|reading| reading.rate);
+        let spread = rates().fold(0.0, f64::max) / rates().fold(f64::INFINITY, f64::min);
+        let agree = self.clock == Clock::Counted && readings.len() > 1 && spread < AGREEMENT;
+        agree || !contender.is_timed()
     }
 
     fn record(&mut self, round: &str, contender: Contender, run: Run) -> Result<()> {

@@ -229,7 +229,8 @@ pub const ROWS: &[Row] = &[
         peers: &[&[
             Perftest("ib_write_bw", LARGE),
             Perftest("ib_write_bw -l 32", LARGE),
-            Perftest("ib_write_bw -e --write_with_imm", LARGE),
+            // `ib_write_bw` cannot sleep. This sends the same packets, with no copy either.
+            Perftest("ib_send_bw -e", LARGE),
         ]],
     },
     Row {
@@ -248,30 +249,14 @@ pub const ROWS: &[Row] = &[
         name: "kernel-rate-64",
         title: "64 B, kernel module",
         unit: Unit::PerSecond,
-        ferry: FerryModule {
-            device: Rxe,
-            tuned: false,
-        },
+        ferry: FerryModule(Rxe),
         peers: &[&verbs_modules(Rxe)],
     },
     Row {
         name: "kernel-rate-64-sim",
         title: "64 B, kernel module, simulator",
         unit: Unit::PerSecond,
-        ferry: FerryModule {
-            device: Simulator,
-            tuned: false,
-        },
-        peers: &[&verbs_modules(Simulator)],
-    },
-    Row {
-        name: "kernel-rate-64-sim-tuned",
-        title: "64 B, kernel module, simulator",
-        unit: Unit::PerSecond,
-        ferry: FerryModule {
-            device: Simulator,
-            tuned: true,
-        },
+        ferry: FerryModule(Simulator),
         peers: &[&verbs_modules(Simulator)],
     },
     Row {

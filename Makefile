@@ -6,7 +6,7 @@ PREFIX ?= /usr/local
 CARGO_TARGET_DIR ?= $(CURDIR)/samples/cli/target
 tools_dir := build/tools
 
-# Variables from the command line, such as LLVM=1, KERNEL and T, reach the kernel's make and
+# Variables from the command line, such as LLVM=1, SERIES and T, reach the kernel's make and
 # the scripts by themselves.
 .PHONY: modules tools clean install uninstall deb
 .PHONY: demo test test-install in-tree arm64 soak vm bench doc help
@@ -75,13 +75,14 @@ help:
 	@echo '                            install both; make uninstall removes them'
 	@echo 'make deb                    ferry-dkms, ferry-tools and ferry-dev, in build/'
 	@echo "make demo                   boot Debian's kernel and talk to ibv_rc_pingpong"
-	@echo 'make test [T=pattern]       linters, KUnit and end-to-end tests'
+	@echo 'make test [T=pattern]       linters, KUnit and end-to-end tests; LONG=1 adds the sweeps'
 	@echo 'make test-install           install and use the packages in a clean Debian'
 	@echo 'make in-tree, make arm64    compile the drivers in a kernel tree, for x86-64 or arm64'
 	@echo 'make soak [PERCENT=n] [SEED=n]'
 	@echo '                            the fuzzers, removals and reloads at length'
-	@echo 'make vm [KERNEL=stock|debug] [RUN=script]'
+	@echo 'make vm [KERNEL=stock|debug] [CLOCK=counted] [RUN=script]'
 	@echo '                            a root shell in the guest, or run a bash script there'
-	@echo 'make bench [OUT=file] [B=arguments]'
+	@echo 'make bench [OUT=file] [CLOCK=wall] [B=arguments]'
 	@echo '                            Ferry beside its peers; B=--help lists rows and options'
 	@echo 'make doc                    the manual and the rustdoc of the kernel API, in build/doc'
+	@echo 'SERIES=7.2 chooses the Linux of demo, test, vm and bench; the default is the newest'

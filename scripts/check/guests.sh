@@ -55,7 +55,7 @@ run_job() {
 			jq -nRr --unbuffered -f "$checks/events.jq" | tee "$job/results"
 		"$checks/judge" "$name" "$job"
 	} | sed -uE "s|^(\w+ +)$guest/|\1${label:-$guest}/|" | tee "$job/output"
-	grep -E '^(ok|FAILED|skipped|known) +[^ ]+/' "$job/output" >>"$results"
+	grep -aE '^(ok|FAILED|skipped|known) +[^ ]+/' "$job/output" >>"$results"
 	mkdir -p /src/build
 	cp "$job/console" "/src/build/$name-kernel.log"
 	say "The $name guest took $((SECONDS - start)) s; its log is build/$name-kernel.log"

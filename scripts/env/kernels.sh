@@ -16,7 +16,10 @@ jobs=$(nproc)
 # KASAN leaves this code alone, as it touches nothing that a driver allocates. The checks slow both
 # its build and the start of each program in the guest.
 without_kasan=(arch/x86/% drivers/{acpi,char,pci,pnp,tty,virtio}/% fs/{9p,netfs,proc}/%
-	kernel/{bpf,events,trace}/% mm/% net/9p/%)
+	kernel/{bpf,cgroup,events,irq,module,power,printk,trace}/% mm/%
+	net/{8021q,9p,ipv4,ipv6,packet,sched,unix}/%
+	# Lockdep and the stack traces of KASAN and kmemleak run through these all the time.
+	kernel/{context_tracking,extable,stacktrace,rcu/tree,rcu/update})
 # But Ferry pins pages, charges cgroups and passes its own tables to these.
 with_kasan=(mm/{gup,memcontrol,page_counter,util,vmalloc})
 
@@ -106,5 +109,6 @@ need_kernel() {
 		;;
 	esac
 	cached "$kernel_dir" "$description" "prepare_$1"
+	# shellcheck disable=SC2034 # For the caller.
 	kernel_name=$1-$series
 }

@@ -46,7 +46,7 @@ fn run_with_reset(requests: u64, reset_after: u64) -> Figures {
 }
 
 fn every_answer_is_checked_across_a_reset() {
-    let requests = by_kernel(100_000, 300);
+    let requests = by_kernel(by_tier(10_000, 100_000), 300);
     let report = run_with_reset(requests, requests * 6 / 10);
     assert_eq!(report.get("send_depth"), 8);
     assert_eq!(

@@ -106,22 +106,29 @@ fn with_listeners_half_made_connections_and_traffic(provider: Provider) {
 fn clients_that_go_in_mid_accept() {
     let listener = Ferry::listening(listen_on(RXE_ADDRESS));
     listener.set_nonblocking(true);
-    for round in 0..by_kernel(200, 10) {
+    let is_accepted_after = |delay_us: u64| {
         let client = Ferry::dialing(dial_to(&listener));
         listener.wait_for(PollFlags::IN).unwrap();
         thread::scope(|scope| {
             scope.spawn(move || drop(client));
-            thread::sleep(Duration::from_micros(round * 10));
+            thread::sleep(Duration::from_micros(delay_us));
             let outcome = listener.accept().map(|file| file.read());
-            eprintln!("PIN mid {outcome:?}");
             // A client that was connected just in time closes in good order.
             let expected = matches!(
                 outcome.as_ref().map(|read| read.as_deref()),
                 Ok(Ok([]) | Err(&Errno::CONNRESET)) | Err(&Errno::AGAIN)
             );
-            assert!(expected, "{outcome:?} in round {round}");
-        });
-    }
+            assert!(expected, "{outcome:?} after {delay_us} us");
+            outcome.is_ok()
+        })
+    };
+    // The race lies between no delay and one that lets the client win.
+    let mut delays = (8..24).map(|power| 1 << power);
+    let too_late = delays.find(|&delay| !is_accepted_after(delay));
+    let (too_late, rounds) = (too_late.expect("a withdrawn request"), by_kernel(200, 10));
+    let delays = (0..rounds).map(|round| too_late * round * round / (rounds * rounds));
+    let accepted = delays.filter(|&delay| is_accepted_after(delay)).count();
+    assert!(accepted > 0, "the client always won");
 }
 
 fn a_wildcard_outlives_a_device_that_goes_in_mid_accept() {

@@ -10,10 +10,10 @@ tests![
     a_low_port_needs_the_callers_capability per Provider,
     quotas on Stock,
     a_request_waits_for_a_descriptor per Provider,
-    out_of_memory_in_listen per Provider,
-    out_of_memory_in_dial per Provider,
-    out_of_memory_in_the_dials_worker per Provider,
-    out_of_memory_in_accept,
+    out_of_memory_in_listen per Provider long on Debug,
+    out_of_memory_in_dial per Provider long on Debug,
+    out_of_memory_in_the_dials_worker per Provider long on Debug,
+    out_of_memory_in_accept long on Debug,
 ];
 
 fn a_low_port_needs_the_callers_capability(provider: Provider) {

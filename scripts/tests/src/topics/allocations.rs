@@ -7,12 +7,12 @@ use std::fs::File;
 use crate::fixture::*;
 
 tests![
-    in_open_and_list,
-    in_register,
-    in_a_paced_write per Provider,
-    in_submit,
-    in_an_accept_on_a_shared_queue,
-    in_close per Provider,
+    in_open_and_list long on Debug,
+    in_register long on Debug,
+    in_a_paced_write per Provider long on Debug,
+    in_submit long on Debug,
+    in_an_accept_on_a_shared_queue long on Debug,
+    in_close per Provider long on Debug,
 ];
 
 fn in_open_and_list() {

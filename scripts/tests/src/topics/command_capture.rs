@@ -13,14 +13,14 @@ use serde_json::Value;
 use crate::fixture::*;
 
 tests![
-    sent_frames_over_rc_at_mtu_1024 on Both,
+    sent_frames_over_rc_at_mtu_1024 on Stock long on Debug,
     sent_frames_over_rc_at_mtu_4096 on Both,
     written_frames_over_uc_through_a_sequence_wrap on Both,
-    written_frames_over_rc_in_a_small_ring,
-    with_loss_each_frame_is_right_or_counted on Both,
-    a_stalled_output_is_an_overrun on Both,
-    a_ring_that_is_overwritten_is_an_overrun,
-    a_full_disk_leaves_a_readable_file,
+    written_frames_over_rc_in_a_small_ring on Stock,
+    with_loss_each_frame_is_right_or_counted on Stock long on Debug,
+    a_stalled_output_is_an_overrun on Stock long on Debug,
+    a_ring_that_is_overwritten_is_an_overrun on Stock,
+    a_full_disk_leaves_a_readable_file on Stock,
 ];
 
 const FILE: &str = "/tmp/frames.cap";

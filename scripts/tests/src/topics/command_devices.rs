@@ -6,7 +6,10 @@ use serde_json::json;
 
 use crate::fixture::*;
 
-tests![as_text, as_json on Both];
+tests![
+    as_text on Stock,
+    as_json on Stock,
+];
 
 fn as_text() {
     let text = run("ferry devices");

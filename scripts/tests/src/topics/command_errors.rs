@@ -9,11 +9,11 @@ use crate::fixture::*;
 
 tests![
     module_not_loaded on Stock,
-    no_permission,
-    a_source_that_cannot_be_used,
-    a_value_past_its_limit,
-    a_setup_script_that_fails,
-    a_silent_peer,
+    no_permission on Stock,
+    a_source_that_cannot_be_used on Stock,
+    a_value_past_its_limit on Stock,
+    a_setup_script_that_fails on Stock,
+    a_silent_peer on Stock,
 ];
 
 fn ferry(arguments: &str) -> Ended {

@@ -12,8 +12,8 @@ tests![
     rdma_server per Provider on Both,
     rdma_client per Provider on Both,
     a_client_may_leave_without_its_last_echo on Stock,
-    ucmatose_as_the_server on Both,
-    ucmatose_as_the_client on Both,
+    ucmatose_as_the_server on Stock long on Debug,
+    ucmatose_as_the_client on Stock long on Debug,
 ];
 
 /// Starts a program that listens on port 7471 and does not say when.

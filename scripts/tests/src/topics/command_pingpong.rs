@@ -6,7 +6,11 @@ use std::fs;
 
 use crate::fixture::*;
 
-tests![as_client on Both, as_server on Both, sizes_that_differ];
+tests![
+    as_client on Both,
+    as_server on Stock long on Debug,
+    sizes_that_differ on Stock,
+];
 
 const ROUNDS: u32 = 100;
 

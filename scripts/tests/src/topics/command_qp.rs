@@ -11,10 +11,10 @@ use serde_json::{json, Value};
 use crate::fixture::*;
 
 tests![
-    two_of_them_joined_by_setup_scripts on Both,
-    a_setup_script_programs_a_device,
-    the_peer_on_the_first_line_of_input,
-    an_idle_timeout_warns_and_carries_on,
+    two_of_them_joined_by_setup_scripts on Stock long on Debug,
+    a_setup_script_programs_a_device on Stock,
+    the_peer_on_the_first_line_of_input on Stock,
+    an_idle_timeout_warns_and_carries_on on Stock,
 ];
 
 /// The line of JSON with which the command starts its standard error.

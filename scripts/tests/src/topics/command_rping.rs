@@ -7,7 +7,7 @@ use crate::fixture::*;
 tests![
     as_client per Provider on Both,
     as_server per Provider on Both,
-    a_text_that_is_too_large_for_the_server,
+    a_text_that_is_too_large_for_the_server on Stock,
 ];
 
 const SIZES: [usize; 2] = [64, 65535];

@@ -13,7 +13,7 @@ use crate::fixture::*;
 tests![
     files_of_each_size per Provider on Both,
     a_reader_that_stalls per Provider on Stock,
-    both_ways_at_depth_2 per Provider on Both,
+    both_ways_at_depth_2 per Provider on Stock long on Debug,
     whoever_is_left_after_a_kill_fails per Provider on Stock,
     an_output_that_fails_fails_both_ends per Provider on Stock,
     the_raw_wire per Provider on Stock,

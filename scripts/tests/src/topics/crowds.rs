@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use crate::fixture::*;
 
 tests![
-    at_once_and_in_a_row per Provider on Both,
+    at_once_and_in_a_row per Provider long on Both,
     a_flood_of_requests_takes_bounded_memory per Provider on Both,
 ];
 
@@ -29,12 +29,7 @@ fn echo_to(clients: std::ops::Range<u32>, request: ferry_dial) {
 }
 
 fn at_once_and_in_a_row(provider: Provider) {
-    let on_stock = match provider {
-        _ if std::env::var_os("LONG").is_some() => (128, 2000),
-        Provider::Rxe => (128, 400),
-        Provider::Siw => (24, 100),
-    };
-    let (at_once, in_a_row) = by_kernel(on_stock, (8, 8));
+    let (at_once, in_a_row) = by_kernel((128, 2000), (8, 8));
     let line = format!(
         "ferry listen {}:0 --keep --echo --size 4096 --depth 4",
         provider.ip()

@@ -134,7 +134,7 @@ fn are_sent_before_the_device_goes() {
     catch(2, || {
         Provider::Siw.add_device("near", SPARE_ADDRESS);
         // It starts ahead of time, since that takes longer than the wait.
-        let mut rdma = start("rdma -batch -");
+        let mut rdma = start("rdma -b -");
         let task = format!("/proc/{}", rdma.id());
         wait_until("it reads", || waits_in(&task) == Some(libc::SYS_read));
         turn_away_and(SPARE_ADDRESS, |_listener| {

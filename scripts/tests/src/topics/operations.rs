@@ -220,12 +220,8 @@ fn a_fence_waits_for_earlier_reads() {
         assert_eq!(b.read().unwrap(), data[SIZE - 20..], "{way:?}");
         assert!(moved.bytes() == data[SIZE - 1000..], "{way:?}");
 
-        // siw would queue a fenced READ, and then fail the connection for it.
-        let read = read_op(segment(&local, 0, 8), &to);
-        match a.submit(&[read.flagged(FERRY_FENCE)]) {
-            refused if way.is_iwarp() => assert_eq!(refused, Err(Errno::OPNOTSUPP)),
-            taken => assert_eq!((taken, a.outcomes(1)[0].error), (Ok(1), 0)),
-        }
+        // siw cannot fence a READ, so there too Ferry keeps the fence itself.
+        a.perform(&[read_op(segment(&local, 0, 8), &to).flagged(FERRY_FENCE)]);
         exchange(&a, &b);
     }
 }
@@ -358,6 +354,7 @@ fn a_users_region_cannot_be_invalidated() {
     let op = send_op(copied(b"done")).flagged(FERRY_WITH_INVALIDATE);
     assert_eq!(a.submit(&[op.but(|op| op.rkey = region.rkey)]), Ok(1));
     b.status_when(|status| status.state == FERRY_STATE_FAILED);
-    eprintln!("PIN invalidate {:?}", b.read());
+    // rxe calls it an invalid request, as it does a message that is too large.
+    assert_eq!(b.read(), Err(Errno::OVERFLOW));
     assert_eq!(b.revoke(region.handle), Ok(()));
 }

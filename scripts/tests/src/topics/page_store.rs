@@ -72,8 +72,11 @@ fn either_module_or_the_device_goes_under_traffic(provider: Provider) {
     };
     let expect_failure_and_unload = || {
         for line in final_report(STORE) {
-            eprintln!("PIN store {:?}", line.errno());
-            assert_ne!(line.errno(), Errno::BADMSG);
+            let errno = line.errno();
+            assert!(
+                matches!(errno, Errno::CONNRESET | Errno::NODEV),
+                "{errno:?}"
+            );
         }
         run(&format!("rmmod {STORE}"));
     };

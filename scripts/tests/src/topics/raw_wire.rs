@@ -79,11 +79,9 @@ fn a_slow_reader_ends_an_iwarp_connection() {
     let (a, b) = Provider::Siw.pair_with(FERRY_RAW, LINGERING);
     a.write_numbered(0..DEPTH + 1);
     for file in [&a, &b] {
-        eprintln!(
-            "PIN slow {}",
-            file.status_when(|status| status.state == FERRY_STATE_FAILED)
-                .error
-        );
+        let status = file.status_when(|status| status.state == FERRY_STATE_FAILED);
+        let ends = [libc::EPIPE, libc::ECONNRESET, libc::EIO];
+        assert!(ends.contains(&(status.error as i32)), "{status:?}");
     }
     b.read_numbered(0..DEPTH);
     assert_eq!(b.status().received_messages, u64::from(DEPTH));

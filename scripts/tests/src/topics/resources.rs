@@ -10,7 +10,7 @@ tests![
     an_unprivileged_user,
     quotas,
     buffers_are_charged_to_the_cgroup,
-    out_of_memory_changes_nothing,
+    out_of_memory_changes_nothing long on Debug,
 ];
 
 const MIB: u32 = 1 << 20;

@@ -51,7 +51,11 @@ fn a_fatal_error() {
         let (busy, idle, (full, _unread)) = (adapter.pair(), adapter.pair(), adapter.pair());
         adapter.fill(&full);
         let errors = under_traffic(&busy, || adapter.set("fatal", 1));
-        eprintln!("PIN fatal {adapter:?} {errors:?}");
+        let expected = match adapter {
+            Adapter::Mlx5 => Errno::CONNABORTED,
+            _ => Errno::IO,
+        };
+        assert_eq!(errors, [expected; 2], "{adapter:?}");
         for file in [&busy.0, &busy.1, &idle.0, &idle.1, &full] {
             let status = expect_drained(file);
             // mlx5 tells its queue pairs nothing.
@@ -125,11 +129,9 @@ fn unplugging_under_traffic() {
             adapter.fill(&full);
             let errors = under_traffic(&busy, || adapter.set("plugged", 0));
             // On iWARP one end's removal may reach the other as a disconnect first.
-            eprintln!("PIN unplug {adapter:?} {errors:?}");
-            assert!(
-                adapter.is_iwarp() || errors == [Errno::NODEV; 2],
-                "{errors:?}"
-            );
+            let is_right =
+                |errno| errno == Errno::NODEV || adapter.is_iwarp() && errno == Errno::CONNRESET;
+            assert!(errors.into_iter().all(is_right), "{errors:?}");
             // The files are still open.
             adapter.expect_idle();
             unread.read_numbered(0..DEPTH);

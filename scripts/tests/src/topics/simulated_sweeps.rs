@@ -8,7 +8,10 @@ use rustix::io::Result;
 
 use crate::fixture::*;
 
-tests![from_creating_to_closing, through_registering];
+tests![
+    from_creating_to_closing long on Debug,
+    through_registering long on Debug,
+];
 
 /// The fewest verbs that still have every step.
 const NARROW: ferry_config = ferry_config {

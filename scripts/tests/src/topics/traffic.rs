@@ -66,7 +66,11 @@ fn crowd_to_slow_reader(sender: &Ferry, receiver: &Ferry, total: u32) {
 
 fn four_threads_through_depth_4_to_a_slow_reader() {
     let (a, b) = pair_with(TIGHT);
-    crowd_to_slow_reader(&a, &b, if on_debug_kernel() { 4_000 } else { 100_000 });
+    crowd_to_slow_reader(
+        &a,
+        &b,
+        by_kernel(by_tier(20_000, 100_000), by_tier(2_000, 4_000)),
+    );
 }
 
 fn the_same_across_a_link_with_2_percent_loss() {

@@ -67,7 +67,8 @@ run_share() {
 	local guest=$1 lane=$2 name=${label:-$1} share
 	share=$(sed -n "\|^$guest/|p" <<<"$3")
 	if (($(wc -l <<<"$share") > 20)); then
-		share=$(sed -n "$lane~2p" <<<"$share") name+=-$lane
+		# Not by turns, which would give one lane all that runs on rxe.
+		share=$(awk -v lane="$lane" 'int(NR / 2) % 2 == lane - 1' <<<"$share") name+=-$lane
 	elif [[ $guest/$lane != @(stock/1|debug/2) ]]; then
 		return 0
 	fi

@@ -77,7 +77,7 @@ describe_modules() {
 # when the guest is gone. The script's output goes to standard output. 0 seconds is no limit.
 boot_guest() {
 	local job=$1 seconds=$2 watchdog=$2 share=security_model=none,multidevs=remap
-	local machine input=/dev/null signal=on
+	local machine memory=3G input=/dev/null signal=on
 	# Without tsc=reliable the guest may fall back to a slow clock in mid-run.
 	local parameters='console=ttyS0 loglevel=5 panic=-1 oops=panic tsc=reliable no_timer_check'
 	shift 2
@@ -87,7 +87,9 @@ boot_guest() {
 	[[ -e $job/script ]] || input=/dev/stdin signal=off
 	# The slab allocator's per-CPU arrays keep pointers to what they handed out last, which
 	# hides those objects from kmemleak. A cache with red zones has no such arrays.
-	grep -qx CONFIG_DEBUG_KMEMLEAK=y "$kernel_dir/build/.config" && parameters+=' slab_debug=Z'
+	# And its scans take longer with more memory.
+	grep -qx CONFIG_DEBUG_KMEMLEAK=y "$kernel_dir/build/.config" &&
+		parameters+=' slab_debug=Z' memory=1280M
 	# Suites run on demand, and not at each reload. KASAN must go on after a known fault.
 	parameters+=' kunit.autorun=0 kasan_multi_shot'
 	# Through bounce buffers, a missing DMA sync corrupts data. Only ferry_sim maps memory.
@@ -103,7 +105,7 @@ boot_guest() {
 	# The guest keeps the time limit itself, so that it can say who is stuck. This one is for
 	# a guest that cannot even do that.
 	timeout --foreground --kill-after=5 $((seconds ? seconds + 90 : 0)) \
-		"${qemu[@]}" "${machine[@]}" -m 3G \
+		"${qemu[@]}" "${machine[@]}" -m "$memory" \
 		-kernel "$kernel_dir/vmlinuz" -initrd "$job/initramfs.cpio" \
 		-append "$parameters" -serial "file:$job/console" \
 		-chardev "stdio,id=terminal,signal=$signal" -serial chardev:terminal \

@@ -75,6 +75,10 @@ prepare_debug() {
 	local make=(make -C "$kernel_source" O="$build" "${kernel_flags[@]}" -j"$jobs")
 	local file="\$(filter-out ${with_kasan[*]},\$(obj)/\$(target-stem))"
 	configure "$build" "${debug_configs[@]}"
+	# Each entry has three files in sysfs for each network namespace. With rxe's 1,024, making and
+	# removing those is most of what the debug guest does. Debian's rxe is not built from here.
+	sed -i -E '/RXE_PORT_GID_TBL_LEN\s*=/ s/[0-9]+/32/' \
+		"$kernel_source/drivers/infiniband/sw/rxe/rxe_param.h"
 	# In the environment, so that a directory that turns KASAN off itself still can.
 	KASAN_SANITIZE="\$(if \$(filter ${without_kasan[*]},$file),n)" "${make[@]}" bzImage modules
 	"${make[@]}" INSTALL_MOD_PATH="$kernel_dir" modules_install
@@ -105,7 +109,7 @@ need_kernel() {
 		kernel_dir=$kernel_cache/debug-$(grep -h ^CONFIG_ "${debug_configs[@]}" | sort |
 			cat - <(echo "${without_kasan[@]}" "${with_kasan[@]}") | digest)
 		kernel_flags=(LLVM=1)
-		description="Building the debug kernel (about 20 minutes on 2 cores, once)"
+		description="Building the debug kernel (about 15 minutes on 2 cores, once)"
 		;;
 	esac
 	cached "$kernel_dir" "$description" "prepare_$1"

@@ -14,7 +14,8 @@ tests![
     connect_with_unknown_or_unused_bytes,
     connect_past_a_limit,
     connect_with_nonsense,
-    the_limits_themselves_are_accepted,
+    // Its many buffers slow the debug kernel down for the tests that follow.
+    the_limits_themselves_are_accepted on Stock long on Debug,
 ];
 
 /// An errno, and the field, owner and limit that the status must then name.

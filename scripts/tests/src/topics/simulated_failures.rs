@@ -51,11 +51,10 @@ fn a_fatal_error() {
         let (busy, idle, (full, _unread)) = (adapter.pair(), adapter.pair(), adapter.pair());
         adapter.fill(&full);
         let errors = under_traffic(&busy, || adapter.set("fatal", 1));
-        let expected = match adapter {
-            Adapter::Mlx5 => Errno::CONNABORTED,
-            _ => Errno::IO,
-        };
-        assert_eq!(errors, [expected; 2], "{adapter:?}");
+        // mlx5 only flushes, or refuses the next request.
+        let is_right =
+            |errno| errno == Errno::IO || adapter == Adapter::Mlx5 && errno == Errno::CONNABORTED;
+        assert!(errors.into_iter().all(is_right), "{adapter:?}: {errors:?}");
         for file in [&busy.0, &busy.1, &idle.0, &idle.1, &full] {
             let status = expect_drained(file);
             // mlx5 tells its queue pairs nothing.

@@ -54,9 +54,9 @@ fn every_cpu_writes_and_reads_back(provider: Provider) {
         assert_eq!(line.get("interrupts_off"), pages);
     }
     assert!(report.iter().map(|line| line.get("cpu")).eq(0..cpus));
-    // The tasklet competes for the same completions, and may win all of a short run.
+    // The tasklet competes for the same completions, and may win all of one CPU's or of a short run.
     let polled = report.iter().map(|line| line.get("polled"));
-    assert!(on_debug_kernel() || polled.min() > Some(0));
+    assert!(on_debug_kernel() || polled.sum::<u64>() > 0);
     // The store has one domain, and the server one for each connection.
     let domains = count_of("pd", rdma_objects()) - count_of("pd", before);
     assert_eq!(domains, 1 + cpus);

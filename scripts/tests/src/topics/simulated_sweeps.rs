@@ -120,9 +120,7 @@ fn from_creating_to_closing() {
         } else {
             ""
         };
-        sweep(adapter, &format!("{EVERYWHERE}{own}"), || {
-            life().inspect_err(|e| eprintln!("PIN sweep {e:?}")).is_ok()
-        });
+        sweep(adapter, &format!("{EVERYWHERE}{own}"), || life().is_ok());
     });
 }
 

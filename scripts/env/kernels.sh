@@ -61,8 +61,8 @@ configure() {
 	local build=$1 option
 	shift
 	mkdir -p "$build"
-	# Without EXPERT, much cannot be turned off.
-	cat - "$@" <<<CONFIG_EXPERT=y >"$build/wanted.config"
+	# Without EXPERT, much cannot be turned off. PROC_SYSCTL is how Linux 7.2 is asked for SYSCTL.
+	printf 'CONFIG_%s=y\n' EXPERT PROC_SYSCTL | cat - "$@" >"$build/wanted.config"
 	"${make[@]}" KCONFIG_ALLCONFIG="$build/wanted.config" allnoconfig
 	# Kconfig drops an option with unmet dependencies without a word.
 	while read -r option; do
@@ -109,7 +109,7 @@ need_kernel() {
 		kernel_dir=$kernel_cache/debug-$(grep -h ^CONFIG_ "${debug_configs[@]}" | sort |
 			cat - <(echo "${without_kasan[@]}" "${with_kasan[@]}") | digest)
 		kernel_flags=(LLVM=1)
-		description="Building the debug kernel (about 15 minutes on 2 cores, once)"
+		description="Building the debug kernel (10 to 15 minutes on 2 cores, once)"
 		;;
 	esac
 	cached "$kernel_dir" "$description" "prepare_$1"

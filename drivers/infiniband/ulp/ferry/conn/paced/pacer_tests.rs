@@ -86,7 +86,7 @@ fn settle(a: &mut Side, b: &mut Side, reading: bool) -> Result {
             return Ok(());
         }
     }
-    Err(ELOOP)
+    Err(ETIMEDOUT)
 }
 
 /// Makes `steps` moves that `seed` picks.

@@ -57,9 +57,11 @@ pub mod module {
     /// The module that the caller is linked into.
     #[inline]
     pub const fn this_module<M: ModuleMetadata>() -> &'static ThisModule {
-        // SAFETY: All that is built outside a kernel's tree is a module, and has that symbol for
-        // as long as its code is there.
-        &const { unsafe { ThisModule::from_ptr(__this_module.get()) } }
+        &const {
+            // SAFETY: All that is built outside a kernel's tree is a module, and has that symbol
+            // for as long as its code is there.
+            unsafe { ThisModule::from_ptr(__this_module.get()) }
+        }
     }
 }
 

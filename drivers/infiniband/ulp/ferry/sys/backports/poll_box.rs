@@ -20,11 +20,12 @@ use kernel::{
 // Its fields are private. At this size it is its wait queue and nothing else.
 static_assert!(size_of::<PollCondVar>() == size_of::<bindings::wait_queue_head>());
 
+/// Generic, since not all that `pin_data` makes is `#[inline]`.
 #[pin_data]
 #[repr(C)]
-struct Inner {
+struct Inner<T> {
     #[pin]
-    condvar: PollCondVar,
+    condvar: T,
     rcu: MaybeUninit<bindings::callback_head>,
 }
 
@@ -33,7 +34,7 @@ struct Inner {
 /// # Invariants
 ///
 /// Owns the pinned `Inner`, which came from `kmalloc`.
-pub struct PollCondVarBox(NonNull<Inner>);
+pub struct PollCondVarBox(NonNull<Inner<PollCondVar>>);
 
 // SAFETY: It owns a `PollCondVar`, which is `Send`, and only `drop` touches the rest.
 unsafe impl Send for PollCondVarBox {}

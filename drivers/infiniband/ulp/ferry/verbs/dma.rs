@@ -172,8 +172,9 @@ impl Buffer {
         Self::in_chunks(claim, size, chunk_size(size, segments), flags)
     }
 
-    /// `step` is the size of all but the last chunk, and is not 0.
+    /// `step` is the size of all but the last chunk.
     pub(super) fn in_chunks(claim: &Claim, size: usize, step: usize, flags: Flags) -> Result<Self> {
+        let step = step.max(1);
         let count = size.div_ceil(step);
         let device = claim.as_raw();
         let chunks = KVec::with_capacity(count, flags)?;

@@ -48,5 +48,5 @@ fn operations_and_private_data() {
     // Only a kernel's region can be invalidated, so this reaches the peer as an offence.
     let op = Op::send(Segment::copied(b"x")).invalidate(word.remote().rkey);
     assert_eq!(a.submit(&[op]).unwrap(), 1);
-    wait_until("the peer refuses", || b.check_alive().is_err());
+    assert!(b.reap(&mut events).is_err(), "the message arrived");
 }

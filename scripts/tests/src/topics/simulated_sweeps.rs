@@ -101,6 +101,16 @@ fn dialled_pair(adapter: Adapter) -> Result<(Ferry, Ferry)> {
     Ok((client, server))
 }
 
+/// The simulator fails a verb with `ENOMEM`. On the data path that ends the connection, and the
+/// other end may be the first to tell.
+fn errnos_of(verb: &str) -> &'static [Errno] {
+    match verb {
+        "post_send" | "poll_cq" | "req_notify_cq" => &[Errno::IO, Errno::CONNRESET],
+        "post_recv" => &[Errno::NOMEM, Errno::IO, Errno::CONNRESET],
+        _ => &[Errno::NOMEM],
+    }
+}
+
 fn from_creating_to_closing() {
     on_each_adapter(|adapter| {
         let life = || -> Result<()> {
@@ -120,7 +130,12 @@ fn from_creating_to_closing() {
         } else {
             ""
         };
-        sweep(adapter, &format!("{EVERYWHERE}{own}"), || life().is_ok());
+        sweep(adapter, &format!("{EVERYWHERE}{own}"), || {
+            let Err(errno) = life() else { return true };
+            let verb = adapter.get("failed_verb");
+            assert!(errnos_of(&verb).contains(&errno), "{verb} gave {errno:?}");
+            false
+        });
     });
 }
 

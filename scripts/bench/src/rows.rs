@@ -131,7 +131,7 @@ pub const ROWS: &[Row] = &[
         title: "Round trip, sleeping",
         unit: Unit::MeanMicros,
         ferry: Ferry(ROUND_TRIPS),
-        peers: &[&[Pingpong("-e")]],
+        peers: &[&[Pingpong("-e"), SendLatency("-I 64 -e")]],
     },
     Row {
         name: "rtt-64-poll",

@@ -7,6 +7,7 @@ export CONFIG_INFINIBAND_FERRY_MLX5 := m
 endif
 export CONFIG_INFINIBAND_FERRY_SIM := m
 export FERRY_INCLUDE := $(abspath $(src))/include
+export FERRY_RELEASE := $(shell sed -n 's/^version = //p' $(src)/samples/cli/Cargo.toml)
 export FERRY_CLIENT := $(abspath $(src))/drivers/infiniband/ulp/ferry/Makefile.client
 
 # All that differs between series of Linux. A copy in a kernel tree does without.

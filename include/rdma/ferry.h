@@ -255,7 +255,9 @@ struct ferry_msg *ferry_recv(struct ferry_conn *conn, u32 timeout_ms);
  *	messages hold their buffers, which holds the peer back. Without this
  *	member, messages wait for ferry_recv().
  * @state_changed: The state, or the end of a direction, may have changed. A
- *	failure shows only after every message and every &ferry_io.done.
+ *	failure shows only after every message and every &ferry_io.done. It
+ *	also comes after closing with operations left: finish the messages that
+ *	you keep then, since a peer that waits for room may not read.
  * @has_room: The backlog has room again, after a post failed with -EAGAIN
  * @release: The last call, once the connection has been closed or has failed
  *	for good. It may sleep, and free @ctx, but not wait for other work or
@@ -296,9 +298,9 @@ struct ferry_owner {
  * @backlog: Operations that may wait for the device. Default as for @send_depth.
  * @poll_budget: Completions that one run of the tasklet handles. Default 64.
  * @linger_ms: After closing, give up what is unsent when nothing has completed
- *	for this long. Default 10000.
- * @peer_timeout_ms: On the paced wire, a silent link fails within this time.
- *	Default 15000.
+ *	for this long. Default: go on for as long as the peer lives.
+ * @peer_timeout_ms: A silent link fails within this time. Default 15000 by
+ *	address. A fixed connection is probed only if this is set.
  * @max_segments: Ranges in one operation. Default 4, or the device's limit.
  * @max_pages: Pages that one operation on &ferry_io.page or &ferry_io.sgl may
  *	touch. Default: no such operations.
@@ -410,9 +412,9 @@ int ferry_wait_connected(struct ferry_conn *conn);
  *	but the device's removal waits for it.
  * @ctx: For @request
  * @queue_length: Requests that may wait; more are rejected. Default 128.
- * @shared: Put the paced connections of a device on one receive queue, and in
- *	one domain
- * @shared_connections: The most on one such queue. Default 1024.
+ * @shared: Let the paced connections of a device borrow their receive buffers
+ *	from one pool
+ * @shared_connections: The most on one such pool. Default 1024.
  * @shared_buffers: The buffers that it lends to busy connections. Default 256.
  */
 struct ferry_listen_attr {
@@ -782,8 +784,9 @@ void ferry_acknowledge_end(struct ferry_conn *conn);
  * ferry_close() - End a connection without waiting. It may be called again.
  * @conn: The connection, whose handle stays valid
  *
- * What was posted goes on, within &ferry_conn_attr.linger_ms, and comes back as
- * usual. &ferry_conn_ops.release follows.
+ * What was posted goes on for as long as the peer lives, or within
+ * &ferry_conn_attr.linger_ms, and comes back as usual. &ferry_conn_ops.release
+ * follows.
  *
  * Context: Any context.
  */

@@ -62,13 +62,15 @@ make_initramfs() {
 
 # Rules for modprobe, since running depmod over all of Debian's modules takes too long.
 describe_modules() {
-	local file name needs
+	local file name needs options
 	for file in "$1"/modules/*.ko; do
 		[[ -e $file ]] || continue
 		name=$(modinfo -F name "$file")
 		needs=$(modinfo -F depends "$file" | tr , ' ')
+		# No stranger can reach siw in a guest.
+		[[ $name == ferry ]] && options=listen_on_siw=1 || options=
 		echo "install $name ${needs:+modprobe -a $needs && }test -d /sys/module/$name ||" \
-			"insmod /job/modules/${file##*/} \$CMDLINE_OPTS"
+			"insmod /job/modules/${file##*/} $options \$CMDLINE_OPTS"
 		echo "remove $name rmmod $name"
 	done
 }

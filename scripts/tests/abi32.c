@@ -184,6 +184,13 @@ static void survey(int fd)
 	/* The kernel must not drop the upper half of the cursor. */
 	page.start = 1ULL << 32;
 	CHECK(ioctl(fd, FERRY_SURVEY, &page) == 0);
+
+	/* Nor that of an id. */
+	struct ferry_abort still_open = SIZED(ferry_abort, .id = entry.id);
+
+	CHECK(ioctl(fd, FERRY_ABORT, &still_open) == -1 && errno == EBUSY);
+	still_open.id += 1ULL << 32;
+	CHECK(ioctl(fd, FERRY_ABORT, &still_open) == -1 && errno == ENOENT);
 }
 
 int main(int argc, char **argv)
@@ -217,5 +224,6 @@ int main(int argc, char **argv)
 	SHOW_SIZE(ferry_status);
 	SHOW_SIZE(ferry_survey_entry);
 	SHOW_SIZE(ferry_survey);
+	SHOW_SIZE(ferry_abort);
 	return 0;
 }

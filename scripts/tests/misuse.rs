@@ -36,10 +36,8 @@ pub fn a_slice_of_a_buffer(connection: &Arc<Connection>, mut buffer: Buffer) -> 
     Ok(())
 }
 
-pub fn a_posted_page_list(connection: &Arc<Connection>, page: Page, from: Remote) -> Result {
-    let mut list = PageList::from_page(page, 0..8)?;
-    #[cfg(list_page_twice)] // E0382
-    PageList::from_page(page, 0..8)?;
+pub fn a_posted_page_list(connection: &Arc<Connection>, from: Remote) -> Result {
+    let mut list = PageList::zeroed(0..8, GFP_KERNEL)?;
     #[cfg(clone_page_list)] // E0599
     let _twin = list.clone();
     list.write_at(0, b"before")?;
@@ -52,6 +50,13 @@ pub fn a_posted_page_list(connection: &Arc<Connection>, page: Page, from: Remote
     #[cfg(post_page_list_twice)] // E0382
     connection.post(2, Action::Read(from).into(), list.into())?;
     Ok(())
+}
+
+pub fn pages_that_hold_old_bytes(_page: Page, _pages: KVec<Page>) {
+    #[cfg(list_new_page)] // E0133
+    let _list = PageList::from_page(_page, 0..8);
+    #[cfg(list_new_pages)] // E0133
+    let _list = PageList::from_pages(_pages, 0..8, GFP_KERNEL);
 }
 
 pub fn pages_of_somebody_else(_raw: RawPages) {

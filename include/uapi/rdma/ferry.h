@@ -35,6 +35,7 @@ enum ferry_command {
 	FERRY_CMD_SUBMIT = 0x8f,
 	FERRY_CMD_REAP = 0x90,
 	FERRY_CMD_SURVEY = 0x91,
+	FERRY_CMD_ABORT = 0x92,
 };
 
 #define FERRY_NAME_SIZE 64
@@ -98,6 +99,8 @@ enum ferry_features {
  * @max_segments: The largest &ferry_config.max_segments on this device
  * @max_read_segments: The most segments in a READ
  * @reserved: 0
+ * @leaked_objects: Queues, regions and domains that the device failed to destroy
+ * @leaked_bytes: Memory that is never freed, since the device may still use it
  */
 struct ferry_port {
 	__u8 device[FERRY_NAME_SIZE];
@@ -113,6 +116,8 @@ struct ferry_port {
 	__u32 max_segments;
 	__u32 max_read_segments;
 	__u32 reserved;
+	__aligned_u64 leaked_objects;
+	__aligned_u64 leaked_bytes;
 };
 
 enum ferry_gid_type {
@@ -181,9 +186,10 @@ struct ferry_list {
  * @idle_timeout_ms: A read that has waited this long fails with ETIME, and the
  *	connection lives on. Default: wait for ever.
  * @linger_ms: After close, give up the unsent messages when none has completed
- *	for this long. Default 10000.
- * @peer_timeout_ms: On the paced wire, a link that has gone silent fails with
- *	ETIMEDOUT within this time. Default 15000.
+ *	for this long. Default: go on for as long as the peer lives.
+ * @peer_timeout_ms: A link that has gone silent fails with ETIMEDOUT within
+ *	this time. Default 15000 by address. A fixed connection is probed only
+ *	if this is set, which a UC or a receive-only one refuses.
  * @max_segments: Segments in one operation. Default 4, or the device's limit.
  * @busy_poll_us: A read or a reap that has to wait polls the device for this
  *	long before it sleeps. Default: not at all.
@@ -377,8 +383,8 @@ struct ferry_private {
 };
 
 enum ferry_wire_flags {
-	FERRY_RAW = 1 << 0,	/* neither offer nor accept the paced wire */
-	FERRY_SHARED = 1 << 1,	/* FERRY_LISTEN: paced connections share receives */
+	FERRY_RAW = 1 << 0,	/* the raw wire's rules, even if the peer is Ferry */
+	FERRY_SHARED = 1 << 1,	/* FERRY_LISTEN: paced connections share buffers */
 };
 
 /**
@@ -396,6 +402,8 @@ enum ferry_wire_flags {
  * With O_NONBLOCK it fails with EINPROGRESS; poll for POLLOUT, then read the
  * status. An attempt that fails once it is under way leaves the file holding a
  * failed connection, so that the status and FERRY_GET_ADDRESSES can tell why.
+ * After EINTR the attempt goes on: the same argument waits for it again, and any
+ * other gets EEXIST.
  */
 struct ferry_dial {
 	__u32 size;
@@ -419,7 +427,7 @@ struct ferry_dial {
  * @queue_length: Requests that may wait; more are rejected. Default 128.
  * @reserved: Must be 0
  * @shared_connections: With %FERRY_SHARED, the most connections on one device's
- *	queue. Each has 4 buffers of its own. Default 1024.
+ *	pool. Each has 4 buffers of its own. Default 1024.
  * @shared_buffers: With %FERRY_SHARED, the buffers that are lent to busy
  *	connections, up to their &ferry_config.recv_depth. Default 256.
  *
@@ -535,7 +543,8 @@ enum ferry_region_flags {
  * @handle: 0 on the way in. On the way out, never 0 and never used before.
  * @rkey: 0 on the way in. On the way out, the key for the peer.
  *
- * The pages stay pinned until FERRY_REVOKE, close or the end of the device.
+ * The pages stay pinned until FERRY_REVOKE, close or the end of the device. A
+ * region with no rights outlives close for as long as operations are unsent.
  * Regions may overlap: to grant a part of one, register that part.
  */
 struct ferry_region {
@@ -556,7 +565,8 @@ struct ferry_region {
  * @handle: From FERRY_REGISTER
  *
  * Once it returns, no operation starts on the region. One of our own that is
- * still unfinished may fail, and end the connection.
+ * still unfinished may fail, and end the connection. If the device does not give
+ * the key up, the call fails with EIO and ends the connection.
  */
 struct ferry_revoke {
 	__u32 size;
@@ -733,6 +743,8 @@ enum ferry_cause {
 	FERRY_CAUSE_SILENCE = 10,	/* peer_timeout_ms ran out */
 	FERRY_CAUSE_PROTOCOL = 11,	/* an enum ferry_violation */
 	FERRY_CAUSE_REFUSED = 12,	/* by our side: see refused_field */
+	FERRY_CAUSE_OVERRUN = 13,	/* a raw iWARP peer sent past recv_depth */
+	FERRY_CAUSE_SOURCE_GONE = 14,	/* our GID was removed, or our LID changed */
 };
 
 /* The rule of the paced wire that the peer broke. */
@@ -750,6 +762,7 @@ enum ferry_end_flags {
 	FERRY_OUTPUT_ENDED = 1 << 0,	/* we have shut down */
 	FERRY_OUTPUT_READ = 1 << 1,	/* and the peer has read everything */
 	FERRY_INPUT_ENDED = 1 << 2,	/* read returns 0 after the last message */
+	FERRY_OUTPUT_IN_DOUBT = 1 << 3,	/* we may have overrun a raw iWARP peer */
 };
 
 /* What a refusal was about. */
@@ -816,8 +829,8 @@ enum ferry_limit_owner {
  * @cause_code: Detail of @cause
  * @vendor_error: The device's own code for a failed completion. For
  *	%FERRY_CAUSE_MANAGER, the event's status: a reject reason or a negative errno.
- * @refused_field: The &enum ferry_field for which this file's latest set-up
- *	ioctl was refused, or 0
+ * @refused_field: The &enum ferry_field for which the calling thread's latest
+ *	set-up ioctl on this file was refused, or 0
  * @limit_owner: An &enum ferry_limit_owner
  * @limit: The largest value that @refused_field may have
  * @config: What is in force, with the defaults filled in. On the paced wire,
@@ -828,7 +841,8 @@ enum ferry_limit_owner {
  * @backlog_peak: The most that @backlog has been
  * @receives_posted: Buffers that the device can receive into
  * @unread_messages: Messages that have arrived and wait for read()
- * @next_message_size: Length of the first of them
+ * @next_message_size: Length of the first of them. If that is 0, read fails with
+ *	ENOMSG and FERRY_REAP takes it.
  * @idle_ms: Time since the last message arrived, or since connecting
  * @sent_messages: Sends that completed with success
  * @sent_bytes: Their bytes
@@ -901,7 +915,7 @@ enum ferry_entry_flags {
 	FERRY_ENTRY_KERNEL = 1 << 0,	/* a module owns it, and not a program */
 	FERRY_ENTRY_FIXED = 1 << 1,	/* its addresses are GIDs, with port 0 */
 	FERRY_ENTRY_ACCEPTED = 1 << 2,	/* it came from a listener */
-	FERRY_ENTRY_CLOSED = 1 << 3,	/* its owner has closed it, and it lingers */
+	FERRY_ENTRY_CLOSED = 1 << 3,	/* its owner has closed it, and it drains */
 	FERRY_ENTRY_UNRELIABLE = 1 << 4,
 	FERRY_ENTRY_ASKED = 1 << 5,	/* the device answered FERRY_ASK_DEVICE */
 	FERRY_ENTRY_LISTENER = 1 << 6,
@@ -1038,5 +1052,22 @@ struct ferry_survey {
 };
 
 #define FERRY_SURVEY _IO(FERRY_IOCTL_TYPE, FERRY_CMD_SURVEY)
+
+/**
+ * struct ferry_abort - Argument of FERRY_ABORT, which works in any state
+ * @size: sizeof(struct ferry_abort)
+ * @flags: Must be 0
+ * @id: A &ferry_survey_entry.id that the caller may list
+ *
+ * Ends a connection that has %FERRY_ENTRY_CLOSED, and gives up what it has not
+ * delivered. One that is still open is EBUSY.
+ */
+struct ferry_abort {
+	__u32 size;
+	__u32 flags;
+	__aligned_u64 id;
+};
+
+#define FERRY_ABORT _IO(FERRY_IOCTL_TYPE, FERRY_CMD_ABORT)
 
 #endif /* _UAPI_RDMA_FERRY_H */

@@ -18,10 +18,7 @@ use kernel::{
     cpu::CpuId,
     fmt,
     new_mutex,
-    page::{
-        Page,
-        PAGE_SIZE, //
-    },
+    page::PAGE_SIZE,
     prelude::*,
     sync::Mutex,
     time::{
@@ -90,7 +87,7 @@ impl Worker {
     fn exercise(&self) -> Result {
         let mut batch = KVec::with_capacity(self.batch, GFP_KERNEL)?;
         for _ in 0..self.batch {
-            let page = PageList::from_page(Page::alloc_page(GFP_KERNEL)?, 0..PAGE_SIZE)?;
+            let page = PageList::zeroed(0..PAGE_SIZE, GFP_KERNEL)?;
             batch.push_within_capacity(page)?;
         }
         let mut checksums = KVec::from_elem(0, batch.len(), GFP_KERNEL)?;

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The tests that need /dev/ferry. The topic python_sample runs them, all in one process."""
 
+import ctypes
 import errno
 import json
 import os
@@ -13,6 +14,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import ferry
+from ferry import _abi
+from ferry._file import sized
 
 RXE, SIW = "192.0.2.1", "198.51.100.1"
 SMALL = ferry.Config(max_message="4k", send_depth=8, recv_depth=8, backlog=8, linger_ms=1)
@@ -36,6 +39,18 @@ class InGuest(unittest.TestCase):
         b.connect(a.endpoint(), mtu="1k", rnr_timer="0x0c")
         a.connect(b.endpoint().to_json())
         return a, b
+
+    def test_the_version_is_the_modules(self):
+        self.assertEqual(ferry.__version__, Path("/sys/module/ferry/version").read_text().strip())
+
+    def test_a_message_with_no_bytes_stays_for_the_batch_call(self):
+        a, b = self.fixed_pair()
+        op = _abi.ferry_op(opcode=_abi.FERRY_OP_SEND, flags=_abi.FERRY_WITH_IMMEDIATE, immediate=7)
+        size, at = ctypes.sizeof(op), ctypes.addressof(op)
+        a._ioctl("", _abi.FERRY_CMD_SUBMIT, sized(_abi.ferry_submit, ops=at, op_size=size, count=1))
+        with self.fails(errno.ENOMSG, "use recv_batch"):
+            b.recv()
+        self.assertEqual(b.recv_batch(), [ferry.Message(b"", 7, None)])
 
     def pair_by_address(self, ip, raw=False):
         with ferry.listen((ip, 0), SMALL) as listener, ThreadPoolExecutor() as threads:

@@ -18,7 +18,7 @@ const PAGE: i64 = 4096;
 /// The guest is at rest when its kernel's memory changes by less than this in a second.
 const AT_REST: i64 = 128 * 1024;
 
-/// Bytes for each connection of a listener, at the default depths of a shared queue.
+/// Bytes for each connection of a listener, at the default depths of a shared pool.
 pub fn bytes_each(shared: bool, connections: u32) -> Result<f64> {
     let mut listener = ListenOptions::new();
     accepting_side(listener.shared(shared).config(config(8, 32)), connections)

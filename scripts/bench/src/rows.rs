@@ -293,7 +293,7 @@ pub const ROWS: &[Row] = &[
     },
     Row {
         name: "idle-conn-bytes",
-        title: "Idle connection, shared queue",
+        title: "Idle connection, shared buffers",
         unit: Unit::Bytes,
         ferry: Idle { shared: true },
         peers: &[&[Idle { shared: false }]],

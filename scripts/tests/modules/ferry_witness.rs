@@ -3,8 +3,6 @@
 //! Logs what Ferry tells a client. It discards what arrives on port 9, and sends on each
 //! connection for as long as that lasts.
 
-#![forbid(unsafe_code)]
-
 use core::mem;
 use ferry::{
     Client,
@@ -41,6 +39,10 @@ module! {
             default: 0,
             description: "Never drop the registration or the listener",
         },
+        borrow: u8 {
+            default: 0,
+            description: "Use a registration of the kernel's, as if another module had lent it",
+        },
     },
 }
 
@@ -55,7 +57,12 @@ impl kernel::Module for WitnessModule {
             _farewell: Farewell("server"),
         });
         let witness = Arc::pin_init(witness, GFP_KERNEL)?;
-        let registration = Registration::with_handler(module, witness.clone())?;
+        let registration = if module_parameters::borrow.value() != 0 {
+            // SAFETY: Null stands for what is built in.
+            Registration::new(&unsafe { ThisModule::from_ptr(core::ptr::null_mut()) })
+        } else {
+            Registration::with_handler(module, witness.clone())
+        }?;
         let config = Config {
             max_message: 4096,
             send_depth: 4,

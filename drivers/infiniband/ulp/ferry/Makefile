@@ -15,7 +15,7 @@ CFLAGS_sys/events.o += -I $(src)
 generated := sys/bindings_generated.rs uapi/uapi_generated.rs
 generated += capi/header_generated.rs
 include $(src)/../../Makefile.bindgen
-CFLAGS_sys/shims.o += $(backports_shims)
+CFLAGS_sys/shims.o += $(backports_shims) $(if $(FERRY_RELEASE),-DFERRY_RELEASE='$(FERRY_RELEASE)')
 
 $(obj)/ferry_crate.o: export FERRY_OBJ := $(abspath $(obj))
 $(obj)/ferry_crate.o: $(src)/ferry.rs $(addprefix $(obj)/,$(generated)) FORCE

@@ -84,6 +84,7 @@ pub use verbs::{
     Gid,
     GidEntry,
     GidType,
+    Leaks,
     Mtu,
     Operation,
     PageList,
@@ -126,6 +127,10 @@ module! {
             default: 4096,
             description: "MiB that one user may pin through /dev/ferry",
         },
+        listen_on_siw: u8 {
+            default: 0,
+            description: "1 allows listening on siw, where any TCP client can crash the kernel",
+        },
     },
 }
 
@@ -137,7 +142,7 @@ struct Ferry {
 
 impl kernel::Module for Ferry {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        let engine = conn::Engine::start()?;
+        let engine = conn::Engine::start(module_parameters::listen_on_siw.value() != 0)?;
         let quota = chardev::Usage {
             connections: module_parameters::max_user_connections.value().into(),
             buffer_bytes: u64::from(module_parameters::max_user_buffer_mib.value()) << 20,

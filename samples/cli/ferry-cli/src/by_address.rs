@@ -19,7 +19,7 @@ pub struct CommonArgs {
     /// Use the raw wire, even if the peer is Ferry too
     #[arg(long)]
     pub raw: bool,
-    /// On the paced wire, fail within this time if the link goes silent [default: 15]
+    /// Fail within this time if the link goes silent [default: 15]
     #[arg(long = "peer-timeout", value_name = "SECONDS", value_parser = positive_seconds_as_ms)]
     peer_timeout_ms: Option<u32>,
     /// Report each connection, and at its end the counts of messages and bytes

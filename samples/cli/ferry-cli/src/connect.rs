@@ -9,6 +9,7 @@ use anyhow::Result;
 use ferry::DialOptions;
 
 use crate::by_address::{self, CommonArgs};
+use crate::link::Ending;
 use crate::values::{self, positive_seconds_as_ms};
 use crate::{relay, stdio};
 
@@ -45,10 +46,10 @@ pub fn run(args: &Args) -> Result<()> {
     let connection = options.connect(&args.address)?;
 
     let mut relay = args.common.relay;
-    if relay.count.is_none() && !relay.recv_only {
-        relay.quit_after_ms.get_or_insert(DEFAULT_QUIT_AFTER_MS);
-    }
     by_address::converse_alone(connection, args.common.verbose, |link| {
+        if link.ending == Ending::Disconnect && relay.count.is_none() && !relay.recv_only {
+            relay.quit_after_ms.get_or_insert(DEFAULT_QUIT_AFTER_MS);
+        }
         relay::run(link.clone(), input, relay)
     })
 }

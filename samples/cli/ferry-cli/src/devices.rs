@@ -120,6 +120,13 @@ impl fmt::Display for PortReport {
                 writeln!(f, "  {heading}: {}", names.join(", "))?;
             }
         }
+        if port.leaked_objects > 0 {
+            let (objects, bytes) = (port.leaked_objects, port.leaked_bytes);
+            writeln!(
+                f,
+                "  leaked: {objects} objects that the device did not destroy, with {bytes} bytes"
+            )?;
+        }
         self.gids.iter().try_for_each(|gid| writeln!(f, "  {gid}"))
     }
 }

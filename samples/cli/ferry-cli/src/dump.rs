@@ -43,7 +43,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let unreadable = || format!("cannot read {name}");
     let reader = Reader::new(BufReader::new(input)).with_context(unreadable)?;
-    let mut output = BufWriter::new(stdio::Output::open()?.into_file());
+    let mut output = BufWriter::new(stdio::Output::open()?.into_file()?);
     let mut problem = None;
     let written = reader
         .map_while(|frame| frame.map_err(|error| problem = Some(error)).ok())

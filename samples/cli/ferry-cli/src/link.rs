@@ -6,7 +6,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
-use ferry::{Connection, Errno, Until, Wire};
+use ferry::{Connection, Errno, Event, Events, Op, Segment, Until, Wire};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::output;
@@ -29,6 +29,7 @@ pub struct Link {
     pub ending: Ending,
     pub max_message: usize,
     pub tally: Tally,
+    idle_timeout: Option<Duration>,
 }
 
 impl Link {
@@ -50,8 +51,11 @@ impl Link {
     }
 
     fn new(connection: Connection, ending: Ending) -> Result<Self> {
+        let config = connection.status()?.config;
+        let idle_timeout = Duration::from_millis(config.idle_timeout_ms.into());
         Ok(Self {
-            max_message: connection.status()?.config.max_message as usize,
+            max_message: config.max_message as usize,
+            idle_timeout: (!idle_timeout.is_zero()).then_some(idle_timeout),
             connection,
             ending,
             tally: Tally::new(),
@@ -59,7 +63,12 @@ impl Link {
     }
 
     pub fn send(&self, message: &[u8]) -> Result<()> {
-        self.connection.send(message)?;
+        if message.is_empty() {
+            self.connection
+                .submit(&[Op::send(Segment::copied(message)).quiet()])?;
+        } else {
+            self.connection.send(message)?;
+        }
         self.tally.sent.add(message.len());
         TOTAL.sent.add(message.len());
         progress::count(message.len(), *INPUT_IS_TERMINAL);
@@ -81,37 +90,79 @@ impl Link {
     /// Hands each message to `deliver` until the peer ends, `count` have come, or none has for
     /// `quiet`. Fewer than `count` is an error.
     ///
-    /// The paced wire is always read to its end, since the sender would take less for a cut.
+    /// The paced wire is read past `count`, since the sender would take less for a cut. Reading its
+    /// end tells the sender that all is well, so `secure` comes before that.
     pub fn receive_all(
         &self,
         count: Option<u64>,
         quiet: Option<Duration>,
         mut deliver: impl FnMut(&[u8]) -> Result<()>,
+        secure: impl Fn() -> Result<()>,
     ) -> Result<()> {
-        let (enough, quiet) = match self.ending {
-            Ending::Shutdown => (None, None),
-            _ => (count, quiet),
-        };
-        let mut buffer = vec![0; self.max_message];
+        let paced = self.ending == Ending::Shutdown;
+        let enough = count.filter(|_| !paced);
+        let (mut buffer, mut told) = (vec![0; self.max_message], false);
         while Some(self.tally.received.messages()) != enough {
             if quiet.is_some() && !self.await_message(quiet)? {
                 break;
             }
-            match self.connection.recv(&mut buffer) {
+            if paced && self.await_end_or_message()? {
+                secure()?;
+            }
+            let length = match self.connection.recv(&mut buffer) {
                 Ok(0) => break,
-                Ok(length) => {
-                    progress::count(length, *OUTPUT_IS_TERMINAL);
-                    deliver(&buffer[..length])?;
-                    self.tally.received.add(length);
-                    TOTAL.received.add(length);
+                Ok(length) => length,
+                Err(error) if error.errno() == Errno::NOMSG => {
+                    self.take_empty(&mut told)?;
+                    0
                 }
                 Err(error) if error.errno() == Errno::TIME => {
                     output::note(format_args!("warning: {}", error.explanation()));
+                    continue;
                 }
                 Err(error) => return Err(error.into()),
-            }
+            };
+            progress::count(length, *OUTPUT_IS_TERMINAL);
+            deliver(&buffer[..length])?;
+            self.tally.received.add(length);
+            TOTAL.received.add(length);
         }
+        secure()?;
         self.check_count(count)
+    }
+
+    /// Waits for input, and returns whether the next read gives the end.
+    fn await_end_or_message(&self) -> Result<bool> {
+        let mut files = [PollFd::new(
+            &self.connection,
+            PollFlags::IN | PollFlags::RDHUP,
+        )];
+        while !poll(&mut files, self.idle_timeout)? {
+            let seconds = self.connection.status()?.idle.as_secs_f64();
+            output::note(format_args!("warning: no message for {seconds:.1} s"));
+        }
+        let has_ended = files[0].revents().contains(PollFlags::RDHUP);
+        Ok(has_ended && self.connection.status()?.unread_messages == 0)
+    }
+
+    /// Takes a message that has no bytes, and tells of the first.
+    fn take_empty(&self, told: &mut bool) -> Result<()> {
+        let mut events = Events::new(1, 0);
+        self.connection.reap(&mut events)?;
+        let immediate = match events.iter().next() {
+            Some(Event::Message { immediate, .. }) => immediate,
+            Some(Event::Written { immediate, .. }) => Some(immediate),
+            // Our only operations are quiet, so one has failed.
+            _ => return Ok(self.connection.check_alive()?),
+        };
+        if !std::mem::replace(told, true) {
+            let value = immediate.map(|value| format!(" but the immediate value {value:#x}"));
+            output::note(format_args!(
+                "a message has no bytes{}; such messages are counted, and add nothing to the data",
+                value.unwrap_or_default()
+            ));
+        }
+        Ok(())
     }
 
     pub fn check_count(&self, count: Option<u64>) -> Result<()> {

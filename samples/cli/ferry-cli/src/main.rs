@@ -2,6 +2,7 @@
 
 //! The `ferry` command.
 
+mod abort;
 mod acceptor;
 mod bench;
 mod by_address;
@@ -42,6 +43,8 @@ enum Command {
     ///
     /// Shows your own in this network namespace, or with CAP_NET_ADMIN everybody's.
     Stat(stat::Args),
+    /// End a closed connection that is still draining, and give up its unsent messages
+    Abort(abort::Args),
     /// Check the usual causes of a silent link, and print the cure for each
     ///
     /// Changes nothing, and sends nothing unless a PEER is given. Exits 1 if it finds a problem.
@@ -81,6 +84,7 @@ fn main() -> ExitCode {
     let result = match Command::try_parse() {
         Ok(Command::Devices(args)) => devices::run(&args),
         Ok(Command::Stat(args)) => stat::run(&args),
+        Ok(Command::Abort(args)) => abort::run(&args),
         Ok(Command::Doctor(args)) => doctor::run(&args),
         Ok(Command::Listen(args)) => listen::run(&args),
         Ok(Command::Connect(args)) => connect::run(&args),

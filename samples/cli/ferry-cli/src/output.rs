@@ -24,6 +24,7 @@ pub fn print(report: &str) -> Result<()> {
 
 /// As [`print()`], and returns whether the reader is still there.
 pub fn print_while_read(report: &str) -> Result<bool> {
+    crate::stdio::check_output()?;
     match io::stdout().write_all(report.as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         result => result

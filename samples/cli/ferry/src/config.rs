@@ -23,10 +23,11 @@ pub struct Config {
     /// A receive that has waited this long fails with [`Errno::TIME`], and the connection lives
     /// on. Default: wait for ever.
     pub idle_timeout_ms: u32,
-    /// After close, give up unsent messages when none has completed for this long. Default 10000.
+    /// After close, give up unsent messages when none has completed for this long. By default they
+    /// go on for as long as the peer lives.
     pub linger_ms: u32,
-    /// On the paced wire, a link that has gone silent fails with [`Errno::TIMEDOUT`] within this
-    /// time. Default 15000.
+    /// A link that has gone silent fails with [`Errno::TIMEDOUT`] within this time. Default 15000
+    /// by address. A fixed connection is probed only if this is set.
     pub peer_timeout_ms: u32,
     /// Segments in one operation. Default 4, or the device's limit.
     pub max_segments: u32,

@@ -14,7 +14,7 @@ use crate::{
 /// A connection that carries whole messages in order, reliably unless its [`Mode`] says otherwise.
 ///
 /// Threads may share it. A signal that has a handler ends any wait with [`Errno::INTR`].
-/// Dropping it returns at once and sends what is left in the background; only
+/// Dropping it returns at once and sends what is left for as long as the peer lives; only
 /// [`flush`](Self::flush) and [`shutdown`](Self::shutdown) tell whether that arrived. On the paced
 /// wire, the peer takes a drop without a shutdown for a cut transfer.
 #[derive(Debug)]
@@ -133,6 +133,9 @@ impl Connection {
 
     /// Waits for one whole message and returns its length, or 0 when the peer has ended. If
     /// `buffer` is too small, this fails with [`Errno::MSGSIZE`] and the message stays.
+    ///
+    /// So does one with no bytes, or a WRITE with an immediate value, with [`Errno::NOMSG`]. Take
+    /// that with [`reap`](Self::reap).
     pub fn recv(&self, buffer: &mut [u8]) -> Result<usize> {
         rustix::io::read(self, buffer).map_err(|errno| self.error(Operation::Receive, errno))
     }

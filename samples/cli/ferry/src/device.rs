@@ -57,6 +57,10 @@ pub struct Port {
     pub max_read_segments: u32,
     /// What it can do.
     pub features: Features,
+    /// Queues, regions and domains that its device has failed to destroy.
+    pub leaked_objects: u64,
+    /// Memory that is never freed, since the device may still use it.
+    pub leaked_bytes: u64,
 }
 
 /// What a port can do besides SEND, READ and WRITE.
@@ -75,7 +79,7 @@ pub struct Features {
     pub choose_base: bool,
     /// Make UC queue pairs.
     pub unreliable: bool,
-    /// Share a receive queue among a listener's connections.
+    /// Share receive buffers among a listener's connections.
     pub share_receives: bool,
     /// Reset a fixed connection.
     pub reset: bool,
@@ -142,6 +146,8 @@ impl From<sys::ferry_port> for Port {
             max_read_depth: raw.max_read_depth,
             max_segments: raw.max_segments,
             max_read_segments: raw.max_read_segments,
+            leaked_objects: raw.leaked_objects,
+            leaked_bytes: raw.leaked_bytes,
             features: raw.features.into(),
         }
     }

@@ -37,7 +37,7 @@ impl DialOptions {
         self
     }
 
-    /// Does not offer the paced wire.
+    /// Uses the raw wire, even if the peer is Ferry too.
     pub fn raw(&mut self, raw: bool) -> &mut Self {
         self.request.flags = if raw { sys::FERRY_RAW } else { 0 };
         self

@@ -27,6 +27,7 @@ pub(crate) enum Operation {
     Open,
     List,
     Survey,
+    Abort(u64),
     Create(Source),
     Query,
     Connect(Gid),
@@ -63,7 +64,7 @@ impl Error {
     pub(crate) fn on_file(file: BorrowedFd, operation: Operation, errno: Errno) -> Self {
         let error = Self::new(operation, errno);
         // Routine in an event loop, so they must cost no second system call.
-        if matches!(errno, Errno::AGAIN | Errno::INTR) {
+        if matches!(errno, Errno::AGAIN | Errno::INTR | Errno::NOMSG) {
             return error;
         }
         let addresses = ioctl::get_addresses(file, Default::default()).ok();
@@ -129,6 +130,7 @@ impl fmt::Display for Operation {
             Self::Open => write!(f, "open {DEVICE_PATH}"),
             Self::List => f.write_str("list the RDMA devices"),
             Self::Survey => f.write_str("list the connections"),
+            Self::Abort(id) => write!(f, "abort connection {id}"),
             Self::Create(source) => write!(f, "create a connection from {source}"),
             Self::Query => f.write_str("query the connection"),
             Self::Connect(gid) => write!(f, "connect to {}", gid.to_ip()),

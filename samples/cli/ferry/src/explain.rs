@@ -144,7 +144,15 @@ fn meaning(operation: &Operation, errno: Errno) -> Option<&'static str> {
             _ => None,
         };
     }
+    if let Operation::Abort(_) = operation {
+        return match errno {
+            Errno::NOENT => Some("it has ended, or is not yours; `ferry stat` lists yours"),
+            Errno::BUSY => Some("its owner still has it open; end that process instead"),
+            _ => None,
+        };
+    }
     Some(match errno {
+        Errno::NOMSG => "the next message has no bytes, which would look like the end; reap it",
         Errno::OPNOTSUPP => {
             "the device cannot do that, or the ferry module is too old; `ferry devices` lists \
              what each port can do"
@@ -205,6 +213,24 @@ fn with_figures(operation: &Operation, errno: Errno, status: &Status) -> Option<
             | Operation::Register,
             Errno::INVAL | Errno::RANGE | Errno::DQUOT,
         ) => refusal(status)?,
+        (Operation::Listen(_), Errno::ACCESS) if status.refused_field == Some(Field::Device) => {
+            "the device is siw, where any TCP connection to a listener can crash the kernel; on a \
+             network that you trust, load ferry with listen_on_siw=1"
+                .into()
+        }
+        (_, Errno::NOBUFS) if status.cause == Some(Cause::Overrun) => {
+            "overrun: the peer sent more messages than we had receives posted, and raw iWARP \
+             cannot hold it back; raise the receive depth"
+                .into()
+        }
+        (_, Errno::PIPE) if status.output_in_doubt => {
+            "the peer disconnected before it had confirmed our messages, as an overrun of its \
+             receives makes it do on raw iWARP; send no more than it expects"
+                .into()
+        }
+        (_, Errno::ADDRNOTAVAIL) if status.cause == Some(Cause::SourceGone) => {
+            "the local address was removed or changed; connect again once it is back".into()
+        }
         (_, Errno::PROTO) => format!(
             "the peer broke the paced wire's protocol with {}; update it, or use the raw wire",
             status.violation()?
@@ -255,7 +281,7 @@ fn refusal(status: &Status) -> Option<String> {
         }
         Field::PathMtu => "; use 256, 512, 1024, 2048 or 4096, up to the MTU in `ferry devices`",
         Field::PeerGid => "; it must be a unicast address of the same family as the local one",
-        Field::PeerTimeout => "; it must be at least 100",
+        Field::PeerTimeout => "; it must be at least 100, and UC or receive-only can have none",
         Field::PeerAddress => "; it must be one host's address, with a port other than 0",
         Field::LocalAddress => {
             "; it must be of the peer's family, with a scope if it is link-local"

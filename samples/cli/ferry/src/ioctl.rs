@@ -81,6 +81,7 @@ flat_ioctls! {
     get_addresses(ferry_addresses) = FERRY_CMD_GET_ADDRESSES;
     shutdown(ferry_shutdown) = FERRY_CMD_SHUTDOWN;
     revoke(ferry_revoke) = FERRY_CMD_REVOKE;
+    abort(ferry_abort) = FERRY_CMD_ABORT;
 }
 
 pub(crate) fn register(

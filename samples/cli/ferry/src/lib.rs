@@ -138,7 +138,10 @@ pub use op::{Op, Remote, Segment};
 pub use region::{Region, Rights};
 pub use rustix::io::Errno;
 pub use status::{Cause, Field, LimitOwner, State, Status, Violation, Wire};
-pub use survey::{survey, Detail, Entry, Kind, LastError, Owner, Position};
+pub use survey::{abort, survey, Detail, Entry, Kind, LastError, Owner, Position};
+
+/// The release of Ferry that this crate belongs to.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The character device.
 pub const DEVICE_PATH: &str = "/dev/ferry";

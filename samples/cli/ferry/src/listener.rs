@@ -74,13 +74,13 @@ impl ListenOptions {
         self.set_flag(sys::FERRY_SHARED, shared)
     }
 
-    /// The most connections on one device's shared queue. 0 asks for the default, 1024.
+    /// The most connections on one device's shared pool. 0 asks for the default, 1024.
     pub fn shared_connections(&mut self, connections: u32) -> &mut Self {
         self.request.shared_connections = connections;
         self
     }
 
-    /// The buffers that a shared queue lends to busy connections. 0 asks for the default, 256.
+    /// The buffers that a shared pool lends to busy connections. 0 asks for the default, 256.
     pub fn shared_buffers(&mut self, buffers: u32) -> &mut Self {
         self.request.shared_buffers = buffers;
         self

@@ -46,6 +46,8 @@ kernel_enum! {
         Silence = FERRY_CAUSE_SILENCE => "the link went silent",
         Protocol = FERRY_CAUSE_PROTOCOL => "the peer broke the protocol",
         Refused = FERRY_CAUSE_REFUSED => "our side refused",
+        Overrun = FERRY_CAUSE_OVERRUN => "the peer overran our receives",
+        SourceGone = FERRY_CAUSE_SOURCE_GONE => "the local address has gone",
     }
 }
 
@@ -134,7 +136,7 @@ pub struct Status {
     /// The device's own code for a failed completion, or the status of the connection manager's
     /// event.
     pub vendor_error: u32,
-    /// What the latest set-up call was refused for.
+    /// What this thread's latest set-up call was refused for.
     pub refused_field: Option<Field>,
     /// Whose limit `refused_field` was past; `None` if it was wrong, not too large.
     pub limit_owner: Option<LimitOwner>,
@@ -183,6 +185,8 @@ pub struct Status {
     pub output_ended: bool,
     /// We have shut down, and the peer has read everything.
     pub output_read: bool,
+    /// A raw iWARP peer disconnected before it had confirmed our messages.
+    pub output_in_doubt: bool,
     /// Receiving returns 0 after the last message.
     pub input_ended: bool,
     /// Data frames that the peer has room for, on the paced wire.
@@ -253,6 +257,7 @@ impl From<sys::ferry_status> for Status {
             wire: raw.wire.into(),
             output_ended: raw.ends & sys::FERRY_OUTPUT_ENDED != 0,
             output_read: raw.ends & sys::FERRY_OUTPUT_READ != 0,
+            output_in_doubt: raw.ends & sys::FERRY_OUTPUT_IN_DOUBT != 0,
             input_ended: raw.ends & sys::FERRY_INPUT_ENDED != 0,
             credits: raw.credits,
             queued_requests: raw.queued_requests,

@@ -179,6 +179,19 @@ pub fn survey(detail: Detail) -> Result<Vec<Entry>> {
     }
 }
 
+/// Ends the connection with that [`Entry::id`], which its owner has closed, and gives up what it has
+/// not delivered.
+pub fn abort(id: u64) -> Result<()> {
+    let file = ioctl::open().map_err(|errno| Error::new(Operation::Open, errno))?;
+    let request = sys::ferry_abort {
+        id,
+        ..Default::default()
+    };
+    ioctl::abort(file.as_fd(), request)
+        .map(drop)
+        .map_err(|errno| Error::new(Operation::Abort(id), errno))
+}
+
 fn given(value: u32) -> Option<u32> {
     (value != 0).then_some(value)
 }

@@ -44,6 +44,7 @@ pub const FERRY_CMD_REVOKE: ferry_command = 142;
 pub const FERRY_CMD_SUBMIT: ferry_command = 143;
 pub const FERRY_CMD_REAP: ferry_command = 144;
 pub const FERRY_CMD_SURVEY: ferry_command = 145;
+pub const FERRY_CMD_ABORT: ferry_command = 146;
 pub type ferry_command = ::core::ffi::c_uint;
 pub const FERRY_TRANSPORT_INFINIBAND: ferry_transport = 1;
 pub const FERRY_TRANSPORT_ROCE: ferry_transport = 2;
@@ -77,6 +78,8 @@ pub struct ferry_port {
     pub max_segments: __u32,
     pub max_read_segments: __u32,
     pub reserved: __u32,
+    pub leaked_objects: __u64,
+    pub leaked_bytes: __u64,
 }
 impl Default for ferry_port {
     fn default() -> Self {
@@ -462,6 +465,8 @@ pub const FERRY_CAUSE_TIMEOUT: ferry_cause = 9;
 pub const FERRY_CAUSE_SILENCE: ferry_cause = 10;
 pub const FERRY_CAUSE_PROTOCOL: ferry_cause = 11;
 pub const FERRY_CAUSE_REFUSED: ferry_cause = 12;
+pub const FERRY_CAUSE_OVERRUN: ferry_cause = 13;
+pub const FERRY_CAUSE_SOURCE_GONE: ferry_cause = 14;
 pub type ferry_cause = ::core::ffi::c_uint;
 pub const FERRY_VIOLATION_HELLO: ferry_violation = 1;
 pub const FERRY_VIOLATION_VERSION: ferry_violation = 2;
@@ -474,6 +479,7 @@ pub type ferry_violation = ::core::ffi::c_uint;
 pub const FERRY_OUTPUT_ENDED: ferry_end_flags = 1;
 pub const FERRY_OUTPUT_READ: ferry_end_flags = 2;
 pub const FERRY_INPUT_ENDED: ferry_end_flags = 4;
+pub const FERRY_OUTPUT_IN_DOUBT: ferry_end_flags = 8;
 pub type ferry_end_flags = ::core::ffi::c_uint;
 pub const FERRY_FIELD_NONE: ferry_field = 0;
 pub const FERRY_FIELD_MAX_MESSAGE: ferry_field = 1;
@@ -645,4 +651,11 @@ pub struct ferry_survey {
     pub entries: __u64,
     pub entry_size: __u32,
     pub capacity: __u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, PartialEq, Eq)]
+pub struct ferry_abort {
+    pub size: __u32,
+    pub flags: __u32,
+    pub id: __u64,
 }

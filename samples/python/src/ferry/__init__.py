@@ -8,11 +8,14 @@
 What the kernel refuses is an OSError, and a value that cannot be understood a ValueError.
 """
 
+from ._abi import VERSION
 from ._by_address import AddressedConnection, Listener, connect, listen
 from ._capture import CaptureCutShort, CaptureError, Frame, read_capture
 from ._connection import Config, Connection, Message, Region
 from ._endpoint import Endpoint, Peer
 from ._fixed import FixedConnection, fixed
+
+__version__ = VERSION
 
 __all__ = [
     "AddressedConnection",

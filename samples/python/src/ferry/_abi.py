@@ -3,6 +3,7 @@
 
 from ctypes import Structure, c_uint8, c_uint16, c_uint32, c_uint64
 
+VERSION = "0.2.0"
 FERRY_IOCTL_TYPE = 27
 FERRY_NAME_SIZE = 64
 FERRY_MAX_STRUCT_SIZE = 4096
@@ -41,6 +42,7 @@ FERRY_CMD_REVOKE = 142
 FERRY_CMD_SUBMIT = 143
 FERRY_CMD_REAP = 144
 FERRY_CMD_SURVEY = 145
+FERRY_CMD_ABORT = 146
 FERRY_TRANSPORT_INFINIBAND = 1
 FERRY_TRANSPORT_ROCE = 2
 FERRY_TRANSPORT_IWARP = 3
@@ -126,6 +128,8 @@ FERRY_CAUSE_TIMEOUT = 9
 FERRY_CAUSE_SILENCE = 10
 FERRY_CAUSE_PROTOCOL = 11
 FERRY_CAUSE_REFUSED = 12
+FERRY_CAUSE_OVERRUN = 13
+FERRY_CAUSE_SOURCE_GONE = 14
 FERRY_VIOLATION_HELLO = 1
 FERRY_VIOLATION_VERSION = 2
 FERRY_VIOLATION_HEADER = 3
@@ -136,6 +140,7 @@ FERRY_VIOLATION_ORDER = 7
 FERRY_OUTPUT_ENDED = 1
 FERRY_OUTPUT_READ = 2
 FERRY_INPUT_ENDED = 4
+FERRY_OUTPUT_IN_DOUBT = 8
 FERRY_FIELD_NONE = 0
 FERRY_FIELD_MAX_MESSAGE = 1
 FERRY_FIELD_SEND_DEPTH = 2
@@ -208,6 +213,8 @@ class ferry_port(Structure):
         ("max_segments", c_uint32),
         ("max_read_segments", c_uint32),
         ("reserved", c_uint32),
+        ("leaked_objects", c_uint64),
+        ("leaked_bytes", c_uint64),
     )
 
 
@@ -560,4 +567,12 @@ class ferry_survey(Structure):
         ("entries", c_uint64),
         ("entry_size", c_uint32),
         ("capacity", c_uint32),
+    )
+
+
+class ferry_abort(Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("flags", c_uint32),
+        ("id", c_uint64),
     )

@@ -28,6 +28,7 @@ class Config:
     idle_timeout_ms: int = 0
     """A receive that has waited this long raises TimeoutError, and the connection lives on."""
     linger_ms: int = 0
+    """By default a closed connection delivers for as long as its peer lives."""
     peer_timeout_ms: int = 0
     busy_poll_us: int = 0
 
@@ -75,7 +76,11 @@ class Connection(File):
             os.write(self.fileno(), message)
 
     def recv(self) -> bytes:
-        """Waits for one message, and passes over WRITEs. Returns b"" at the end of the input."""
+        """Waits for one message. Returns b"" at the end of the input.
+
+        A message with no bytes, or a WRITE with an immediate value, raises OSError with ENOMSG and
+        stays for `recv_batch`.
+        """
         with self._explaining("receive"):
             return os.read(self.fileno(), self._buffer_size)
 

@@ -19,6 +19,7 @@ _MEANINGS = {
     errno.ENETDOWN: "the local port is down",
     errno.ENOBUFS: "the peer had no receive posted",
     errno.ENODEV: "the RDMA device was removed",
+    errno.ENOMSG: "the next message has no bytes, which would look like the end; use recv_batch",
     errno.ENOPROTOOPT: "the raw wire has no shutdown; flush, then close",
     errno.ENOTCONN: "the connection is idle; connect it first",
     errno.ENXIO: "there is no such RDMA device or port; `ferry devices` lists them",
@@ -32,6 +33,12 @@ _MEANINGS = {
     errno.ETIMEDOUT: "the peer does not answer; check the link, and on a fixed connection "
     "its GID, QPN and PSN",
     errno.EXDEV: "the device is iWARP, which works only in the initial network namespace",
+}
+_CAUSES = {
+    _abi.FERRY_CAUSE_OVERRUN: "overrun: the peer sent more messages than we had receives posted, "
+    "and raw iWARP cannot hold it back; raise recv_depth",
+    _abi.FERRY_CAUSE_SOURCE_GONE: "the local address was removed or changed; "
+    "connect again once it is back",
 }
 _FIELDS = {
     value: name.removeprefix("FERRY_FIELD_").lower()
@@ -59,6 +66,18 @@ def of_call(action: str, code: int, status: _abi.ferry_status) -> OSError:
         field = _FIELDS.get(status.refused_field, f"field {status.refused_field}")
         problem = f"is past the limit of {status.limit}" if status.limit_owner else "is not valid"
         words = f"{field} {problem}{_ADVICE.get(field, '')}"
+    elif code == errno.EACCES and status.refused_field == _abi.FERRY_FIELD_DEVICE:
+        words = (
+            "the device is siw, where any TCP connection to a listener can crash the kernel; "
+            "on a network that you trust, load ferry with listen_on_siw=1"
+        )
+    elif code == errno.EPIPE and status.ends & _abi.FERRY_OUTPUT_IN_DOUBT:
+        words = (
+            "the peer disconnected before it had confirmed our messages, "
+            "as an overrun of its receives makes it do on raw iWARP"
+        )
+    elif code == status.error and status.cause in _CAUSES:
+        words = _CAUSES[status.cause]
     elif code == errno.EMSGSIZE:
         words = f"the message is larger than max_message, {status.config.max_message} bytes"
     elif code == errno.ETIME:

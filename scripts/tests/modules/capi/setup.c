@@ -166,7 +166,7 @@ void test_wires(void)
 	rig.listener = MUST(ferry_listen(rig.client, &listen, NULL, NULL));
 	ferry_listener_address(rig.listener, &rig.listening);
 	join(&rig.near2, &rig.far2, &small, &blocking_ops, NULL);
-	/* The default of a shared queue. */
+	/* The default of a shared pool. */
 	CHECK_EQ(status_of(rig.far2.conn)->config.send_depth, 8);
 	exchange(rig.near2.conn, rig.far2.conn, "shared");
 }

@@ -102,7 +102,8 @@ pub fn session(rng: &mut Rng, provider: Provider, frames: u32) {
     };
 
     let status = ferry.status();
-    let Ok(Some(ours)) = verdict else {
+    let is_paced = |hello: &Hello| !(hello.raw_rules && provider == Provider::Siw);
+    let Some(ours) = verdict.ok().flatten().filter(is_paced) else {
         assert_eq!(status.wire, FERRY_WIRE_RAW, "{bytes:x?}");
         return JUDGED.add("sound hellos", "raw", 1);
     };

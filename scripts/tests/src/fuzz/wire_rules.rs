@@ -15,6 +15,7 @@ fn word(bytes: &[u8], place: usize) -> Option<u32> {
 pub struct Hello {
     pub max_message: u32,
     pub credits: u32,
+    pub raw_rules: bool,
     pub user: Vec<u8>,
 }
 
@@ -38,6 +39,7 @@ impl Hello {
             (bytes[5] >= 24 && fits && (1..=MAX_CREDITS).contains(&credits)).then_some(Self {
                 max_message,
                 credits,
+                raw_rules: word(bytes, 20)? & 1 != 0,
                 user,
             })
         };

@@ -15,7 +15,7 @@ tests![
     a_reset_cancels_each_operation_once,
     messages_are_reaped_many_at_once,
     a_message_that_does_not_fit_stays,
-    read_passes_over_what_only_reap_can_show,
+    read_stops_at_what_only_reap_can_show,
     reap_waits_as_read_does,
     bad_arguments_lose_nothing,
 ];
@@ -187,11 +187,14 @@ fn a_message_that_does_not_fit_stays() {
     b.read_numbered(2..3);
 }
 
-fn read_passes_over_what_only_reap_can_show() {
+fn read_stops_at_what_only_reap_can_show() {
     let (a, b, write) = pair_and_write();
     a.perform(&[send_op(copied(b"")), write.with_immediate(1)]);
-    assert_eq!(b.wait_for(PollFlags::IN), Ok(PollFlags::IN));
     a.perform(&[send_op(copied(b"text")).with_immediate(2)]);
+    for _ in 0..2 {
+        assert_eq!(b.read(), Err(Errno::NOMSG));
+        assert_eq!(b.reap(0, 1, PAGE).unwrap().len(), 1);
+    }
     assert_eq!(b.read().unwrap(), b"text");
     assert_eq!(b.reap(FERRY_DONT_WAIT, 4, PAGE), Err(Errno::AGAIN));
     b.status_when(|status| status.receives_posted == DEPTH);

@@ -17,7 +17,7 @@ tests![
 ];
 
 /// Starts a program that listens on port 7471 and does not say when.
-fn start_server(provider: Provider, line: &str) -> Child {
+pub fn start_server(provider: Provider, line: &str) -> Child {
     let child = raw_server(provider, line).spawn().unwrap();
     wait_until("it listens", || {
         let handles = run("rdma resource show cm_id");

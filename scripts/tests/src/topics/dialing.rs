@@ -5,6 +5,8 @@
 use crate::fixture::*;
 
 tests![
+    another_dial_does_not_resume_an_interrupted_one per Provider,
+    of_two_dials_on_one_file_only_one_is_heard on Both,
     both_ends_know_both_addresses per Provider on Both,
     from_a_chosen_address_and_port per Provider,
     ipv6 per Provider,
@@ -156,4 +158,56 @@ fn a_signal_ends_the_wait_and_not_the_dial(provider: Provider) {
     assert_eq!(last.result(), Ok(()));
     exchange(client, &server);
     assert_eq!(listener.status().queued_requests, 0);
+}
+
+fn another_dial_does_not_resume_an_interrupted_one(provider: Provider) {
+    let (first, second) = (provider.listener(), provider.listener());
+    let (client, request) = (shared(Ferry::open()), dial_to(&first));
+    let interrupted = Blocked::on(move || client.dial(request)).interrupt();
+    assert_eq!(interrupted, Err(Errno::INTR));
+    let server = first.accept_from(client);
+    for other in [
+        dial_to(&second),
+        ferry_dial {
+            flags: FERRY_RAW,
+            ..request
+        },
+        ferry_dial {
+            private_data: private(b"other"),
+            ..request
+        },
+    ] {
+        assert_eq!(client.dial(other), Err(Errno::EXIST));
+    }
+    assert_eq!(second.status().queued_requests, 0);
+    assert_eq!(client.dial(request), Ok(()));
+    exchange(client, &server);
+}
+
+/// Each connection and listener takes the next number, even one that is given up at once.
+fn of_two_dials_on_one_file_only_one_is_heard() {
+    let listener = Provider::Rxe.listener();
+    let (request, rounds) = (dial_to(&listener), by_kernel(60, 6));
+    let newest = || listener.survey().last().unwrap().id;
+    let mut numbers_used = Vec::new();
+    for round in 0..rounds {
+        let (file, line) = (Ferry::open(), std::sync::Barrier::new(2));
+        file.set_nonblocking(true);
+        let before = (Provider::Rxe.listener(), newest()).1;
+        let dial = || {
+            line.wait();
+            file.dial(request).unwrap_err()
+        };
+        let results = thread::scope(|scope| {
+            [scope.spawn(dial), scope.spawn(dial)].map(|thread| thread.join().unwrap())
+        });
+        assert!(
+            results.contains(&Errno::EXIST) && results.contains(&Errno::INPROGRESS),
+            "round {round}: {results:?}"
+        );
+        let _server = listener.accept_from(&file);
+        numbers_used.push((Provider::Rxe.listener(), newest()).1 - before);
+    }
+    // Either end, the domain of each, and the second listener.
+    assert_eq!(numbers_used, vec![5; rounds]);
 }

@@ -10,6 +10,7 @@ use super::removal::delete_spare_device;
 use crate::fixture::*;
 
 tests![
+    handlers_end_with_their_module_under_anothers_registration on Stock,
     devices_that_come_and_go on Both,
     a_forgotten_registration_ends_with_its_module per Provider on Stock,
 ];
@@ -98,4 +99,16 @@ fn a_forgotten_registration_ends_with_its_module(provider: Provider) {
     delete_spare_device();
     assert_eq!(witness.news(), [""; 0]);
     expect_rdma_objects(objects);
+}
+
+fn handlers_end_with_their_module_under_anothers_registration() {
+    let mut witness = Witness::load("forget=1 borrow=1");
+    let request = dial_at(address(RXE_ADDRESS, PORT));
+    let file = Ferry::dialing(request);
+    assert_eq!(file.read().unwrap(), b"chatter");
+    run("rmmod ferry_witness");
+    assert_eq!(witness.news(), ["dropped handler", "dropped server"]);
+    while file.read().is_ok() {}
+    assert_eq!(file.read(), Err(Errno::CONNRESET));
+    assert_eq!(Ferry::open().dial(request), Err(Errno::CONNREFUSED));
 }

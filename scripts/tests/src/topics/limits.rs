@@ -79,7 +79,7 @@ fn each_limit_stops_one_user_alone() {
     }
 }
 
-/// A dial's buffers are allocated by a worker, and a shared queue's belong to no one connection.
+/// A dial's buffers are allocated by a worker, and a shared pool's belong to no one connection.
 fn connections_by_address_are_charged_to_the_cgroup(provider: Provider) {
     let group = format!("/sys/fs/cgroup/ferry-{}", provider.name());
     fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").unwrap();

@@ -95,7 +95,9 @@ fn bad_requests() {
     assert_eq!(with(&|_| ()), Ok(2));
     assert_eq!(with(&|r| r.kind = 0), Err(Errno::OPNOTSUPP));
     assert_eq!(with(&|r| r.kind = 99), Err(Errno::OPNOTSUPP));
-    assert_eq!(with(&|r| r.entry_size -= 1), Err(Errno::BADMSG));
+    // The size of the structure's first version, and less.
+    assert_eq!(with(&|r| r.entry_size = 112), Ok(2));
+    assert_eq!(with(&|r| r.entry_size = 111), Err(Errno::BADMSG));
     assert_eq!(with(&|r| r.entry_size = 4097), Err(Errno::BADMSG));
     for entries in [0, short.address() as u64, u64::MAX - 8] {
         assert_eq!(with(&|r| r.entries = entries), Err(Errno::FAULT));

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Telling a dead peer and a silent link from a slow peer, on the paced wire.
+//! Telling a dead peer and a silent link from a slow peer.
 
 use std::io::{Read, Write};
 
 use crate::fixture::*;
 
 tests![
+    a_silent_raw_link_is_noticed per Provider on Both,
+    slow_and_idle_raw_peers_are_not_dead per Provider,
+    a_fixed_connection_is_probed_only_on_request,
     a_killed_peer_is_noticed_after_its_data per Provider on Both,
     a_silent_link_is_noticed_in_time per Provider on Both,
     slow_and_idle_peers_are_not_dead per Provider,
@@ -117,4 +120,85 @@ fn slow_and_idle_peers_are_not_dead(provider: Provider) {
     // Probes come to rest: each side sends a few for each quarter of the time-out.
     let frames = idle.0.status().control_frames;
     assert!((2..200).contains(&frames), "{frames}");
+}
+
+fn timing_out(peer_timeout_ms: u32) -> ferry_config {
+    ferry_config {
+        peer_timeout_ms,
+        ..LINGERING
+    }
+}
+
+fn a_silent_raw_link_is_noticed(provider: Provider) {
+    let (config, cable) = (timing_out(4000), Cable::of(provider));
+    let listener = raw_listener(cable.near_ip(), config);
+    let [idle, stalled] =
+        [(); 2].map(|()| strangers(&listener, cable.at_far_end(Ferry::open), config));
+    exchange(&idle.0, &idle.1);
+    let count = if provider == Provider::Rxe {
+        CAPACITY
+    } else {
+        DEPTH
+    };
+    stalled.0.write_numbered(0..count);
+    stalled
+        .1
+        .status_when(|status| status.unread_messages == DEPTH);
+
+    cable.silence();
+    let start = Instant::now();
+    for file in [&idle.0, &idle.1, &stalled.0, &stalled.1] {
+        let status = file.status_when(|status| status.state == FERRY_STATE_FAILED);
+        assert_eq!(status.error, libc::ETIMEDOUT as u32, "{status:?}");
+    }
+    println!("        noticed after {:.1?}", start.elapsed());
+}
+
+fn slow_and_idle_raw_peers_are_not_dead(provider: Provider) {
+    let config = timing_out(3000);
+    let listener = raw_listener(provider.ip(), config);
+    let [idle, stalled] = [(); 2].map(|()| strangers(&listener, Ferry::open(), config));
+    let count = if provider == Provider::Rxe {
+        CAPACITY
+    } else {
+        DEPTH
+    };
+    stalled.0.write_numbered(0..count);
+    sleep_ms(5000);
+    assert_eq!(
+        (idle.0.events(), idle.1.events()),
+        (PollFlags::OUT, PollFlags::OUT)
+    );
+    exchange(&idle.0, &idle.1);
+    stalled.1.read_numbered(0..count);
+    assert_eq!(stalled.0.fsync(), Ok(()));
+}
+
+fn a_fixed_connection_is_probed_only_on_request() {
+    let peer = WirePeer::new();
+    let unprobed = peer.connection(WirePeer::request());
+    assert_eq!(unprobed.status().config.peer_timeout_ms, 0);
+
+    let request = from_ip(SPARE_ADDRESS, timing_out(400));
+    let probed = Ferry::created(request);
+    probed.connect(WirePeer::request()).unwrap();
+    let knock = peer.next();
+    assert_eq!(
+        (knock.opcode, &knock.body[..16]),
+        (WRITE_ONLY, &[0; 16][..])
+    );
+    assert_eq!(
+        expect_failure(&probed, Errno::TIMEDOUT).cause,
+        FERRY_CAUSE_SILENCE
+    );
+    assert_eq!(unprobed.status().state, FERRY_STATE_CONNECTED);
+
+    for flags in [FERRY_UNRELIABLE, FERRY_RECEIVE_ONLY] {
+        let file = Ferry::open();
+        assert_eq!(
+            file.create(ferry_create { flags, ..request }),
+            Err(Errno::INVAL)
+        );
+        assert_eq!(file.status().refused_field, FERRY_FIELD_PEER_TIMEOUT);
+    }
 }

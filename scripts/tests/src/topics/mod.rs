@@ -20,6 +20,7 @@ mod command_capture;
 mod command_devices;
 mod command_doctor;
 mod command_errors;
+mod command_output;
 mod command_peers;
 mod command_pingpong;
 mod command_qp;
@@ -30,6 +31,7 @@ mod command_values;
 mod crowds;
 mod dial_errors;
 mod dialing;
+mod draining;
 mod echo_sample;
 mod faults;
 mod fsync;
@@ -37,16 +39,19 @@ mod getting_started;
 mod innova;
 mod kernel_clients;
 mod late_refusals;
+mod leaks;
 mod library;
 mod limits;
 mod listeners;
 mod listing;
 mod liveness;
+mod lost_addresses;
 mod messages;
 mod namespaces;
 mod operation_refusals;
 mod operations;
 mod order_of_calls;
+mod overruns;
 mod paced_wire;
 mod page_store;
 mod pinning;
@@ -59,12 +64,13 @@ mod regions;
 mod removal;
 mod reset;
 mod resources;
-mod shared_queue;
+mod shared_buffers;
 mod sharing;
 mod shutdown;
 mod simulated_failures;
 mod simulated_sweeps;
 mod simulated_traffic;
+mod siw_listeners;
 mod structures;
 mod tokio_example;
 mod torture;
@@ -105,18 +111,24 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     paced_wire::TESTS,
     shutdown::TESTS,
     raw_wire::TESTS,
+    overruns::TESTS,
+    draining::TESTS,
     violations::TESTS,
     liveness::TESTS,
+    lost_addresses::TESTS,
     address_namespaces::TESTS,
     address_resources::TESTS,
     crowds::TESTS,
     address_removal::TESTS,
+    leaks::TESTS,
     late_refusals::TESTS,
+    siw_listeners::TESTS,
     command_devices::TESTS,
     command_qp::TESTS,
     command_pingpong::TESTS,
     command_errors::TESTS,
     command_transfer::TESTS,
+    command_output::TESTS,
     command_peers::TESTS,
     command_address_errors::TESTS,
     command_values::TESTS,
@@ -139,7 +151,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     unreliable::TESTS,
     protection::TESTS,
     pinning::TESTS,
-    shared_queue::TESTS,
+    shared_buffers::TESTS,
     c_api::TESTS,
     page_store::TESTS,
     accelerator::TESTS,

@@ -68,8 +68,6 @@ fn defaults_are_filled_in() {
             recv_depth: depth,
             backlog: depth,
             poll_budget: 64,
-            linger_ms: 10000,
-            peer_timeout_ms: 15000,
             max_segments: 4,
             ..Default::default()
         };

@@ -216,10 +216,9 @@ fn the_bytes_are_those_of_the_specification(provider: Provider) {
     ))
     .unwrap();
     assert_eq!(peer.read().unwrap(), frame(0, [DEPTH, 1, 1], &[]));
-    assert_eq!(
-        [ferry.read().unwrap(), ferry.read().unwrap()],
-        [&b"a"[..], b"bc"]
-    );
+    for record in [&b"a"[..], b"", b"bc"] {
+        assert_eq!(ferry.arrival(), Arrival::Message(record.into(), None));
+    }
     ferry.read_end();
     assert_eq!(peer.read().unwrap(), frame(READ, [DEPTH + 1, 1, 1], &[]));
 }

@@ -10,6 +10,8 @@ use rustix::event::Timespec;
 use crate::fixture::*;
 
 tests![
+    input_with_no_bytes_ends_a_read,
+    a_request_that_may_not_wait_does_not,
     level_follows_the_queues,
     a_sleeping_poll_is_woken,
     each_arrival_is_an_edge,
@@ -127,4 +129,46 @@ fn epoll_may_watch_from_before_the_connection() {
         edges.next(),
         EventFlags::IN | EventFlags::ERR | EventFlags::HUP
     );
+}
+
+fn input_with_no_bytes_ends_a_read() {
+    for way in Way::ON_RXE {
+        let (a, b) = way.pair();
+        let write = write_op(copied(b"x"), &b.offer(1, FERRY_REMOTE_WRITE).1);
+        a.perform(&[
+            send_op(copied(b"")).with_immediate(1),
+            write.with_immediate(2),
+        ]);
+        for arrival in [
+            Arrival::Message(vec![], Some(1)),
+            Arrival::Written {
+                length: 1,
+                value: 2,
+            },
+        ] {
+            assert_eq!(b.wait_for(PollFlags::IN), Ok(PollFlags::IN));
+            assert_eq!(b.read(), Err(Errno::NOMSG));
+            assert_eq!(b.arrival(), arrival);
+        }
+    }
+}
+
+/// io_uring asks in the same way, with `IOCB_NOWAIT`.
+fn a_request_that_may_not_wait_does_not() {
+    use rustix::io::{preadv2, pwritev2, ReadWriteFlags};
+    use std::io::{IoSlice, IoSliceMut};
+
+    let (a, b) = Provider::Rxe.pair_with(0, SMALL);
+    let flags = ReadWriteFlags::NOWAIT;
+    let read = |file: &Ferry| preadv2(file, &mut [IoSliceMut::new(&mut [0; 8])], u64::MAX, flags);
+    let write = |file: &Ferry| pwritev2(file, &[IoSlice::new(b"now")], u64::MAX, flags);
+    for (writer, reader) in [(&a, &b), (&b, &a)] {
+        assert_eq!(read(reader), Err(Errno::AGAIN));
+        assert_eq!(write(writer), Ok(3));
+        reader.wait_for(PollFlags::IN).unwrap();
+        assert_eq!(read(reader), Ok(3));
+    }
+    wait_until("the backlog is full", || {
+        (0..1000).any(|_| write(&a) == Err(Errno::AGAIN))
+    });
 }

@@ -7,8 +7,7 @@ use crate::fixture::*;
 tests![
     either_side_may_insist_on_it per Provider,
     write_then_close_delivers per Provider on Both,
-    a_message_too_large_for_a_listener_that_offered_pacing per Provider,
-    a_slow_reader_ends_an_iwarp_connection,
+    a_message_too_large_for_a_listener_that_offered_pacing,
     the_rnr_timer_is_short_at_both_ends,
 ];
 
@@ -26,10 +25,9 @@ fn either_side_may_insist_on_it(provider: Provider) {
         for file in [&client, &server] {
             assert_eq!(file.shutdown(FERRY_UNTIL_QUEUED), Err(Errno::NOPROTOOPT));
             let status = file.status();
-            assert_eq!(
-                (status.wire, status.data_frames, status.control_frames),
-                (FERRY_WIRE_RAW, 1, 0)
-            );
+            assert_eq!((status.wire, status.data_frames), (FERRY_WIRE_RAW, 1));
+            // Only iWARP needs credits.
+            assert_eq!(status.control_frames > 0, provider == Provider::Siw);
         }
         assert_eq!(
             client.peers_data(),
@@ -45,17 +43,12 @@ fn either_side_may_insist_on_it(provider: Provider) {
 }
 
 fn write_then_close_delivers(provider: Provider) {
-    // iWARP has no back-pressure.
-    let count = if provider == Provider::Siw {
-        DEPTH
-    } else {
-        CAPACITY
-    };
     let (a, b) = provider.pair_with(FERRY_RAW, LINGERING);
-    a.write_numbered(0..count);
+    a.write_numbered(0..CAPACITY);
     drop(a);
-    b.read_numbered(0..count);
+    b.read_numbered(0..CAPACITY);
     b.read_end();
+    b.status_when(|status| status.state == FERRY_STATE_FAILED);
     assert_eq!(b.write(b"late"), Err(Errno::PIPE));
     assert_eq!(
         b.events(),
@@ -63,8 +56,8 @@ fn write_then_close_delivers(provider: Provider) {
     );
 }
 
-fn a_message_too_large_for_a_listener_that_offered_pacing(provider: Provider) {
-    let listener = provider.listener();
+fn a_message_too_large_for_a_listener_that_offered_pacing() {
+    let listener = Provider::Rxe.listener();
     let (client, server) = listener.pair(dial_by_hand(&listener, b""));
     client
         .write(&vec![0; SMALL.max_message as usize + 1])
@@ -73,18 +66,6 @@ fn a_message_too_large_for_a_listener_that_offered_pacing(provider: Provider) {
         expect_failure(&server, Errno::OVERFLOW).received_messages,
         0
     );
-}
-
-fn a_slow_reader_ends_an_iwarp_connection() {
-    let (a, b) = Provider::Siw.pair_with(FERRY_RAW, LINGERING);
-    a.write_numbered(0..DEPTH + 1);
-    for file in [&a, &b] {
-        let status = file.status_when(|status| status.state == FERRY_STATE_FAILED);
-        let ends = [libc::EPIPE, libc::ECONNRESET, libc::EIO];
-        assert!(ends.contains(&(status.error as i32)), "{status:?}");
-    }
-    b.read_numbered(0..DEPTH);
-    assert_eq!(b.status().received_messages, u64::from(DEPTH));
 }
 
 /// rdma_cm's own default is code 0, which is 655 ms.

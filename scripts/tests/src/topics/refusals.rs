@@ -8,6 +8,7 @@ use rustix::io::Result;
 use crate::fixture::*;
 
 tests![
+    each_thread_reads_its_own,
     create_with_unknown_or_unused_bytes,
     create_past_a_limit,
     create_from_a_bad_source,
@@ -266,4 +267,31 @@ fn the_limits_themselves_are_accepted() {
     assert_eq!(file.connect(request), Ok(()));
     assert_eq!(file.status().receives_posted, max_depth);
     exchange(&file, &file);
+}
+
+fn each_thread_reads_its_own() {
+    let file = Ferry::open();
+    let refused = |config| {
+        assert_eq!(file.create(from_ip(RXE_ADDRESS, config)), Err(Errno::RANGE));
+    };
+    refused(ferry_config {
+        backlog: u32::MAX,
+        ..SMALL
+    });
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            assert_eq!(file.status().refused_field, FERRY_FIELD_NONE);
+            refused(ferry_config {
+                send_depth: u32::MAX,
+                ..SMALL
+            });
+            assert_eq!(file.status().refused_field, FERRY_FIELD_SEND_DEPTH);
+            file.create(on_rxe()).unwrap();
+        });
+    });
+    let status = file.status();
+    assert_eq!(
+        (status.refused_field, status.limit),
+        (FERRY_FIELD_BACKLOG, FERRY_MAX_BACKLOG.into())
+    );
 }

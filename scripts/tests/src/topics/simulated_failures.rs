@@ -57,10 +57,9 @@ fn a_fatal_error() {
         assert!(errors.into_iter().all(is_right), "{adapter:?}: {errors:?}");
         for file in [&busy.0, &busy.1, &idle.0, &idle.1, &full] {
             let status = expect_drained(file);
-            // mlx5 tells its queue pairs nothing.
-            assert_eq!(
-                status.cause == FERRY_CAUSE_EVENT,
-                adapter != Adapter::Mlx5,
+            // mlx5 tells its queue pairs nothing, and the device's event can come after the flush.
+            assert!(
+                status.cause == FERRY_CAUSE_EVENT || adapter == Adapter::Mlx5,
                 "{status:?}"
             );
         }

@@ -33,7 +33,8 @@ fn reads_and_writes() {
                 );
             }
         }
-        assert_eq!(a.status().inline_sends, 2);
+        // On iWARP a header goes in front.
+        assert_eq!(a.status().inline_sends, 2 - u64::from(adapter.is_iwarp()));
 
         let (a, b) = adapter.pair();
         adapter.fill(&a);
@@ -104,12 +105,13 @@ fn the_wrong_address_or_sequence_number_reaches_nobody() {
 fn iwarp_terminates_shares_and_rejects() {
     on_adapters(&[Adapter::Cxgb4], |adapter| {
         // The raw wire has no credits, and iWARP no RNR: DDP, untagged buffer, none available.
-        let (a, b) = adapter.pair_with(FERRY_RAW, SMALL);
-        a.write_numbered(0..DEPTH + 1);
-        b.status_when(|status| status.cause == FERRY_CAUSE_EVENT);
-        b.read_numbered(0..DEPTH);
-        expect_failure(&b, Errno::IO);
-        a.status_when(|status| status.state == FERRY_STATE_FAILED);
+        let (a, b) = strangers(&raw_listener(adapter.ip(), SMALL), Ferry::open(), SMALL);
+        a.write_numbered(0..DEPTH + SPARE_RECEIVES + 1);
+        b.status_when(|status| status.cause == FERRY_CAUSE_OVERRUN);
+        b.read_numbered(0..DEPTH + SPARE_RECEIVES);
+        expect_failure(&b, Errno::NOBUFS);
+        let sender = a.status_when(|status| status.state == FERRY_STATE_FAILED);
+        assert_ne!(sender.ends & FERRY_OUTPUT_IN_DOUBT, 0, "{sender:?}");
         assert_eq!(adapter.get("terminate"), "1 2 2");
 
         let listener = Ferry::listening(ferry_listen {
@@ -120,7 +122,7 @@ fn iwarp_terminates_shares_and_rejects() {
         });
         for _ in 0..2 {
             let pairs = [(); 2].map(|()| listener.pair(dial_to(&listener)));
-            assert_eq!(adapter.count("srq"), 1);
+            assert_eq!(adapter.count("pd"), 4);
             for (client, server) in pairs {
                 (0..DEPTH).for_each(|_| exchange(&client, &server));
                 client.shutdown(FERRY_UNTIL_ARRIVED).unwrap();

@@ -17,7 +17,7 @@ tests![
     a_32_bit_program_makes_every_call on Both,
 ];
 
-const INPUTS: [ferry_command; 14] = [
+const INPUTS: [ferry_command; 15] = [
     FERRY_CMD_LIST,
     FERRY_CMD_CREATE,
     FERRY_CMD_CONNECT,
@@ -32,6 +32,7 @@ const INPUTS: [ferry_command; 14] = [
     FERRY_CMD_SUBMIT,
     FERRY_CMD_REAP,
     FERRY_CMD_SURVEY,
+    FERRY_CMD_ABORT,
 ];
 const OUTPUTS: [ferry_command; 4] = [
     FERRY_CMD_GET_ENDPOINT,
@@ -111,6 +112,17 @@ impl Call {
             FERRY_CMD_SURVEY => {
                 let array = Memory::with(&[0; size_of::<ferry_survey_entry>()]);
                 survey_request(&array).bytes().into()
+            }
+            FERRY_CMD_ABORT => {
+                let (closed, peer) = pair_with(LINGERING);
+                fill(&closed);
+                shared(peer);
+                ferry_abort {
+                    id: closed.id(),
+                    ..Plain::sized()
+                }
+                .bytes()
+                .into()
             }
             _ => unreachable!(),
         };
@@ -250,7 +262,7 @@ fn a_32_bit_program_makes_every_call() {
         ferry_port ferry_gid ferry_list ferry_create ferry_endpoint ferry_connect ferry_reset
         ferry_dial ferry_listen ferry_addresses ferry_answer ferry_shutdown ferry_region
         ferry_revoke ferry_op ferry_submit ferry_event ferry_reap ferry_status ferry_survey_entry
-        ferry_survey
+        ferry_survey ferry_abort
     );
     assert_eq!(run(&format!("abi32 {RXE_ADDRESS}")), ours);
 }

@@ -9,7 +9,7 @@ tests![
     attributes_reach_the_packets,
     a_device_with_qpn_0_sends_from_psn_0,
     the_rnr_timer_reaches_the_peer,
-    empty_messages_are_passed_over,
+    an_empty_message_stays_for_a_reap,
 ];
 
 fn a_message_is_one_send_with_no_byte_added() {
@@ -89,21 +89,20 @@ fn the_rnr_timer_reaches_the_peer() {
     }
 }
 
-fn empty_messages_are_passed_over() {
+fn an_empty_message_stays_for_a_reap() {
     let peer = WirePeer::new();
     let file = shared(peer.connection(WirePeer::request()));
-    file.set_nonblocking(true);
-    peer.deliver(file, 0, b"");
-    file.status_when(|status| status.received_messages == 1);
-    assert_eq!(file.read(), Err(Errno::AGAIN));
-    assert_eq!(file.events(), PollFlags::OUT);
-
-    // More of them than there are buffers.
-    file.set_nonblocking(false);
     let reader = Blocked::on(|| file.read());
-    for psn in 1..CAPACITY {
-        peer.deliver(file, psn, b"");
-    }
-    peer.deliver(file, CAPACITY, b"something");
-    assert_eq!(reader.result().unwrap(), b"something");
+    peer.deliver(file, 0, b"");
+    assert_eq!(reader.result(), Err(Errno::NOMSG));
+    peer.deliver(file, 1, b"something");
+    let status = file.status_when(|status| status.unread_messages == 2);
+    assert_eq!(
+        (status.next_message_size, file.read()),
+        (0, Err(Errno::NOMSG))
+    );
+    assert_eq!(file.arrival(), Arrival::Message(vec![], None));
+    assert_eq!(file.status().next_message_size, 9);
+    assert_eq!(file.read().unwrap(), b"something");
+    assert_eq!(file.events(), PollFlags::OUT);
 }

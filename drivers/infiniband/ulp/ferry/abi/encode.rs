@@ -43,6 +43,8 @@ pub(crate) fn port(info: &PortInfo) -> uapi::ferry_port {
         max_segments: info.max_segments,
         max_read_segments: info.max_read_segments,
         reserved: 0,
+        leaked_objects: info.leaks.objects,
+        leaked_bytes: info.leaks.bytes,
     }
 }
 

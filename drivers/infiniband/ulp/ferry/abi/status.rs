@@ -86,6 +86,7 @@ pub(crate) fn of_connection(connection: &Connection) -> uapi::ferry_status {
         wire: encode::wire(now.wire),
         ends: flag(now.flow.output_ended, uapi::FERRY_OUTPUT_ENDED)
             | flag(now.output_read, uapi::FERRY_OUTPUT_READ)
+            | flag(now.output_in_doubt, uapi::FERRY_OUTPUT_IN_DOUBT)
             | flag(now.flow.input_ended, uapi::FERRY_INPUT_ENDED),
         credits: clamped(now.credits),
         data_frames: now.counters.data_frames,
@@ -113,6 +114,8 @@ pub(crate) fn add_failure(status: &mut uapi::ferry_status, failure: Failure) {
         Failure::Manager(how) => (uapi::FERRY_CAUSE_MANAGER, how.event, how.status as u32),
         Failure::Disconnected | Failure::Abandoned => (uapi::FERRY_CAUSE_DISCONNECTED, 0, 0),
         Failure::Timeout => (uapi::FERRY_CAUSE_TIMEOUT, 0, 0),
+        Failure::Overrun => (uapi::FERRY_CAUSE_OVERRUN, 0, 0),
+        Failure::SourceGone => (uapi::FERRY_CAUSE_SOURCE_GONE, 0, 0),
         Failure::Silence => (uapi::FERRY_CAUSE_SILENCE, 0, 0),
         Failure::Protocol(violation) => (uapi::FERRY_CAUSE_PROTOCOL, violation as u32, 0),
         Failure::Refused(refusal) => {

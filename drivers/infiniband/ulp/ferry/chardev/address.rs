@@ -38,10 +38,7 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::Relaxed,
-        Arc, //
-    }, //
+    sync::Arc, //
 };
 
 impl FerryFile {
@@ -56,21 +53,31 @@ impl FerryFile {
             private_data: decode::private_data(&request.private_data)?,
         };
 
-        // After a signal the same call comes again, and only has to wait.
-        if !self.dial_interrupted.xchg(false, Relaxed) {
-            self.check_empty()?;
+        // After a signal the same call comes again, and only has to wait. Any other must not take
+        // that connection for its own.
+        let is_same = |earlier: &mut uapi::ferry_dial| earlier.as_bytes() == request.as_bytes();
+        if self
+            .setup
+            .lock()
+            .interrupted_dial
+            .take_if(is_same)
+            .is_none()
+        {
+            let _setup = self.begin_setup()?;
             let config = config.resolve_for_any_device()?;
-            let berth = self.new_berth(&config, request.config.idle_timeout_ms, None)?;
+            let mailbox =
+                self.new_mailbox(&config.framed(), request.config.idle_timeout_ms, None)?;
             let connection =
-                client(self.owner)?.dial(&self.net, &dial, &config, None, berth.mailbox.clone())?;
-            self.hold(connection, berth)?;
+                client(self.owner)?.dial(&self.net, &dial, &config, None, mailbox.clone())?;
+            self.hold(connection, mailbox)?;
         }
         if wait == Wait::Never {
             return Err(EINPROGRESS.into());
         }
         let result = self.session()?.connection.wait_connected();
-        self.dial_interrupted
-            .store(result == Err(ERESTARTSYS), Relaxed);
+        if result == Err(ERESTARTSYS) {
+            self.setup.lock().interrupted_dial = Some(request);
+        }
         Ok(result?)
     }
 
@@ -89,7 +96,7 @@ impl FerryFile {
             address: decode::address(&request.local, Field::LocalAddress)?,
             queue_length: request.queue_length,
         };
-        self.check_empty()?;
+        let _setup = self.begin_setup()?;
         let usage = Usage {
             connections: 1,
             buffer_bytes: listen.footprint(&config)?,
@@ -153,15 +160,15 @@ impl FerryFile {
             Wait::Allowed.unless(answer.flags != 0),
         )?;
         let file = new_file.state();
-        let (request, berth) = self.answer(answer.request, wait, |door, info| {
+        let (request, mailbox) = self.answer(answer.request, wait, |door, info| {
             // These come first, so that a refusal leaves the request in the queue.
             info.check_acceptance(private_data)?;
             let shared = info.config.shared.then(|| door.charge.clone());
-            let berth = file.new_berth(&info.config, door.idle_timeout_ms, shared)?;
-            Ok((door.listener.take(info.id)?, berth))
+            let mailbox = file.new_mailbox(&info.config.framed(), door.idle_timeout_ms, shared)?;
+            Ok((door.listener.take(info.id)?, mailbox))
         })?;
-        let connection = request.accept(private_data, None, berth.mailbox.clone())?;
-        file.hold(connection, berth)?;
+        let connection = request.accept(private_data, None, mailbox.clone())?;
+        file.hold(connection, mailbox)?;
         Ok(new_file.install())
     }
 

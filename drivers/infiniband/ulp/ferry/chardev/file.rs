@@ -12,7 +12,7 @@ use super::{
         Charge,
         Usage, //
     },
-    regions::Regions, //
+    refusals::Refusals, //
 };
 use crate::{
     os::chardev::{
@@ -23,6 +23,7 @@ use crate::{
         READABLE,
         WRITABLE, //
     },
+    uapi,
     Config,
     Listener,
     NetNamespace,
@@ -37,11 +38,11 @@ use kernel::{
     },
     prelude::*,
     sync::{
-        atomic::Atomic,
         new_mutex,
         poll::PollTable,
         Arc,
         Mutex,
+        MutexGuard,
         SetOnce, //
     },
     task::Kuid, //
@@ -49,17 +50,14 @@ use kernel::{
 
 /// The connection that a file holds.
 pub(super) struct Session {
-    // Fields are dropped in this order. The connection may linger, and the regions must not.
-    pub(super) regions: Pin<KBox<Regions>>,
     pub(super) connection: OwnedConnection,
     pub(super) mailbox: Arc<Mailbox>,
 }
 
-/// A session but for its connection. It is made first, so that a call cannot run out of memory for
-/// it when the peer has already heard of the connection.
-pub(super) struct Berth {
-    regions: Pin<KBox<Regions>>,
-    pub(super) mailbox: Arc<Mailbox>,
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.mailbox.regions.close(&self.connection);
+    }
 }
 
 /// What a file holds, from its first successful set-up ioctl on.
@@ -81,11 +79,17 @@ pub(super) struct FerryFile {
     pub(super) owner: Kuid,
     pub(super) bells: Arc<Bells>,
     pub(super) role: SetOnce<Role>,
-    /// A signal cut a dial's wait short.
-    pub(super) dial_interrupted: Atomic<bool>,
-    /// How the latest set-up ioctl ended.
+    /// Held while the file gets its role, so that a call that is refused has reached no peer.
     #[pin]
-    pub(super) refusal: Mutex<Option<SetupError>>,
+    pub(super) setup: Mutex<Setup>,
+    #[pin]
+    pub(super) refusals: Mutex<Refusals>,
+}
+
+#[derive(Default)]
+pub(super) struct Setup {
+    /// The argument of a dial whose wait a signal cut short.
+    pub(super) interrupted_dial: Option<uapi::ferry_dial>,
 }
 
 impl FerryFile {
@@ -96,8 +100,8 @@ impl FerryFile {
             owner,
             bells,
             role: SetOnce::new(),
-            dial_interrupted: Atomic::new(false),
-            refusal <- new_mutex!(None, "FerryFile::refusal"),
+            setup <- new_mutex!(Setup::default(), "FerryFile::setup"),
+            refusals <- new_mutex!(Refusals::default(), "FerryFile::refusals"),
         });
         KBox::pin_init(state, GFP_KERNEL_ACCOUNT)
     }
@@ -116,17 +120,20 @@ impl FerryFile {
         }
     }
 
-    pub(super) fn check_empty(&self) -> Result {
-        self.role.as_ref().map_or(Ok(()), |_| Err(EEXIST))
+    /// Keeps the file empty, but for the caller, until the result is dropped.
+    pub(super) fn begin_setup(&self) -> Result<MutexGuard<'_, Setup>> {
+        let setup = self.setup.lock();
+        self.role.as_ref().map_or(Ok(setup), |_| Err(EEXIST))
     }
 
-    /// Charges the owner for a connection of a resolved `config`, and makes room for it.
-    pub(super) fn new_berth(
+    /// Charges the owner for a connection of a resolved `config`, and makes room for it. This comes
+    /// first, so that a call cannot run out of memory when the peer has heard of the connection.
+    pub(super) fn new_mailbox(
         &self,
         config: &Config,
         idle_timeout_ms: u32,
         shared: Option<Arc<Charge>>,
-    ) -> Result<Berth, SetupError> {
+    ) -> Result<Arc<Mailbox>, SetupError> {
         let usage = Usage {
             connections: 1,
             buffer_bytes: config.footprint(),
@@ -136,22 +143,26 @@ impl FerryFile {
             _own: Charge::new(self.owner, usage)?,
             _shared: shared,
         };
-        Ok(Berth {
-            regions: Regions::new()?,
-            mailbox: Mailbox::new(config, idle_timeout_ms, self.bells.clone(), charges)?,
-        })
+        Ok(Mailbox::new(
+            config,
+            idle_timeout_ms,
+            self.bells.clone(),
+            charges,
+        )?)
     }
 
-    pub(super) fn hold(&self, connection: OwnedConnection, berth: Berth) -> Result<(), SetupError> {
+    pub(super) fn hold(
+        &self,
+        connection: OwnedConnection,
+        mailbox: Arc<Mailbox>,
+    ) -> Result<(), SetupError> {
         self.take_role(Role::Connection(Session {
-            regions: berth.regions,
             connection,
-            mailbox: berth.mailbox,
+            mailbox,
         }))
     }
 
     pub(super) fn take_role(&self, role: Role) -> Result<(), SetupError> {
-        // Another thread may have been quicker.
         if !self.role.populate(role) {
             return Err(EEXIST.into());
         }

@@ -170,33 +170,30 @@ impl Session {
             messages: true,
             tickets: false,
         };
-        let deadline = self.idle_deadline();
-        while !to.is_empty() {
-            let mut turn = self.take_turn(wanted, wait, deadline)?;
-            let Some(parcel) = &turn.parcel else {
-                self.connection.acknowledge_end();
-                break;
-            };
-            let len = parcel.len();
-            if len > to.len() {
-                return Err(EMSGSIZE);
-            }
-            if !parcel
-                .slices()
-                .all(|part| to.copy_to_iter(part) == part.len())
-            {
-                return Err(EFAULT);
-            }
-            turn.consume_message();
-            // To return 0 for an empty message would mean the end.
-            if len > 0 {
-                return Ok(len);
-            }
-            if current!().signal_pending() {
-                return Err(ERESTARTSYS);
-            }
+        if to.is_empty() {
+            return Ok(0);
         }
-        Ok(0)
+        let mut turn = self.take_turn(wanted, wait, self.idle_deadline())?;
+        let Some(parcel) = &turn.parcel else {
+            self.connection.acknowledge_end();
+            return Ok(0);
+        };
+        let len = parcel.len();
+        // To return 0 would mean the end.
+        if len == 0 {
+            return Err(ENOMSG);
+        }
+        if len > to.len() {
+            return Err(EMSGSIZE);
+        }
+        if !parcel
+            .slices()
+            .all(|part| to.copy_to_iter(part) == part.len())
+        {
+            return Err(EFAULT);
+        }
+        turn.consume_message();
+        Ok(len)
     }
 
     /// Returns the number of events.

@@ -47,7 +47,7 @@ impl FerryFile {
             uapi::FERRY_CMD_CONNECT => self.note_refusal(self.connect(argument)),
             uapi::FERRY_CMD_RESET => self.reset(&uapi::read(argument)?),
             uapi::FERRY_CMD_GET_STATUS => uapi::write(argument, || {
-                let refusal = *self.refusal.lock();
+                let refusal = self.refusals.lock().of_caller();
                 Ok(status::of(self.role.as_ref(), refusal))
             }),
             uapi::FERRY_CMD_DIAL => self.note_refusal(self.dial(argument, wait)),
@@ -62,11 +62,16 @@ impl FerryFile {
             uapi::FERRY_CMD_REGISTER => self.note_refusal(self.register(argument)),
             uapi::FERRY_CMD_REVOKE => {
                 let request: uapi::ferry_revoke = uapi::read(argument)?;
-                self.session()?.regions.revoke(request.handle)
+                let session = self.session()?;
+                session
+                    .mailbox
+                    .regions
+                    .revoke(&session.connection, request.handle)
             }
             uapi::FERRY_CMD_SUBMIT => return self.session()?.submit(&uapi::read(argument)?, wait),
             uapi::FERRY_CMD_REAP => return self.session()?.reap(&uapi::read(argument)?, wait),
             uapi::FERRY_CMD_SURVEY => return self.survey(&uapi::read(argument)?),
+            uapi::FERRY_CMD_ABORT => self.abort(&uapi::read(argument)?),
             _ => Err(ENOTTY),
         }?;
         Ok(0)
@@ -74,7 +79,7 @@ impl FerryFile {
 
     /// Keeps the detail that an errno cannot carry, for the status.
     fn note_refusal<T>(&self, result: Result<T, SetupError>) -> Result<T> {
-        *self.refusal.lock() = result.as_ref().err().copied();
+        self.refusals.lock().note(result.as_ref().err().copied());
         Ok(result?)
     }
 
@@ -110,14 +115,14 @@ impl FerryFile {
         };
         let device = decode::device_name(&request.device)?;
         let selector = decode::selector(&request)?;
-        self.check_empty()?;
+        let _setup = self.begin_setup()?;
 
         let port = (request.port != 0).then_some(request.port);
         let source = Source::find(&self.net, device, port, selector)?;
         let config = config.resolve(source.device())?;
-        let berth = self.new_berth(&config, request.config.idle_timeout_ms, None)?;
-        let connection = client(self.owner)?.fixed(source, &config, None, berth.mailbox.clone())?;
-        self.hold(connection, berth)
+        let mailbox = self.new_mailbox(&config, request.config.idle_timeout_ms, None)?;
+        let connection = client(self.owner)?.fixed(source, &config, None, mailbox.clone())?;
+        self.hold(connection, mailbox)
     }
 
     fn connect(&self, argument: UserPtr) -> Result<(), SetupError> {
@@ -128,6 +133,7 @@ impl FerryFile {
     fn register(&self, argument: UserPtr) -> Result<(), SetupError> {
         let session = self.session()?;
         session
+            .mailbox
             .regions
             .register(&session.connection, self.owner, argument)
     }

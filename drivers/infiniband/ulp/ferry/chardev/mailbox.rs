@@ -5,7 +5,10 @@
 //! A copy to or from userspace can block for ever, so it is made with the buffer taken out and no
 //! lock held. The mailbox's lock is taken before the connection's.
 
-use super::quota::Charge;
+use super::{
+    quota::Charge,
+    regions::Regions, //
+};
 use crate::{
     abi::encode::flag,
     os::chardev::{
@@ -153,7 +156,7 @@ impl Contents {
 /// What a connection costs its owner.
 pub(super) struct Charges {
     pub(super) _own: Charge,
-    /// A shared receive queue lives as long as any of its connections.
+    /// A pool of receive buffers lives as long as any of its connections.
     pub(super) _shared: Option<Arc<Charge>>,
 }
 
@@ -162,6 +165,8 @@ pub(super) struct Charges {
 pub(super) struct Mailbox {
     #[pin]
     pub(super) contents: SpinLockIrq<Contents>,
+    #[pin]
+    pub(super) regions: Regions,
     pub(super) bells: Arc<Bells>,
     /// Whether this batch has brought something to read. Only the handler uses it.
     has_news: Atomic<bool>,
@@ -203,6 +208,7 @@ impl Mailbox {
         };
         let mailbox = pin_init!(Self {
             contents <- new_spinlock_irq!(contents, "Mailbox::contents"),
+            regions <- Regions::new(),
             bells,
             has_news: Atomic::new(false),
             roomy <- new_condvar!(),
@@ -233,6 +239,12 @@ impl Mailbox {
         if dozing && reaches(self.plenty) {
             self.roomy.notify_all();
         }
+    }
+
+    fn take_if_closed(&self, connection: &Connection) -> Option<Parcel> {
+        connection
+            .is_closed()
+            .then(|| self.contents.lock().inbox.pop_front())?
     }
 
     pub(super) fn poll(&self, connection: &Connection) -> u32 {
@@ -289,7 +301,10 @@ impl Handler for Mailbox {
         }
     }
 
-    fn state_changed(&self, _connection: &Arc<Connection>) {
+    fn state_changed(&self, connection: &Arc<Connection>) {
+        while let Some(unread) = self.take_if_closed(connection) {
+            connection.recycle(unread);
+        }
         // A task that saw the old state holds the lock until it sleeps.
         let mut contents = self.contents.lock();
         contents.reader_queued |= contents.reading;

@@ -11,6 +11,7 @@ mod ioctl;
 mod mailbox;
 mod output;
 mod quota;
+mod refusals;
 mod regions;
 mod status;
 mod submit;

@@ -10,9 +10,11 @@ use crate::{
     abi::decode,
     uapi,
     Connection,
+    Failure,
     Payload,
     Ranges,
     Region,
+    Rights,
     SetupError, //
 };
 use kernel::{
@@ -20,6 +22,7 @@ use kernel::{
     rbtree::RBTree,
     sync::{
         new_mutex,
+        Arc,
         Mutex, //
     },
     task::Kuid, //
@@ -28,8 +31,19 @@ use kernel::{
 struct Entry {
     // Fields are dropped in this order: the quota comes back once the pages are unpinned.
     region: Region,
+    /// Neither the peer nor a READ of ours can reach it.
+    is_only_a_source: bool,
     pinned_bytes: u64,
     _charge: Charge,
+}
+
+impl Entry {
+    /// After a failure the key may still work, so the peer must lose its way in.
+    fn revoke(self, connection: &Arc<Connection>) -> Result {
+        self.region
+            .revoke()
+            .inspect_err(|&error| connection.fail(Failure::Verb(error)))
+    }
 }
 
 struct Table {
@@ -45,15 +59,32 @@ pub(super) struct Regions {
 }
 
 impl Regions {
-    pub(super) fn new() -> Result<Pin<KBox<Self>>> {
+    pub(super) fn new() -> impl PinInit<Self> {
         let table = Table {
             entries: RBTree::new(),
             last_handle: 0,
         };
-        let regions = pin_init!(Self {
+        pin_init!(Self {
             table <- new_mutex!(table, "Regions::table"),
-        });
-        KBox::pin_init(regions, GFP_KERNEL_ACCOUNT)
+        })
+    }
+
+    /// Revokes them all, but for those that unsent operations may need and that are safe to keep.
+    pub(super) fn close(&self, connection: &Arc<Connection>) {
+        let now = connection.snapshot();
+        let has_unsent = now.backlog + now.sends_in_flight > 0;
+        let mut table = self.table.lock();
+        let mut next = table.entries.cursor_front_mut();
+        while let Some(cursor) = next {
+            next = if has_unsent && cursor.current().1.is_only_a_source {
+                cursor.move_next()
+            } else {
+                // After the last, `rest` is the one before.
+                let (rest, node) = cursor.remove_current();
+                let _ = node.to_key_value().1.revoke(connection);
+                rest
+            };
+        }
     }
 
     /// How many there are, and how many bytes they pin.
@@ -65,7 +96,7 @@ impl Regions {
 
     pub(super) fn register(
         &self,
-        connection: &Connection,
+        connection: &Arc<Connection>,
         owner: Kuid,
         argument: UserPtr,
     ) -> Result<(), SetupError> {
@@ -84,6 +115,7 @@ impl Regions {
         let charge = Charge::new(owner, usage)?;
         let entry = Entry {
             region: domain.register_user(start, len, &grant)?,
+            is_only_a_source: grant.rights == Rights::default(),
             pinned_bytes,
             _charge: charge,
         };
@@ -106,17 +138,17 @@ impl Regions {
         };
         // A region whose handle the caller never got must not stay.
         Ok(uapi::write(argument, || Ok(result))
-            .or_else(|error| self.revoke(handle).and(Err(error)))?)
+            .or_else(|error| self.revoke(connection, handle).and(Err(error)))?)
     }
 
-    pub(super) fn revoke(&self, handle: u32) -> Result {
+    pub(super) fn revoke(&self, connection: &Arc<Connection>, handle: u32) -> Result {
         // Under the lock, so that a second caller's `ENOENT` also means that it is gone.
-        self.table
-            .lock()
+        let mut table = self.table.lock();
+        table
             .entries
             .remove(&handle)
-            .map(drop)
-            .ok_or(ENOENT)
+            .ok_or(ENOENT)?
+            .revoke(connection)
     }
 
     pub(super) fn payload(&self, segments: &[uapi::ferry_segment]) -> Result<Payload> {

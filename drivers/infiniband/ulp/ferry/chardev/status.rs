@@ -45,7 +45,7 @@ pub(super) fn collect_quiet_sends(connection: &Arc<Connection>) {
 fn session_status(session: &Session) -> uapi::ferry_status {
     collect_quiet_sends(&session.connection);
     let (unread, next_size, unreaped) = session.mailbox.waiting();
-    let (regions, pinned_bytes) = session.regions.totals();
+    let (regions, pinned_bytes) = session.mailbox.regions.totals();
     let mut status = of_connection(&session.connection);
     status.config.idle_timeout_ms = session.mailbox.idle_timeout_ms;
     uapi::ferry_status {

@@ -191,7 +191,7 @@ impl Session {
         let payload = if segments.iter().all(|segment| segment.region == 0) {
             self.copy_segments(&operation, segments, patience)?
         } else {
-            let payload = self.regions.payload(segments)?;
+            let payload = self.mailbox.regions.payload(segments)?;
             self.take_room(None, patience)?;
             payload
         };

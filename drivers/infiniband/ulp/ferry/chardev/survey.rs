@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `FERRY_SURVEY`.
+//! `FERRY_SURVEY` and `FERRY_ABORT`, which reach beyond their own file.
 
 use super::{
     client,
@@ -20,6 +20,7 @@ use crate::{
     },
     conn::{
         ListenerView,
+        Origin,
         Owner,
         Place,
         Subject, //
@@ -30,7 +31,8 @@ use crate::{
         check_flags,
         Array, //
     },
-    Connection, //
+    Connection,
+    Failure, //
 };
 use kernel::{
     prelude::*,
@@ -42,8 +44,7 @@ impl FerryFile {
         check_flags(request.flags, uapi::FERRY_ASK_DEVICE)?;
         let ask_device = request.flags & uapi::FERRY_ASK_DEVICE != 0;
         let entries = Array::batch(request.entries, request.entry_size, request.capacity)?;
-        // The caller's own credentials, so that a file from a privileged opener shows no more.
-        let (caller, sees_all) = (Kuid::current_euid(), self.net.is_administered_by_caller());
+        let is_visible = self.visibility();
 
         let (client, mut count) = (client(self.owner)?, 0);
         for subject in client.survey(request.start) {
@@ -54,8 +55,7 @@ impl FerryFile {
                 return Err(ERESTARTSYS);
             }
             let origin = subject.origin();
-            let own = matches!(origin.owner, Owner::Program(user, _) if user == caller);
-            if !origin.is_in(&self.net) || !(own || sees_all) {
+            if !is_visible(origin) {
                 continue;
             }
             // A module's handler is not run on this stack.
@@ -70,6 +70,28 @@ impl FerryFile {
             }
         }
         Ok(count)
+    }
+
+    pub(super) fn abort(&self, request: &uapi::ferry_abort) -> Result {
+        check_flags(request.flags, 0)?;
+        let found = client(self.owner)?.survey(request.id).next();
+        match found.filter(|found| found.id() == request.id && self.visibility()(found.origin())) {
+            Some(Subject::Connection(connection)) if connection.is_closed() => {
+                connection.fail(Failure::Local);
+                Ok(())
+            }
+            Some(_) => Err(EBUSY),
+            None => Err(ENOENT),
+        }
+    }
+
+    /// By the caller's own credentials, so that a file from a privileged opener shows no more.
+    fn visibility(&self) -> impl Fn(&Origin) -> bool + '_ {
+        let (caller, sees_all) = (Kuid::current_euid(), self.net.is_administered_by_caller());
+        move |origin| {
+            let own = matches!(origin.owner, Owner::Program(user, _) if user == caller);
+            origin.is_in(&self.net) && (own || sees_all)
+        }
     }
 }
 

@@ -59,6 +59,11 @@ impl<T> Backlog<T> {
         self.retired
     }
 
+    /// How many requests ever went to the device.
+    pub(super) fn issued(&self) -> u64 {
+        self.issued
+    }
+
     /// How many requests have not gone to the device.
     pub(super) fn waiting(&self) -> usize {
         (self.accepted() - self.issued) as usize

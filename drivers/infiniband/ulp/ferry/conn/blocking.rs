@@ -203,7 +203,15 @@ impl Handler for Inbox {
         self.changed.notify_all();
     }
 
-    fn state_changed(&self, _connection: &Arc<Connection>) {
+    fn state_changed(&self, connection: &Arc<Connection>) {
+        let take_if_closed = || {
+            connection
+                .is_closed()
+                .then(|| self.parcels.lock().pop_front())?
+        };
+        while let Some(unread) = take_if_closed() {
+            connection.recycle(unread);
+        }
         // A task that saw the old state holds the lock until it sleeps.
         drop(self.parcels.lock());
         self.changed.notify_all();

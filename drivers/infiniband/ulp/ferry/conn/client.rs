@@ -10,11 +10,14 @@ use super::{
     survey::{
         Origin,
         Owner, //
-    }, //
+    },
+    Connection, //
 };
 use crate::{
     os::{
         self,
+        Code,
+        Going,
         ModuleId,
         ModuleName,
         ModuleWatcher,
@@ -57,8 +60,8 @@ struct Identity {
 
 /// Makes connections and listeners for a [`Registration`].
 ///
-/// Every method sleeps, and fails with `ESHUTDOWN` once the registration is being dropped. Only the
-/// registered module's going is noticed, so another module must not pass its own handlers to it.
+/// Every method sleeps, and fails with `ESHUTDOWN` once the registration is being dropped. What was
+/// made with another module's handler is closed when that module goes.
 #[derive(Clone)]
 pub struct Client {
     identity: Arc<Identity>,
@@ -111,7 +114,10 @@ impl Client {
         // Whoever adds to a list looks at this under the list's lock, which is taken below.
         self.identity.closed.store(true, Relaxed);
         // First, since the callbacks that are waited for below may themselves wait for connections.
-        table.evict(self, os::now_ms() + LEAVE_MS);
+        table.evict(
+            |connection| connection.client == *self,
+            os::now_ms() + LEAVE_MS,
+        );
         let mut clients = table.clients.lock();
         let place = clients.iter().position(|member| member.client == *self);
         let member = place.and_then(|place| clients.remove(place).ok());
@@ -121,18 +127,7 @@ impl Client {
                 .for_each(|device| member.removed(&device));
         }
         drop(clients);
-
-        let next_listener = || {
-            table
-                .listeners
-                .lock()
-                .values()
-                .find(|listener| listener.client == *self)
-                .cloned()
-        };
-        while let Some(listener) = next_listener() {
-            listener.close();
-        }
+        table.close_listeners(|listener| listener.client == *self);
     }
 }
 
@@ -165,7 +160,7 @@ impl Member {
 pub struct Registration(Client);
 
 impl Registration {
-    /// Registers `module`, which must be the one that has the code of its handlers. Sleeps.
+    /// Registers `module`, whose going ends the registration. Sleeps.
     pub fn new(module: &ThisModule) -> Result<Self> {
         Self::register(module, None)
     }
@@ -218,18 +213,27 @@ impl Drop for Registration {
 }
 
 impl ModuleWatcher for Registration {
-    fn going(module: ModuleId) {
+    fn going(module: &Going) {
         let Ok(table) = engine::table() else { return };
-        let forgotten = || {
-            let clients = table.clients.lock();
-            clients
-                .iter()
-                .find(|member| member.module == module)
-                .map(|member| member.client.clone())
+        let is_its_own = |member: &&Member| {
+            let handler = member.handler.as_deref();
+            module.is(member.module) || handler.is_some_and(|handler| module.has(Code::of(handler)))
         };
+        let forgotten = || Some(table.clients.lock().iter().find(is_its_own)?.client.clone());
         while let Some(client) = forgotten() {
             pr_notice!("a module that is going has not dropped its registration\n");
             client.leave();
         }
+
+        // It may also have passed handlers to the clients of other modules.
+        let evict = || {
+            let runs_its_code =
+                |connection: &Connection| connection.code().any(|code| module.has(code));
+            table.evict(runs_its_code, os::now_ms() + LEAVE_MS);
+        };
+        // A server may be waiting for a connection, and may accept more until it is closed.
+        evict();
+        table.close_listeners(|listener| module.has(listener.code));
+        evict();
     }
 }

@@ -29,7 +29,7 @@ const DEFAULT_MESSAGE: u32 = 64 << 10;
 const DEFAULT_DEPTH: u32 = 128;
 /// A default depth is lowered to keep one queue's buffers within this.
 const DEFAULT_QUEUE_BYTES: u32 = 4 << 20;
-/// A shared receive queue is for many connections that are mostly idle.
+/// Shared receive buffers are for many connections that are mostly idle.
 const SHARED_SEND_DEPTH: u32 = 8;
 const SHARED_RECV_DEPTH: u32 = 32;
 const SHARED_PACKED_FRAME: u32 = 1024;
@@ -38,7 +38,6 @@ const MAX_PAGES: u32 = 512;
 /// Each segment widens every slot of the send queue, so longer lists go through a window.
 const MAX_PAGE_SEGMENTS: u32 = 16;
 const DEFAULT_POLL_BUDGET: u32 = 64;
-const DEFAULT_LINGER_MS: u32 = 10_000;
 const DEFAULT_PEER_TIMEOUT_MS: u32 = 15_000;
 
 /// The largest frame into which the paced wire packs small messages.
@@ -66,11 +65,14 @@ pub struct Config {
     pub backlog: u32,
     /// Completions that one run of the tasklet handles. Default 64.
     pub poll_budget: u32,
-    /// After closing, unsent messages are given up when none completes for this long. Default 10 s.
+    /// After closing, unsent messages are given up when none completes for this long. By default
+    /// they go on for as long as the peer lives.
     pub linger_ms: u32,
-    /// On the paced wire, a link that has gone silent fails within this time. Default 15 s.
+    /// A link that has gone silent fails within this time. Default 15 s by address. A fixed
+    /// connection is probed only if this is set, which UC and receive-only ones refuse.
     pub peer_timeout_ms: u32,
-    /// Neither offer nor accept the paced wire. A fixed connection never does.
+    /// Use the raw wire, as a fixed connection always does. Two Ferry ends on iWARP keep its rules,
+    /// and exchange credits all the same.
     pub raw: bool,
     /// Parts of regions in one operation, up to 32. Default 4, or the device's limit.
     pub max_segments: u32,
@@ -78,7 +80,7 @@ pub struct Config {
     pub unreliable: bool,
     /// For a fixed connection: stop at RTR, and send nothing.
     pub receive_only: bool,
-    /// Receive into a listener's shared queue. The listener sets this; see [`super::Listen::sharing`].
+    /// Borrow receive buffers from a listener's pool. The listener sets this; see [`super::Listen::sharing`].
     pub shared: bool,
     /// The most pages that one [`crate::PageList`] may touch. The default allows no page I/O.
     pub max_pages: u32,
@@ -135,6 +137,12 @@ impl Config {
         self.resolve_within(device.limits())
     }
 
+    /// As [`Config::resolve`], for the sizes of the queues and the buffers alone.
+    pub(super) fn layout_on(&self, device: &Device) -> Result<Self, SetupError> {
+        let raw = self.raw && !device.limits().iwarp;
+        Self { raw, ..*self }.resolve(device)
+    }
+
     /// As [`Config::resolve`], for a connection by address whose device is not known yet.
     pub fn resolve_for_any_device(&self) -> Result<Self, SetupError> {
         let resolved = self.resolve_within(&Limits {
@@ -149,6 +157,10 @@ impl Config {
         Ok(Self {
             // Its default depends on the device.
             max_segments: self.max_segments,
+            peer_timeout_ms: match self.peer_timeout_ms {
+                0 => DEFAULT_PEER_TIMEOUT_MS,
+                chosen => chosen,
+            },
             ..resolved
         })
     }
@@ -156,6 +168,10 @@ impl Config {
     fn resolve_within(&self, limits: &Limits) -> Result<Self, SetupError> {
         let ours = |limit: u32| Limit::Ferry(limit.into());
         if (1..uapi::FERRY_MIN_PEER_TIMEOUT_MS).contains(&self.peer_timeout_ms) {
+            return Err(Field::PeerTimeout.error(EINVAL));
+        }
+        // Neither can ask its peer for a sign of life.
+        if self.peer_timeout_ms != 0 && (self.unreliable || self.receive_only) {
             return Err(Field::PeerTimeout.error(EINVAL));
         }
         if (self.unreliable && !limits.features.unreliable) || (self.receive_only && !self.raw) {
@@ -184,6 +200,7 @@ impl Config {
             .or(pages)
             .check(Field::Pages, self.max_pages)?;
         ours(uapi::FERRY_MAX_BUSY_POLL_US).check(Field::BusyPoll, self.busy_poll_us)?;
+        ours(uapi::FERRY_MAX_LINGER_MS).check(Field::Linger, self.linger_ms)?;
         let requests = 1 + WINDOW_REQUESTS * u32::from(self.window_pages(limits) > 0);
         Ok(Self {
             max_message,
@@ -211,18 +228,6 @@ impl Config {
                 DEFAULT_POLL_BUDGET,
                 ours(uapi::FERRY_MAX_POLL_BUDGET),
             )?,
-            linger_ms: choose(
-                Field::Linger,
-                self.linger_ms,
-                DEFAULT_LINGER_MS,
-                ours(uapi::FERRY_MAX_LINGER_MS),
-            )?,
-            peer_timeout_ms: choose(
-                Field::PeerTimeout,
-                self.peer_timeout_ms,
-                DEFAULT_PEER_TIMEOUT_MS,
-                ours(u32::MAX),
-            )?,
             max_segments: choose(
                 Field::Segments,
                 self.max_segments,
@@ -233,13 +238,25 @@ impl Config {
         })
     }
 
+    /// With room for the paced wire's frames, which every connection on iWARP has.
+    pub(crate) fn framed(&self) -> Self {
+        Self {
+            raw: false,
+            ..*self
+        }
+    }
+
     /// How many sends the connection holds before it pushes back.
     pub fn send_capacity(&self) -> usize {
         self.send_depth as usize + self.backlog as usize
     }
 
-    /// How many parcels the owner can hold at once.
+    /// No owner holds more parcels than this at once.
     pub fn receive_buffers(&self) -> usize {
+        self.recv_depth as usize + CONTROL_WINDOW as usize
+    }
+
+    fn receive_slots(&self) -> usize {
         self.recv_depth as usize + if self.raw { 0 } else { CONTROL_WINDOW as usize }
     }
 
@@ -247,8 +264,8 @@ impl Config {
     pub fn footprint(&self) -> u64 {
         let total =
             |count: usize, size: usize| (size as u64 + SLOT_OVERHEAD).saturating_mul(count as u64);
-        // Shared ones too: unread messages keep theirs after the queue has replaced them.
-        let buffers = self.send_capacity() + self.receive_buffers();
+        // Borrowed ones too: unread messages keep theirs after the pool has replaced them.
+        let buffers = self.send_capacity() + self.receive_slots();
         let frames = total(self.frame_buffers(), self.frame_size());
         total(buffers, self.receive_size()).saturating_add(frames)
     }
@@ -260,9 +277,9 @@ impl Config {
 
     pub(super) fn own_receive_buffers(&self) -> usize {
         if self.shared {
-            0
+            CONTROL_WINDOW as usize + 1
         } else {
-            self.receive_buffers()
+            self.receive_slots()
         }
     }
 
@@ -288,12 +305,13 @@ impl Config {
         self.receive_size().min(most as usize)
     }
 
-    pub(super) fn hello(&self) -> Option<Hello> {
-        (!self.raw).then(|| Hello {
+    pub(super) fn hello(&self) -> Hello {
+        Hello {
             max_message: self.max_message,
-            max_frame: self.receive_size() as u32,
+            max_frame: self.framed().receive_size() as u32,
             credits: if self.shared { 1 } else { self.recv_depth },
-        })
+            raw_rules: self.raw,
+        }
     }
 
     /// The entries of a page list that go to the device as segments.
@@ -321,7 +339,7 @@ impl Config {
         Capacity {
             unreliable: self.unreliable,
             sends: self.send_depth + paced,
-            receives: self.receive_buffers() as u32,
+            receives: self.receive_slots() as u32,
             // One more for the sender's header, and one for the wire's.
             send_segments: limits
                 .send_segments

@@ -37,6 +37,7 @@ use super::{
 use crate::{
     os::{
         self,
+        Code,
         Tasklet, //
     },
     verbs::{
@@ -85,6 +86,8 @@ pub struct Connection {
     pub(super) attachment: SetOnce<Attachment>,
     pub(super) client: Client,
     pub(super) origin: Origin,
+    handler_code: Code,
+    pub(super) remote_code: SetOnce<Code>,
     /// Whether `control` is [`Control::Fixed`], for a look with no lock.
     pub(super) fixed: bool,
     /// As the lifecycle has it, for a look with no lock.
@@ -158,9 +161,9 @@ impl Flow {
         Self {
             state: link.life.state(),
             max_message: link.max_message,
-            paced: link.pacer().is_some(),
+            paced: link.wire_kind() == Some(WireKind::Paced),
             input_ended: link.input_ended,
-            output_ended: link.pacer().is_some_and(Pacer::has_ended),
+            output_ended: !link.raw_rules && link.pacer().is_some_and(Pacer::has_ended),
         }
     }
 }
@@ -177,6 +180,9 @@ pub struct Snapshot {
     pub credits: u64,
     /// Whether the peer's program has read everything up to our shutdown.
     pub output_read: bool,
+    /// A raw iWARP peer has disconnected before it confirmed our messages, as it does if they
+    /// overrun it.
+    pub output_in_doubt: bool,
     /// What it has done.
     pub counters: Counters,
     /// Sends that the device holds.
@@ -203,10 +209,14 @@ impl Connection {
         let id = table.next_id();
         let mut link = match control {
             Control::Fixed(_) => Link::new(id, &config, Lifecycle::new(id), Wire::Raw),
-            Control::Managed(_) => {
-                Link::new(id, &config, Lifecycle::connecting(id), Wire::Undecided)
-            }
+            Control::Managed(_) => Link::new(
+                id,
+                &config.framed(),
+                Lifecycle::connecting(id),
+                Wire::Undecided,
+            ),
         }?;
+        let handler_code = Code::of(&*handler);
         link.handler = Some(handler);
         let fixed = matches!(control, Control::Fixed(_));
         let connection = pin_init!(Self {
@@ -215,6 +225,8 @@ impl Connection {
             attachment: SetOnce::new(),
             client: client.clone(),
             origin: client.origin(net),
+            handler_code,
+            remote_code: SetOnce::new(),
             fixed,
             closed: Atomic::new(false),
             released: Atomic::new(false),
@@ -257,7 +269,7 @@ impl Connection {
             return Err(ESHUTDOWN.into());
         }
         let (device, pd) = (domain.device().clone(), domain.pd()?);
-        let config = self.config.resolve(&device)?;
+        let config = self.config.layout_on(&device)?;
         let capacity = config.capacity(device.limits());
         self.place.lock().device = Some(device.clone());
         let attachment = Attachment {
@@ -277,16 +289,16 @@ impl Connection {
         drop(place);
         self.link.lock().pair = Some(pair);
 
-        for _ in 0..self.config.own_receive_buffers() {
-            let buffer = self.alloc_buffer(self.config.receive_size())?;
+        for _ in 0..config.own_receive_buffers() {
+            let buffer = self.alloc_buffer(config.receive_size())?;
             self.link
                 .lock()
                 .spare
                 .push_back(buffer)
                 .map_err(|_| ENOSPC)?;
         }
-        for _ in 0..self.config.frame_buffers() {
-            let buffer = self.alloc_buffer(self.config.frame_size())?;
+        for _ in 0..config.frame_buffers() {
+            let buffer = self.alloc_buffer(config.frame_size())?;
             self.link
                 .lock()
                 .frames
@@ -304,6 +316,19 @@ impl Connection {
 
     pub(super) fn attachment(&self) -> Result<&Attachment> {
         self.attachment.as_ref().ok_or(ENOTCONN)
+    }
+
+    /// Why the connection has no device, or has none any more.
+    pub(super) fn why_detached(&self) -> Error {
+        self.link.lock().life.why_down()
+    }
+
+    /// Of its handler, and of its far end if it is programmed.
+    pub(super) fn code(&self) -> impl Iterator<Item = Code> + '_ {
+        [Some(&self.handler_code), self.remote_code.as_ref()]
+            .into_iter()
+            .flatten()
+            .copied()
     }
 
     /// The sizes and times that are in force.
@@ -330,16 +355,14 @@ impl Connection {
         let pair = link.pair.as_ref().filter(|_| !failed);
         Snapshot {
             flow: Flow::of(&link),
-            wire: link.wire.kind(),
+            wire: link.wire_kind(),
             credits: link.pacer().map_or(0, Pacer::credits),
             output_read: link.pacer().is_some_and(Pacer::peer_has_read),
+            output_in_doubt: link.is_output_in_doubt(),
             counters: link.counters,
             sends_in_flight: pair.map_or(0, |pair| pair.sends_posted()),
             backlog: link.backlog.waiting(),
-            receives_posted: match &link.seat {
-                Some(seat) => seat.window().saturating_sub(seat.held) as usize,
-                None => pair.map_or(0, |pair| pair.receives_posted()),
-            },
+            receives_posted: pair.map_or(0, |pair| pair.receives_posted()),
             idle_ms: os::now_ms().saturating_sub(link.last_arrival_ms),
         }
     }
@@ -348,7 +371,7 @@ impl Connection {
     pub fn alloc_buffer(&self, size: usize) -> Result<Buffer> {
         let Attachment {
             device, capacity, ..
-        } = self.attachment()?;
+        } = self.attachment().map_err(|_| self.why_detached())?;
         let flags = GFP_KERNEL_ACCOUNT | __GFP_NOWARN;
         Buffer::new(
             &device.claim()?,
@@ -379,7 +402,7 @@ impl Connection {
         }
     }
 
-    pub(super) fn fail(self: &Arc<Self>, failure: Failure) {
+    pub(crate) fn fail(self: &Arc<Self>, failure: Failure) {
         self.with_link(|link| link.life.fail(failure));
     }
 

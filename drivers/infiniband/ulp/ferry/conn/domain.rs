@@ -25,8 +25,7 @@ use crate::{
         ProtectionDomain,
         QueuePair,
         Region,
-        Rights,
-        SharedQueue, //
+        Rights, //
     }, //
 };
 use core::ops::Range;
@@ -59,7 +58,6 @@ pub struct Grant {
 pub(super) struct Hardware {
     /// For registering kernel pages. Made on first use, and again after an error.
     pub(super) registrar: Option<KBox<QueuePair>>,
-    pub(super) shared_queue: Option<Arc<SharedQueue>>,
     pub(super) pd: Arc<ProtectionDomain>,
 }
 
@@ -136,7 +134,6 @@ impl Domain {
         let table = engine::table()?;
         let hardware = Hardware {
             registrar: None,
-            shared_queue: None,
             pd: ProtectionDomain::new(device.claim()?).map_err(from_provider)?,
         };
         let core = pin_init!(DomainCore {
@@ -260,14 +257,7 @@ impl Connection {
     /// Sleeps.
     pub fn domain(&self) -> Result<Domain> {
         let domain = self.domain.lock().clone();
-        domain.ok_or_else(|| {
-            self.link
-                .lock()
-                .life
-                .check_sendable()
-                .err()
-                .unwrap_or(ENOTCONN)
-        })
+        domain.ok_or_else(|| self.why_detached())
     }
 
     /// As [`Domain::register_pages`] in its domain. On iWARP it must be connected, and the

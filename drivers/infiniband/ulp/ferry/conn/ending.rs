@@ -6,6 +6,7 @@ use super::{
     link::Link,
     paced::Pacer,
     Connection,
+    Failure,
     State,
     WireKind, //
 };
@@ -37,17 +38,28 @@ impl Link {
     /// Whether data may have got no further than TCP, although its send has completed.
     fn has_unconfirmed_data(&self) -> bool {
         self.iwarp
-            && self
-                .pacer()
-                .is_some_and(|pacer| !pacer.has_reached(pacer.checkpoint()))
+            && self.pacer().map_or(self.needs_knock(), |pacer| {
+                !pacer.has_reached(pacer.checkpoint())
+            })
+    }
+
+    /// Has a paced peer confirm that it has everything, once that is sent.
+    pub(super) fn take_leave(&mut self) {
+        let raw_rules = self.raw_rules;
+        if let Some(pacer) = self.pacer_mut() {
+            if raw_rules {
+                pacer.end();
+            }
+            pacer.take_leave();
+        }
     }
 }
 
 impl Connection {
     /// Waits until the handler has had all earlier sends back. Sleeps, and a signal ends the wait.
     ///
-    /// Fails if any send has failed since the connection was last connected. On the paced wire,
-    /// success means that the peer has the data, even on iWARP.
+    /// Fails if any send has failed since the connection was last connected. Success means that the
+    /// peer has the data, unless that is a raw one on iWARP that serves no READs.
     pub fn flush(self: &Arc<Self>) -> Result {
         let (last, forgiven) = self.with_link(|link| {
             link.post_backlog();
@@ -61,10 +73,36 @@ impl Connection {
         if !link.has_unconfirmed_data() {
             return Ok(());
         }
-        let sent = link.pacer().map(Pacer::checkpoint).ok_or(EIO)?;
+        let sent = link.pacer().map(Pacer::checkpoint);
         drop(link);
+        let Some(sent) = sent else {
+            return self.confirm_raw(last);
+        };
         self.with_pacer(Pacer::probe);
         self.wait_for_peer(|pacer| pacer.has_reached(sent))
+    }
+
+    /// Waits until a knock shows that the peer has the first `count` operations.
+    fn confirm_raw(self: &Arc<Self>, count: u64) -> Result {
+        loop {
+            self.with_link(|link| {
+                link.confirm_if_sent();
+                link.post_backlog();
+            });
+            let mut link = self.link.lock();
+            // A knock that was under way may have gone before some of them.
+            self.wait_until(&mut link, None, |link| {
+                link.is_confirmed(count)
+                    || matches!(link.life.state(), State::Failed(_))
+                    || (link.is_connected() && !link.is_knocking())
+            })?;
+            match link.life.state() {
+                _ if link.is_confirmed(count) => return Ok(()),
+                State::Failed(Failure::Disconnected) if !link.is_output_in_doubt() => return Ok(()),
+                State::Failed(failure) => return Err(failure.errno()),
+                _ => {}
+            }
+        }
     }
 
     /// Ends our direction of the paced wire, after the sends that were accepted.
@@ -102,8 +140,8 @@ impl Connection {
 
     /// Ends the connection without waiting.
     ///
-    /// Accepted sends go on in the background, until none has ended for `linger_ms`. The handler
-    /// gets each of them back, and no further message.
+    /// Accepted sends go on in the background, for as long as the peer lives or until none has ended
+    /// for `linger_ms`. The handler gets each of them back, and what arrives is discarded.
     pub fn close(self: &Arc<Self>) {
         let mut link = self.link.lock();
         if link.life.is_closed() {
@@ -116,8 +154,13 @@ impl Connection {
         if is_live && (!link.backlog.is_empty() || link.has_unconfirmed_data()) {
             link.module = ModuleRef::try_new(this_module::<crate::LocalModule>());
         }
+        if is_live && !link.backlog.is_empty() {
+            link.state_changed = true;
+            self.tasklet.schedule();
+        }
+        link.take_leave();
         drop(link);
-        self.with_pacer(Pacer::take_leave);
+        self.post_queued();
         self.wake_worker();
     }
 

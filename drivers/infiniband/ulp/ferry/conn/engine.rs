@@ -9,7 +9,6 @@ use super::{
     listener::ListenerCore,
     refusals::Refusals,
     survey::first_from,
-    Client,
     Connection,
     Failure,
     Registration, //
@@ -25,8 +24,11 @@ use crate::{
     },
     verbs::{
         self,
+        Change,
         Device,
-        DeviceWatcher, //
+        DeviceWatcher,
+        Event,
+        Limits, //
     }, //
 };
 use kernel::{
@@ -74,7 +76,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn start() -> Result<Self> {
+    pub(crate) fn start(listen_on_siw: bool) -> Result<Self> {
         let workers = WORKERS.start(c"ferry", true)?;
         let stragglers = STRAGGLERS.start(c"ferry-stragglers", false)?;
         let servers = SERVERS.start(c"ferry-servers", false)?;
@@ -89,6 +91,7 @@ impl Engine {
             domains <- new_mutex!(RBTree::new(), "Table::domains"),
             listeners <- new_mutex!(RBTree::new(), "Table::listeners"),
             refusals,
+            listen_on_siw,
         });
         let table = Arc::pin_init(table, GFP_KERNEL)?;
         let published = TABLE.publish(table.clone())?;
@@ -139,6 +142,9 @@ pub(super) struct Table {
     #[pin]
     pub(super) listeners: Mutex<RBTree<u64, Arc<ListenerCore>>>,
     pub(super) refusals: Arc<Refusals>,
+    /// A TCP connection that closes before siw has accepted it makes siw free its listener while
+    /// that is in use. Nothing outside siw can prevent it.
+    pub(super) listen_on_siw: bool,
 }
 
 impl Table {
@@ -151,6 +157,14 @@ impl Table {
         let mut copy = KVec::new();
         copy.extend_from_slice(&self.devices.lock(), GFP_KERNEL)?;
         Ok(copy)
+    }
+
+    /// Whether a wildcard listener includes iWARP. The manager cannot leave out siw alone.
+    pub(super) fn iwarp_may_listen(&self) -> bool {
+        let devices = self.devices.lock();
+        let any =
+            |wanted: fn(&Limits) -> bool| devices.iter().any(|device| wanted(device.limits()));
+        self.listen_on_siw || (any(|limits| limits.iwarp) && !any(|limits| limits.siw))
     }
 
     /// The device at that place in the list, which only a holder of `clients` changes.
@@ -232,19 +246,20 @@ impl Table {
         }
     }
 
-    /// Closes the connections of a client that can make no more, and waits until none can call it.
-    /// Those that have not ended by `deadline` are cut off.
-    pub(super) fn evict(&self, client: &Client, deadline: u64) {
-        let is_live = |connection: &&Arc<Connection>| {
-            connection.client == *client && !connection.released.load(Relaxed)
-        };
+    /// Closes the connections that `picks`, and waits until none can call its owner. Those that have
+    /// not ended by `deadline` are cut off.
+    pub(super) fn evict(&self, picks: impl Fn(&Connection) -> bool, deadline: u64) {
+        let is_live =
+            |connection: &&Arc<Connection>| picks(connection) && !connection.released.load(Relaxed);
         let mut connections = self.connections.lock();
-        connections
-            .values()
-            .filter(is_live)
-            .for_each(Connection::close);
         let mut patient = true;
         while connections.values().any(|connection| is_live(&connection)) {
+            for connection in connections.values().filter(is_live) {
+                connection.close();
+                if !patient {
+                    connection.fail(Failure::Local);
+                }
+            }
             if !patient {
                 self.shrunk.wait(&mut connections);
                 continue;
@@ -254,13 +269,41 @@ impl Table {
                 .wait_interruptible_timeout(&mut connections, os::jiffies_until(deadline));
             patient =
                 matches!(woken, CondVarTimeoutResult::Woken { .. }) && os::now_ms() < deadline;
-            if !patient {
-                connections
-                    .values()
-                    .filter(is_live)
-                    .for_each(|connection| connection.fail(Failure::Local));
-            }
         }
+    }
+
+    /// When this returns, the listeners that `picks` no longer call their owners.
+    pub(super) fn close_listeners(&self, picks: impl Fn(&ListenerCore) -> bool) {
+        let next = || {
+            self.listeners
+                .lock()
+                .values()
+                .find(|listener| picks(listener))
+                .cloned()
+        };
+        while let Some(listener) = next() {
+            listener.close();
+        }
+    }
+
+    fn for_each_on(&self, device: &Arc<Device>, visit: impl FnMut(&Arc<Connection>)) {
+        let is_on = |connection: &&Arc<Connection>| {
+            connection
+                .attachment()
+                .is_ok_and(|on| Arc::ptr_eq(&on.device, device))
+        };
+        self.connections
+            .lock()
+            .values()
+            .filter(is_on)
+            .for_each(visit);
+    }
+
+    fn wake_listeners(&self) {
+        self.listeners
+            .lock()
+            .values()
+            .for_each(ListenerCore::wake_worker);
     }
 }
 
@@ -268,24 +311,29 @@ impl DeviceWatcher for Table {
     fn added(&self, device: &Arc<Device>) -> Result {
         let clients = self.clients.lock();
         self.devices.lock().push(device.clone(), GFP_KERNEL)?;
+        if device.limits().siw {
+            self.wake_listeners();
+        }
         clients.iter().for_each(|member| member.added(device));
         Ok(())
     }
 
-    fn removing(&self, device: &Arc<Device>) {
-        for connection in self.connections.lock().values() {
-            if connection
-                .attachment()
-                .is_ok_and(|on| Arc::ptr_eq(&on.device, device))
-            {
-                connection.fail(Failure::DeviceRemoved);
+    fn changed(&self, device: &Arc<Device>, change: Change) {
+        self.for_each_on(device, |connection| match change {
+            // The worker looks whether it is this connection's.
+            Change::Gid => connection.wake_worker(),
+            Change::Lid(port) if connection.place.lock().port == port => {
+                connection.fail(Failure::SourceGone)
             }
-        }
+            Change::Lid(_) => {}
+            Change::Fatal => connection.fail(Failure::Event(Event::DEVICE_FATAL)),
+        });
+    }
+
+    fn removing(&self, device: &Arc<Device>) {
+        self.for_each_on(device, |connection| connection.fail(Failure::DeviceRemoved));
         // A local peer whose request is left waiting would hold the device until it gives up.
-        self.listeners
-            .lock()
-            .values()
-            .for_each(ListenerCore::wake_worker);
+        self.wake_listeners();
         for domain in self.domains.lock().values() {
             if Arc::ptr_eq(&domain.device, device) {
                 domain.close();

@@ -39,8 +39,12 @@ pub enum Failure {
     Disconnected,
     /// The peer went away while connecting, or on the paced wire with no shutdown.
     Abandoned,
-    /// Nothing came over the paced wire for too long.
+    /// The peer gave no sign of life for too long.
     Silence,
+    /// A raw iWARP peer sent more messages than there were receives for.
+    Overrun,
+    /// The local GID was removed, or the port's LID changed.
+    SourceGone,
     /// The peer broke a rule of the paced wire.
     Protocol(Violation),
 }
@@ -75,21 +79,25 @@ impl Failure {
             Self::Manager(failure) => failure.errno,
             Self::Refused(refusal) => refusal.errno,
             Self::Timeout | Self::Silence => ETIMEDOUT,
+            Self::Overrun => ENOBUFS,
+            Self::SourceGone => EADDRNOTAVAIL,
             Self::Disconnected => EPIPE,
             Self::Abandoned => ECONNRESET,
             Self::Protocol(_) => EPROTO,
         }
     }
 
-    /// For a provider that blames itself when its stream breaks: what such a report stands for.
-    pub(super) fn without_self_blame(self) -> Self {
+    /// Whether this is one of the ways in which siw reports a TCP connection that breaks.
+    pub(super) fn is_broken_stream(self, paced: bool) -> bool {
         match self {
-            Self::Send(status) if status.code == Status::LOCAL_OPERATION => Self::Disconnected,
+            Self::Send(status) if status.code == Status::LOCAL_OPERATION => true,
             // The answer to a READ could not be sent.
-            Self::Event(Event::INVALID_REQUEST) | Self::Verb(ECONNRESET | EPIPE) => {
-                Self::Disconnected
-            }
-            _ => self,
+            Self::Event(Event::INVALID_REQUEST) | Self::Verb(ECONNRESET | EPIPE) => true,
+            // A send's event without its completion, and a message that was cut short. On the raw
+            // wire they would pass for a clean end.
+            Self::Event(Event::FATAL) => paced,
+            Self::Receive(status) => paced && status.code == Status::GENERAL,
+            _ => false,
         }
     }
 
@@ -110,6 +118,7 @@ impl Failure {
             Self::Event(_) => 3,
             Self::Send(_) | Self::Receive(_) => 4,
             Self::Manager(_) | Self::Refused(_) | Self::Timeout | Self::Silence => 5,
+            Self::Overrun | Self::SourceGone => 5,
             Self::Protocol(_) | Self::Local => 6,
             Self::DeviceRemoved => 7,
         }
@@ -124,13 +133,21 @@ mod tests {
     fn a_broken_stream_is_a_disconnect_in_whatever_order_siw_reports_it() {
         let completion = Failure::Send(Status::new(Status::LOCAL_OPERATION));
         let event = Failure::Event(Event::FATAL);
-        let is_disconnect =
-            |failure: Failure| failure.without_self_blame() == Failure::Disconnected;
-        assert!(is_disconnect(completion.or_better(event)));
-        assert!(is_disconnect(event.or_better(completion)));
-        assert!(is_disconnect(Failure::Verb(EPIPE)));
-        assert!(is_disconnect(Failure::Event(Event::INVALID_REQUEST)));
-        assert!(!is_disconnect(event));
-        assert!(!is_disconnect(Failure::Event(Event::ACCESS_VIOLATION)));
+        let cut_short = Failure::Receive(Status::new(Status::GENERAL));
+        let reports = [
+            completion,
+            event,
+            cut_short,
+            Failure::Verb(EPIPE),
+            Failure::Event(Event::INVALID_REQUEST),
+        ];
+        for first in reports {
+            assert!(reports
+                .iter()
+                .all(|&later| first.or_better(later).is_broken_stream(true)));
+        }
+        assert!(event.or_better(completion).is_broken_stream(false));
+        assert!(!event.is_broken_stream(false) && !cut_short.is_broken_stream(false));
+        assert!(!Failure::Event(Event::ACCESS_VIOLATION).is_broken_stream(true));
     }
 }

@@ -193,6 +193,8 @@ impl Connection {
             }
         });
         self.tasklet.schedule();
+        // It sets the timer, and sees whether the GID has gone meanwhile.
+        self.wake_worker();
         Ok(result.map_err(from_provider)?)
     }
 

@@ -37,7 +37,8 @@ pub trait Handler: Send + Sync {
     /// The backlog has room again, after an operation was refused with `EAGAIN`.
     fn has_room(&self, _connection: &Arc<Connection>) {}
 
-    /// [`Connection::flow`] may have changed.
+    /// [`Connection::flow`] may have changed, or the connection has been closed with sends left.
+    /// Then recycle the parcels that you hold: a peer that waits for room may not read.
     fn state_changed(&self, _connection: &Arc<Connection>) {}
 
     /// Follows each batch of the calls above, so that a waiting task can be woken once for all.

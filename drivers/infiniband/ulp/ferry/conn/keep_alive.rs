@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Probing a quiet paced wire, and failing a silent one.
+//! Probing a quiet link, and failing a silent one.
 
 use super::{
     link::Link,
+    paced::Pacer,
     Failure, //
 };
 use crate::os;
@@ -12,7 +13,7 @@ use crate::os;
 /// until more does. So on iWARP a connector that has heard nothing probes this early.
 const FIRST_PROBE_MS: u64 = 50;
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct KeepAlive {
     /// `None` until the first look.
     next_look_ms: Option<u64>,
@@ -25,49 +26,58 @@ impl Link {
     fn frames_sent(&self) -> u64 {
         self.counters.data_frames + self.counters.control_frames
     }
-}
 
-impl KeepAlive {
     /// Does what is due, and returns when to call again.
-    pub(super) fn tick(&mut self, link: &mut Link, timeout_ms: u32) -> Option<u64> {
-        let timeout = u64::from(timeout_ms);
+    pub(super) fn keep_alive(&mut self, timeout_ms: u32) -> Option<u64> {
+        let timeout = (timeout_ms != 0).then_some(u64::from(timeout_ms))?;
         let (period, now) = (timeout / 4, os::now_ms());
-        let overlooked = link.pacer()?.awaits_listener() && link.iwarp;
-        let next_look = match self.next_look_ms {
+        let overlooked = self.iwarp && self.pacer().is_some_and(Pacer::awaits_listener);
+        let next_look = match self.keep_alive.next_look_ms {
             Some(due) if now < due => due,
             Some(_) => {
-                let unspoken = link.frames_sent() == self.frames_at_last_look;
-                if overlooked || unspoken || now >= link.last_heard_ms + period {
-                    self.probe(link, now);
+                // A paced peer listens for us too.
+                let unspoken =
+                    !self.is_raw() && self.frames_sent() == self.keep_alive.frames_at_last_look;
+                if overlooked || unspoken || now >= self.last_heard_ms + period {
+                    self.probe(now);
                 }
                 now + period
             }
             None if overlooked => now + period.min(FIRST_PROBE_MS),
             None => now + period,
         };
-        if self.next_look_ms.replace(next_look) != Some(next_look) {
-            self.frames_at_last_look = link.frames_sent();
+        if self.keep_alive.next_look_ms.replace(next_look) != Some(next_look) {
+            self.keep_alive.frames_at_last_look = self.frames_sent();
         }
-        if self.probed_ms <= link.last_heard_ms {
+        let probed_ms = self.keep_alive.probed_ms;
+        if probed_ms <= self.last_heard_ms || (self.is_raw() && !self.is_knock_answerable()) {
             return Some(next_look);
         }
         // Early enough that a late timer and the drain are still within the time-out. If we were
         // late to probe, that is not the peer's fault.
-        let give_up = (link.last_heard_ms + timeout * 9 / 10).max(self.probed_ms + period);
+        let give_up = (self.last_heard_ms + timeout * 9 / 10).max(probed_ms + period);
         if now >= give_up {
-            link.life.fail(Failure::Silence);
+            self.life.fail(Failure::Silence);
             return None;
         }
         Some(give_up.min(next_look))
     }
 
-    fn probe(&mut self, link: &mut Link, now: u64) {
-        if let Some(pacer) = link.pacer_mut() {
-            pacer.probe();
+    fn probe(&mut self, now: u64) {
+        let is_first = self.keep_alive.probed_ms <= self.last_heard_ms;
+        // A raw peer may have had no knock to answer so far.
+        if is_first || (self.is_raw() && !self.is_knock_answerable()) {
+            self.keep_alive.probed_ms = now;
         }
-        link.post_backlog();
-        if self.probed_ms <= link.last_heard_ms {
-            self.probed_ms = now;
+        self.ask_peer();
+        self.post_backlog();
+    }
+
+    /// Asks for a sign of life, in the way that the wire has. [`Link::post_backlog`] must follow.
+    pub(super) fn ask_peer(&mut self) {
+        match self.pacer_mut() {
+            Some(pacer) => pacer.probe(),
+            None => self.want_knock(),
         }
     }
 }

@@ -153,6 +153,17 @@ impl Lifecycle {
         }
     }
 
+    /// The errno for a call that needs a connection that is up.
+    pub(super) fn why_down(&self) -> Error {
+        match self.phase {
+            _ if self.closed => ECANCELED,
+            Phase::Idle | Phase::Connecting | Phase::Connected => ENOTCONN,
+            Phase::Flushing(failure) | Phase::Settling(failure) | Phase::Failed(failure) => {
+                failure.errno()
+            }
+        }
+    }
+
     pub(super) fn check_resettable(&self) -> Result {
         match (self.closed, self.removed, self.reusable) {
             (true, ..) => Err(ECANCELED),
@@ -352,6 +363,16 @@ mod tests {
         drain(&mut life);
         life.fail(Failure::DeviceRemoved);
         assert_eq!(life.state(), State::Failed(Failure::DeviceRemoved));
+    }
+
+    #[test]
+    fn a_device_that_goes_while_connecting_is_named_at_once() {
+        let mut life = Lifecycle::connecting(0);
+        assert_eq!(life.why_down(), ENOTCONN);
+        life.fail(Failure::DeviceRemoved);
+        assert_eq!(life.why_down(), ENODEV);
+        drain(&mut life);
+        assert_eq!(life.why_down(), ENODEV);
     }
 
     #[test]

@@ -5,6 +5,8 @@
 use super::{
     backlog::Backlog,
     blocking::Waiter,
+    keep_alive::KeepAlive,
+    knock::Knock,
     lifecycle::{
         Lifecycle,
         Phase, //
@@ -30,6 +32,7 @@ use crate::{
     },
     verbs::{
         Buffer,
+        Event,
         Payload,
         QueuePair, //
     }, //
@@ -132,6 +135,13 @@ pub(super) struct Link {
     /// Whoever polls takes it out, so there is one poller at a time. `None` for good once freed.
     pub(super) handler: Option<Arc<dyn Handler>>,
     pub(super) wire: Wire,
+    /// The wire is paced, but its owners see the raw one: closing stands for the shutdown.
+    /// While the wire is undecided: we have offered that.
+    pub(super) raw_rules: bool,
+    pub(super) keep_alive: KeepAlive,
+    pub(super) knock: Knock,
+    /// On raw iWARP, how many messages had arrived when the receives may last have run out.
+    pub(super) dry_at: Option<u64>,
     /// The largest message that both sides take.
     pub(super) max_message: u32,
     /// The largest frame that the peer takes.
@@ -145,7 +155,7 @@ pub(super) struct Link {
     /// Whether it came from a listener.
     pub(super) accepted: bool,
     pub(super) was_connected: bool,
-    /// Its share of a shared receive queue.
+    /// Its share of a listener's receive buffers.
     pub(super) seat: Option<Seat>,
     /// What the connection manager has done, for the worker to go on from.
     pub(super) resolved: Option<Resolved>,
@@ -193,6 +203,10 @@ impl Link {
             life,
             handler: None,
             wire,
+            raw_rules: false,
+            keep_alive: KeepAlive::default(),
+            knock: Knock::default(),
+            dry_at: None,
             max_message: config.max_message,
             max_frame: config.receive_size(),
             send_depth: config.send_depth as usize,
@@ -233,6 +247,17 @@ impl Link {
         self.life.phase() == Phase::Connected
     }
 
+    /// The wire whose rules hold for the owner.
+    pub(super) fn wire_kind(&self) -> Option<WireKind> {
+        self.wire
+            .kind()
+            .map(|kind| if self.raw_rules { WireKind::Raw } else { kind })
+    }
+
+    pub(super) fn is_raw(&self) -> bool {
+        matches!(self.wire, Wire::Raw)
+    }
+
     pub(super) fn pacer(&self) -> Option<&Pacer> {
         match &self.wire {
             Wire::Paced(pacer) => Some(pacer),
@@ -253,6 +278,8 @@ impl Link {
         self.life.end_connect(true);
         self.state_changed = true;
         self.discarding = false;
+        self.keep_alive = KeepAlive::default();
+        self.knock = Knock::default();
         self.send_errors.forgiven = self.counters.failed_sends;
         self.last_arrival_ms = os::now_ms();
         self.last_heard_ms = self.last_arrival_ms;
@@ -318,11 +345,17 @@ impl Link {
     }
 
     /// What ended the connection, now that all that the peer sent has been seen.
-    pub(super) fn judge(&self, failure: Failure) -> Failure {
+    pub(super) fn judge(&self, mut failure: Failure, siw: bool) -> Failure {
+        if siw && failure.is_broken_stream(self.pacer().is_some()) {
+            failure = Failure::Disconnected;
+        }
         // iWARP flushes the queue pair first, and tells of the disconnect later.
         let disconnected =
             failure == Failure::Disconnected || (self.iwarp && failure.errno() == ECONNABORTED);
+        // Adapters report an overrun as one fatal error among many.
+        let unexplained = disconnected || failure == Failure::Event(Event::FATAL);
         match &self.wire {
+            Wire::Raw if unexplained && self.was_overrun() => Failure::Overrun,
             _ if !disconnected => failure,
             Wire::Raw => Failure::Disconnected,
             Wire::Paced(pacer) if pacer.peer_has_ended() => Failure::Disconnected,
@@ -348,7 +381,7 @@ impl Link {
 
     /// Whether a closed connection has nothing more to get across.
     pub(super) fn may_leave(&self) -> bool {
-        self.backlog.is_empty() && self.pacer().is_none_or(Pacer::may_leave)
+        self.backlog.is_empty() && self.pacer().map_or(!self.needs_knock(), Pacer::may_leave)
     }
 
     /// Whether the worker has something to do that no timer stands for.

@@ -23,7 +23,7 @@ pub struct Listen {
     pub address: SocketAddr,
     /// Requests that may wait, up to 4096; more are rejected. 0 means 128.
     pub queue_length: u32,
-    /// Puts its paced connections on one receive queue, and in one domain, for each device.
+    /// Lets its paced connections borrow their receive buffers from one pool for each device.
     pub sharing: Option<Sharing>,
 }
 
@@ -45,7 +45,7 @@ impl Listen {
         Limit::Ferry(uapi::FERRY_MAX_QUEUE_LENGTH.into()).check(Field::QueueLength, length)
     }
 
-    /// What its connections get, and the size of their shared queue.
+    /// What its connections get, and the size of their pool.
     pub(super) fn resolve(&self, config: &Config) -> Result<(Config, Option<Sharing>), SetupError> {
         if self.sharing.is_some() && config.raw {
             return Err(EINVAL.into());
@@ -60,10 +60,10 @@ impl Listen {
         ))
     }
 
-    /// About how much memory the listener takes with a full queue, and a full shared one.
+    /// About how much memory the listener takes with a full queue, and a full pool.
     pub fn footprint(&self, config: &Config) -> Result<u64, SetupError> {
         let (config, sharing) = self.resolve(config)?;
-        let shared = sharing.map_or(0, |sharing| config.receive_footprint(sharing.depth()));
+        let shared = sharing.map_or(0, |sharing| config.receive_footprint(sharing.buffers));
         Ok(u64::from(self.checked_queue_length()?) * REQUEST_FOOTPRINT + shared)
     }
 }

@@ -20,7 +20,6 @@ use super::{
     Addresses,
     Client,
     Config,
-    Domain,
     Field,
     Listen,
     Request,
@@ -32,6 +31,7 @@ use super::{
 };
 use crate::{
     os::{
+        Code,
         ModuleRef,
         NetNamespace, //
     },
@@ -50,6 +50,10 @@ use kernel::{
     module::this_module,
     prelude::*,
     sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         new_condvar,
         new_mutex,
         Arc,
@@ -133,6 +137,8 @@ pub(super) struct ListenerCore {
     sharing: Option<Sharing>,
     table: Arc<Table>,
     pub(super) client: Client,
+    /// Of its handler or its server.
+    pub(super) code: Code,
     /// Each is held while it is called, and `None` once the listener has closed.
     #[pin]
     handler: Mutex<Option<Arc<dyn ListenHandler>>>,
@@ -140,6 +146,8 @@ pub(super) struct ListenerCore {
     server: Mutex<Option<Arc<dyn Server>>>,
     #[pin]
     manager: Mutex<Option<CmId>>,
+    /// A wildcard that a later siw device would join, although that is not allowed.
+    open_to_siw: Atomic<bool>,
     /// The manager's events take this, so no handle is called or dropped under it.
     #[pin]
     queue: Mutex<Queue>,
@@ -166,7 +174,8 @@ impl Client {
     /// Listens in `net`, for an owner that takes the requests. Its connections get `config`.
     ///
     /// A port below 1024 needs the calling task to have `CAP_NET_BIND_SERVICE`. iWARP devices take
-    /// part only if `net` and the task's own namespace are the initial one.
+    /// part only if `net` and the task's own namespace are the initial one. Without the module
+    /// parameter `listen_on_siw`, a siw address is `EACCES` and a wildcard leaves siw out.
     pub fn listen(
         &self,
         net: &NetNamespace,
@@ -217,9 +226,11 @@ impl Listener {
             sharing,
             table,
             client: client.clone(),
+            code: handler.as_deref().map(Code::of).or(server.as_deref().map(Code::of)).unwrap_or_default(),
             handler <- new_mutex!(handler, "Listener::handler"),
             server <- new_mutex!(server, "Listener::server"),
             manager <- new_mutex!(None, "Listener::manager"),
+            open_to_siw: Atomic::new(false),
             queue <- new_mutex!(queue, "Listener::queue"),
             pools <- new_mutex!(KVec::new(), "Listener::pools"),
             arrival <- new_condvar!(),
@@ -300,7 +311,7 @@ impl Listener {
 
     /// Takes the request numbered `id` from the queue, for [`Request::accept`].
     ///
-    /// Fails with `ENOENT` if it has been taken or withdrawn. If a shared queue has no room for it,
+    /// Fails with `ENOENT` if it has been taken or withdrawn. If a shared pool has no room for it,
     /// it stays.
     pub fn take(&self, id: u64) -> Result<Request, SetupError> {
         self.core.take_seated(id)
@@ -380,16 +391,24 @@ impl ListenerCore {
         // An iWARP provider opens its socket in the namespace of the task that calls it.
         let may_use_iwarp = net.is_initial() && NetNamespace::current()? == *net;
         let mut manager = CmId::new(net, ListenEvents(self.clone()))?;
-        if !may_use_iwarp && address.ip().is_unspecified() {
-            manager.avoid_iwarp()?;
+        if address.ip().is_unspecified() {
+            let with_iwarp = may_use_iwarp && self.table.iwarp_may_listen();
+            if !with_iwarp {
+                manager.avoid_iwarp()?;
+            }
+            self.open_to_siw
+                .store(with_iwarp && !self.table.listen_on_siw, Relaxed);
         }
         bind(&mut manager, address)?;
         if !may_use_iwarp && manager.is_iwarp() {
             return Err(Field::LocalAddress.error(EXDEV));
         }
+        if manager.is_siw() && !self.table.listen_on_siw {
+            return Err(Field::Device.error(EACCES));
+        }
         let device = self.device_of(&manager)?;
         if let Some(device) = &device {
-            self.check_device(&self.config, device)?;
+            self.config.layout_on(device)?;
         }
         // Twice the queue, so that a request too many gets as far as being told so.
         manager
@@ -403,25 +422,32 @@ impl ListenerCore {
         Ok((manager, device))
     }
 
-    fn check_device(&self, config: &Config, device: &Device) -> Result<(), SetupError> {
-        config.resolve(device)?;
-        self.sharing
-            .filter(|_| config.shared)
-            .map_or(Ok(()), |sharing| sharing.check(device))
+    /// Listens anew, without iWARP, if a siw device has come.
+    fn shun_siw(self: &Arc<Self>) {
+        let mut manager = self.manager.lock();
+        let exposed = manager.is_some() && self.open_to_siw.load(Relaxed);
+        if !exposed || self.table.iwarp_may_listen() {
+            return;
+        }
+        *manager = None;
+        let address = self.place.as_ref().and_then(|place| place.local);
+        let opened = address.and_then(|address| self.open(&NetNamespace::initial(), address).ok());
+        *manager = opened.map(|(opened, _)| opened);
+        if manager.is_none() {
+            self.queue.lock().device_removed = true;
+            self.announce();
+        }
     }
 
-    fn seat_on(&self, device: &Arc<Device>) -> Result<(Domain, Seat), SetupError> {
+    fn seat_on(&self, device: &Arc<Device>) -> Result<Seat, SetupError> {
         let mut pools = self.pools.lock();
-        pools.retain(|pool| !pool.domain.device().is_removed());
-        let is_on = |pool: &Pool| Arc::ptr_eq(pool.domain.device(), device);
+        pools.retain(|pool| !pool.device.is_removed());
+        let is_on = |pool: &Pool| Arc::ptr_eq(&pool.device, device);
         if !pools.iter().any(is_on) {
-            pools.push(
-                Pool::new(device, self.sharing.ok_or(EINVAL)?, &self.config)?,
-                GFP_KERNEL,
-            )?;
+            pools.push(Pool::new(device, self.sharing.ok_or(EINVAL)?)?, GFP_KERNEL)?;
         }
         let pool = pools.iter_mut().find(|pool| is_on(pool)).ok_or(ENODEV)?;
-        Ok((pool.domain.clone(), pool.seat(&self.config)?))
+        pool.seat(&self.config)
     }
 
     fn take(&self, wanted: impl FnMut(&Request) -> bool) -> Option<Request> {
@@ -464,24 +490,30 @@ impl ListenerCore {
             self.table.refusals.refuse(incoming, reason);
             None
         };
-        let (hello, user) = match Hello::decode(&offer.data) {
-            _ if self.config.raw => (None, &*offer.data),
-            Ok(decoded) => decoded,
-            Err(Violation::Version) => {
-                return refuse(incoming, "unknown version of the paced wire")
-            }
-            Err(_) => return refuse(incoming, "malformed hello"),
-        };
         let devices = self.table.devices().ok()?;
         let Some(device) = devices.iter().find(|device| incoming.is_on(device)) else {
             return refuse(incoming, NO_DEVICE);
         };
+        // iWARP has no RNR, so there two Ferry ends exchange credits even under the raw wire's rules.
+        let iwarp = device.limits().iwarp;
+        let trailer = Hello::decode_trailing(&offer.data).filter(|_| iwarp);
+        let (hello, user) = match (trailer, Hello::decode(&offer.data)) {
+            (Some((hello, user)), _) => (Some(hello), user),
+            (None, Ok((hello, _))) if self.config.raw => (hello.filter(|_| iwarp), &*offer.data),
+            _ if self.config.raw => (None, &*offer.data),
+            (None, Ok(decoded)) => decoded,
+            (None, Err(Violation::Version)) => {
+                return refuse(incoming, "unknown version of the paced wire")
+            }
+            (None, Err(_)) => return refuse(incoming, "malformed hello"),
+        };
+        let raw = self.config.raw || hello.is_none_or(|hello| iwarp && hello.raw_rules);
         let config = Config {
-            raw: hello.is_none(),
-            shared: hello.is_some() && self.config.shared,
+            raw,
+            shared: self.config.shared && !raw,
             ..self.config
         };
-        if self.check_device(&config, device).is_err() {
+        if config.layout_on(device).is_err() {
             return refuse(incoming, "the listener's sizes exceed this device's limits");
         }
         let addresses = Addresses {
@@ -527,7 +559,12 @@ impl WorkItem for ListenerCore {
 
     /// Serves requests, and drops the handles that the manager's own events cannot.
     fn run(this: Arc<Self>) {
-        while this.take(Request::is_stale).is_some() || this.serve_one() {}
+        loop {
+            this.shun_siw();
+            if this.take(Request::is_stale).is_none() && !this.serve_one() {
+                break;
+            }
+        }
         this.manager.lock().take_if(|manager| manager.has_ended());
     }
 }

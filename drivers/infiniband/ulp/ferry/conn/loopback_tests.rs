@@ -44,7 +44,7 @@ mod tests {
     fn two_segments_arrive_as_one_message() -> Result {
         for bed in Bed::all() {
             let (sender, receiver) = bed.pair(Config {
-                max_message: 1 << 20,
+                max_message: 1_000_000,
                 recv_depth: 1,
                 raw: true,
                 ..Default::default()

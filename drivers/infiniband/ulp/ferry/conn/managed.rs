@@ -7,7 +7,6 @@
 use super::{
     connection::Control,
     error::from_provider,
-    keep_alive::KeepAlive,
     lifecycle::Phase,
     link::{
         Link,
@@ -60,6 +59,11 @@ use kernel::{
 
 const DEFAULT_TIMEOUT_MS: u32 = 10_000;
 
+/// An ACK time-out is this, shifted left by its code.
+const ACK_UNIT_NS: u64 = 4096;
+/// The code that rdma_cm chooses on RoCE.
+const MANAGERS_ACK_TIMEOUT: u32 = 17;
+
 /// Where and how to connect.
 #[derive(Clone, Copy)]
 pub struct Dial<'a> {
@@ -105,7 +109,6 @@ pub(super) struct Dialing {
 pub(super) struct Handshake {
     dialing: Option<Dialing>,
     deadline_ms: u64,
-    keep_alive: KeepAlive,
     abandoned: bool,
 }
 
@@ -114,7 +117,6 @@ impl Handshake {
         let handshake = Self {
             dialing,
             deadline_ms: os::now_ms() + u64::from(timeout_ms),
-            keep_alive: KeepAlive::default(),
             abandoned: false,
         };
         Ok(Control::Managed(KBox::new(handshake, GFP_KERNEL_ACCOUNT)?))
@@ -127,18 +129,21 @@ impl Handshake {
     }
 }
 
-/// The private data to send: the hello, unless the wire is raw, and then the caller's own.
-pub(super) fn greeting(config: &Config, user: &[u8], room: u32) -> Result<PrivateData, SetupError> {
+/// Checks that the caller's own private data fits in `room`, beside the hello unless the wire is raw.
+pub(super) fn check_private_data(
+    config: &Config,
+    user: &[u8],
+    room: u32,
+) -> Result<(), SetupError> {
     let room = room
         - if config.raw {
             0
         } else {
             uapi::FERRY_HELLO_SIZE
         };
-    Limit::Protocol(room.into()).check(Field::PrivateData, user.len() as u64)?;
-    Ok(config
-        .hello()
-        .map_or_else(|| PrivateData::new(&[user]), |hello| hello.encode(user))?)
+    Limit::Protocol(room.into())
+        .check(Field::PrivateData, user.len() as u64)
+        .map(drop)
 }
 
 /// Binds to an address, in the calling task, whose capabilities decide on a low port.
@@ -158,9 +163,19 @@ pub(super) fn bind(manager: &mut CmId, address: SocketAddr) -> Result<(), SetupE
     })
 }
 
-pub(super) fn terms(device: &Device, data: PrivateData) -> Terms {
+/// The longest ACK time-out with which all resends fit in the peer time-out, unless the manager's
+/// own does.
+fn ack_timeout(peer_timeout_ms: u32) -> Option<u8> {
+    let tries = u64::from(DEFAULT_RETRIES) + 1;
+    let units = u64::from(peer_timeout_ms) * 900_000 / (tries * ACK_UNIT_NS);
+    let code = units.checked_ilog2()?;
+    (code < MANAGERS_ACK_TIMEOUT).then_some(code as u8)
+}
+
+pub(super) fn terms(device: &Device, config: &Config, data: PrivateData) -> Terms {
     Terms {
         data,
+        ack_timeout: ack_timeout(config.peer_timeout_ms),
         reads_out: default_read_depth(device.limits().reads_out),
         reads_in: default_read_depth(device.limits().reads_in),
         retry_count: DEFAULT_RETRIES,
@@ -217,7 +232,7 @@ impl Client {
         };
         let config = config.resolve_for_any_device()?;
         dial.check()?;
-        let private_data = greeting(&config, dial.private_data, uapi::FERRY_MAX_DIAL_DATA)?;
+        check_private_data(&config, dial.private_data, uapi::FERRY_MAX_DIAL_DATA)?;
         let timeout_ms = if dial.timeout_ms == 0 {
             DEFAULT_TIMEOUT_MS
         } else {
@@ -225,7 +240,7 @@ impl Client {
         };
         let dialing = Dialing {
             manager: None,
-            private_data,
+            private_data: PrivateData::new(&[dial.private_data])?,
             account: MemoryAccount::current(),
             // The socket is opened by a kernel thread.
             may_use_iwarp: net.is_initial(),
@@ -295,10 +310,8 @@ impl Connection {
     ) -> Result<(), SetupError> {
         let iwarp = manager.is_iwarp();
         self.link.lock().iwarp = iwarp;
-        let shared = domain.with_hardware(|hardware| Ok(hardware.shared_queue.clone()))?;
-        let shared = shared.filter(|_| self.config.shared);
         self.equip(domain, |pd, capacity, events| {
-            QueuePair::managed(pd, manager, shared, capacity, events)
+            QueuePair::managed(pd, manager, capacity, events)
         })?;
         Ok(self
             .with_pair(|pair| self.fill_receive_queue(pair))
@@ -315,19 +328,24 @@ impl Connection {
     ) {
         link.may_read = reads_out > 0;
         link.accepted = !connector;
-        link.wire = peer.map_or(Wire::Raw, |peer| {
-            link.max_message = link.max_message.min(peer.max_message);
-            link.max_frame = peer.max_frame as usize;
-            let ours = self.config.hello().map_or(0, |hello| hello.credits);
-            let mut pacer = Pacer::new(ours, peer.credits, connector);
-            if link.life.is_closed() {
-                pacer.take_leave();
-            }
-            Wire::Paced(pacer)
-        });
+        let Some(peer) = peer else {
+            (link.wire, link.raw_rules) = (Wire::Raw, false);
+            return;
+        };
+        link.max_message = link.max_message.min(peer.max_message);
+        link.max_frame = peer.max_frame as usize;
+        link.raw_rules = link.iwarp && (self.config.raw || peer.raw_rules);
+        link.wire = Wire::Paced(Pacer::new(
+            self.config.hello().credits,
+            peer.credits,
+            connector,
+        ));
+        if link.life.is_closed() {
+            link.take_leave();
+        }
     }
 
-    /// The worker's part. Returns when it is next due.
+    /// The worker's part in connecting. Returns when it is next due.
     pub(super) fn manage(self: &Arc<Self>, handshake: &mut Handshake) -> Option<u64> {
         let mut link = self.link.lock();
         let (phase, closed, resolved) = (
@@ -337,13 +355,6 @@ impl Connection {
         );
         drop(link);
         let failure = match (phase, &mut handshake.dialing, resolved) {
-            (Phase::Connected, ..) => {
-                // In case a watcher that was left a completion does not get to run.
-                self.tasklet.schedule();
-                return handshake
-                    .keep_alive
-                    .tick(&mut self.link.lock(), self.config.peer_timeout_ms);
-            }
             // One that has accepted goes on, so that its peer sees a connection and not an error.
             (Phase::Connecting, Some(_), _) if closed => Failure::Local,
             (Phase::Connecting, ..) if os::now_ms() >= handshake.deadline_ms => Failure::Timeout,
@@ -356,6 +367,18 @@ impl Connection {
         };
         self.link.lock().life.fail(failure);
         None
+    }
+
+    /// iWARP has no RNR, so there even a raw connection offers credits. An owner whose private data
+    /// starts with a hello sees to them itself.
+    fn request_data(&self, user: &[u8]) -> Result<PrivateData> {
+        let mut link = self.link.lock();
+        link.raw_rules = self.config.raw && link.iwarp && !Hello::starts(user);
+        match (self.config.raw, link.raw_rules) {
+            (false, _) => self.config.hello().encode(user),
+            (true, true) => self.config.hello().encode_trailing(user),
+            (true, false) => PrivateData::new(&[user]),
+        }
     }
 
     fn dial_on(self: &Arc<Self>, dialing: &mut Dialing, step: Resolved) -> Result<(), SetupError> {
@@ -385,7 +408,8 @@ impl Connection {
                 manager,
             )
         })?;
-        let terms = terms(device, dialing.private_data);
+        let data = self.request_data(&dialing.private_data)?;
+        let terms = terms(device, &self.config, data);
         let connect = |pair: &mut QueuePair| pair.manager().ok_or(EINVAL)?.connect(terms);
         Ok(self.with_pair(connect).map_err(from_provider)?)
     }

@@ -43,10 +43,11 @@ impl Events {
 
     /// Reads the listener's answer, and returns its hello.
     fn answered(&self, answer: &Offer) -> Result<Option<Hello>, Violation> {
-        let (hello, user) = if self.connection.config.raw {
-            (None, &*answer.data)
-        } else {
-            Hello::decode(&answer.data)?
+        let offered = self.connection.link.lock().raw_rules;
+        let (hello, user) = match Hello::decode(&answer.data) {
+            decoded if !self.connection.config.raw => decoded?,
+            Ok((Some(hello), user)) if offered && hello.raw_rules => (Some(hello), user),
+            _ => (None, &*answer.data),
         };
         if let Some(addresses) = &mut *self.connection.addresses.lock() {
             addresses.local = answer.local;

@@ -8,10 +8,7 @@ use super::testbed::{
 };
 use crate::*;
 use kernel::{
-    page::{
-        Page,
-        PAGE_SIZE, //
-    },
+    page::PAGE_SIZE,
     sync::Arc, //
 };
 
@@ -64,11 +61,7 @@ fn word_at(pages: &Pages, offset: usize) -> Result<u64> {
 }
 
 fn page_list(range: core::ops::Range<usize>) -> Result<PageList> {
-    let mut pages = KVec::new();
-    for _ in 0..range.end.div_ceil(PAGE_SIZE) {
-        pages.push(Page::alloc_page(GFP_KERNEL | __GFP_ZERO)?, GFP_KERNEL)?;
-    }
-    PageList::from_pages(pages, range, GFP_KERNEL)
+    PageList::zeroed(range, GFP_KERNEL)
 }
 
 fn pattern(len: usize) -> Result<KVVec<u8>> {

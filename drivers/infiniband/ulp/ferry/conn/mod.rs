@@ -20,6 +20,7 @@ mod failure;
 mod fixed;
 mod handler;
 mod keep_alive;
+mod knock;
 mod lifecycle;
 mod link;
 mod listen;
@@ -130,6 +131,7 @@ pub use source::{
 };
 pub(crate) use survey::{
     ListenerView,
+    Origin,
     Owner,
     Place,
     Subject, //

@@ -92,17 +92,18 @@ struct Run {
 impl Link {
     fn next_delivery(&mut self) -> Option<Delivery> {
         while let Some(parcel) = self.arrived.pop_front() {
-            // After closing, the buffer is not posted again, so the peer's sends stop succeeding.
             if !self.life.is_closed() {
                 return Some(Delivery::Received(parcel));
             }
+            // Nobody will read it, and a peer that waits for room may not read what we still send.
+            self.recycle(parcel.buffer);
         }
         self.retire().map(Delivery::Sent)
     }
 
     /// Polls up to `allowance` completions, moves the backlog on, and fills `batch`. Returns the cost.
     fn gather(&mut self, allowance: usize, batch: &mut Batch) -> usize {
-        let polled = self.collect(allowance);
+        let polled = self.collect(allowance, true);
         self.post_backlog();
         for place in batch.deliveries.iter_mut().take(allowance) {
             let Some(delivery) = self.next_delivery() else {
@@ -110,6 +111,9 @@ impl Link {
             };
             *place = Some(delivery);
             batch.count += 1;
+        }
+        if self.life.is_closed() {
+            self.post_backlog();
         }
         // The owner must have everything before it can see the end, so that takes a turn of its own.
         batch.state_changed = batch.count == 0 && self.settle();
@@ -194,6 +198,7 @@ impl Connection {
             run.budget -= cost.min(allowance);
             // While completions keep coming, the queues are not armed.
             if !batch.is_empty()
+                || !link.arrived.is_empty()
                 || cost >= allowance
                 || link.arm()
                 || self.notice.cmpxchg(POLLING, QUIET, Full).is_err()
@@ -215,7 +220,7 @@ impl Connection {
             + usize::from(batch.state_changed);
         for delivery in batch.deliveries.iter_mut().map_while(Option::take) {
             match delivery {
-                Delivery::Received(_) if self.is_closed() => {}
+                Delivery::Received(parcel) if self.is_closed() => self.recycle(parcel),
                 Delivery::Received(parcel) => handler.received(self, parcel),
                 Delivery::Sent(sent) => handler.sent(self, sent),
             }

@@ -203,7 +203,7 @@ impl Connection {
         if link.pacer().is_some_and(Pacer::has_ended) {
             return Err(EPIPE);
         }
-        let on = self.attachment()?;
+        let on = self.attachment().map_err(|_| link.life.why_down())?;
         let (action, limits, len) = (operation.action, on.device.limits(), payload.len());
         if !is_supported(action, &self.config, limits, link.may_read) {
             return Err(EOPNOTSUPP);

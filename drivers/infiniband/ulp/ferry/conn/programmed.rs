@@ -14,10 +14,13 @@ use super::{
     Source,
     State, //
 };
-use crate::verbs::{
-    Claim,
-    Gid,
-    Mtu, //
+use crate::{
+    os::Code,
+    verbs::{
+        Claim,
+        Gid,
+        Mtu, //
+    }, //
 };
 use kernel::{
     prelude::*,
@@ -198,6 +201,7 @@ impl Client {
         let connection = self
             .fixed(source, config, domain, handler)
             .map_err(Step::Host.failed())?;
+        connection.remote_code.populate(Code::of(&*qp));
         let mut remote = connection.remote.lock();
         let result = connection.program(remote.insert(Remote {
             qp,

@@ -14,7 +14,6 @@ use super::{
         Header,
         HEADER_SIZE, //
     },
-    shared::Seat,
     Failure,
     Parcel,
     Violation, //
@@ -45,35 +44,50 @@ impl Link {
             return;
         }
         let Some(pair) = &mut self.pair else { return };
-        let count = self.spare.len() as u32;
+        let room_so_far = self.counters.received_messages + pair.receives_posted() as u64;
         let spare = core::iter::from_fn(|| self.spare.pop_front());
-        match (pair.post_receives(spare), &mut self.seat) {
-            (Err(error), _) => self.life.fail(Failure::Verb(error)),
-            (Ok(()), Some(seat)) => seat.held = seat.held.saturating_sub(count),
-            (Ok(()), None) => {}
+        if let Err(error) = pair.post_receives(spare) {
+            self.life.fail(Failure::Verb(error));
         }
+        if self.iwarp && self.is_raw() {
+            // If the earlier receives are used up by now, these may have come too late.
+            while self.collect(POLL_BATCH, false) > 0 {}
+            if self.counters.received_messages >= room_so_far {
+                self.dry_at = Some(room_so_far);
+            }
+        }
+    }
+
+    /// iWARP has no RNR: a message that finds no receive ends the connection, and no provider says
+    /// so. There are a few more receives than the owner's depth, so a peer that has used the last
+    /// one has gone too far.
+    pub(super) fn was_overrun(&self) -> bool {
+        let none_flushed = self.was_connected && !self.discarding;
+        self.iwarp && (none_flushed || self.dry_at == Some(self.counters.received_messages))
     }
 
     /// Takes back a buffer that the owner had. [`Link::post_backlog`] must follow.
     pub(super) fn recycle(&mut self, buffer: Buffer) {
+        let kept = match &mut self.seat {
+            Some(seat) => seat.released(buffer),
+            None => Some(buffer),
+        };
+        let Some(buffer) = kept else { return };
         self.keep_spare(buffer);
-        // A shared queue may lend it to another connection at once.
-        if self.seat.is_some() {
-            self.post_spare();
-        }
-        let credit = self.is_connected() && self.seat.as_mut().is_none_or(Seat::released);
+        let credit = self.is_connected();
         if let Some(pacer) = self.pacer_mut() {
             pacer.grant(credit.into());
         }
     }
 
-    /// Takes up to `most` completions from the device, and returns their number.
-    pub(super) fn collect(&mut self, most: usize) -> usize {
+    /// Takes up to `most` completions from the device, and returns their number. Only the poller
+    /// may take those of `sends` too, since nothing else would have it hand them back.
+    pub(super) fn collect(&mut self, most: usize, sends: bool) -> usize {
         let Some(mut pair) = self.pair.take_if(|_| self.wire.kind().is_some()) else {
             return 0;
         };
         let (mut heard, messages) = (false, self.counters.received_messages);
-        let polled = pair.poll(most.min(POLL_BATCH), |finished| {
+        let polled = pair.poll(most.min(POLL_BATCH), sends, |finished| {
             heard |= matches!(finished, Finished::Receive { .. });
             self.record(finished);
         });
@@ -117,7 +131,8 @@ impl Link {
             || pair.sends_posted() >= self.send_depth
             || self.backlog.is_half_full();
         let is_ending = self.life.is_closed() || !self.is_connected();
-        let is_awaited = self.backlog.retired() < self.awaited || self.sleepers > 0;
+        let is_awaited =
+            self.backlog.retired() < self.awaited || self.sleepers > 0 || self.is_knocking();
         // While receives are posted, a send's failure shows by flushing them.
         needs_room || is_ending || is_awaited || pair.receives_posted() == 0
     }
@@ -160,9 +175,6 @@ impl Link {
 
     fn record_receive(&mut self, buffer: Buffer, status: Status, extra: Extra) {
         trace::receive_done(self.id, buffer.len(), status);
-        if let Some(seat) = &mut self.seat {
-            seat.held += 1;
-        }
         let (count, bytes) = self
             .inspect(&buffer, status, extra)
             .unwrap_or_else(|failure| {
@@ -175,8 +187,9 @@ impl Link {
         }
         self.counters.received_messages += u64::from(count);
         self.counters.received_bytes += bytes as u64;
+        self.note_reply();
         if let (Some(seat), Wire::Paced(pacer)) = (&mut self.seat, &mut self.wire) {
-            pacer.grant(seat.arrived(pacer.peer_is_blocked()));
+            pacer.grant(seat.arrived(pacer.peer_is_blocked(), &mut self.spare));
         }
         let parcel = match (&self.wire, extra) {
             (Wire::Undecided | Wire::Raw, _) | (_, Extra::Written { .. }) => {

@@ -117,7 +117,7 @@ impl QueueEvents for DomainCore {
 fn collect(pair: &mut QueuePair) -> Result<bool> {
     let (mut any, mut broken) = (false, false);
     loop {
-        let polled = pair.poll(POLL_BATCH, |finished| {
+        let polled = pair.poll(POLL_BATCH, true, |finished| {
             broken |= !matches!(finished, Finished::Send { status, .. } if status.is_success());
         })?;
         any |= polled > 0;

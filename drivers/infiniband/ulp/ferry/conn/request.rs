@@ -4,7 +4,7 @@
 
 use super::{
     managed::{
-        greeting,
+        check_private_data,
         terms,
         Handshake, //
     },
@@ -53,11 +53,7 @@ pub struct RequestInfo {
 impl RequestInfo {
     /// Checks that `private_data` fits in an acceptance.
     pub fn check_acceptance(&self, private_data: &[u8]) -> Result<(), SetupError> {
-        self.answer(private_data).map(drop)
-    }
-
-    pub(super) fn answer(&self, private_data: &[u8]) -> Result<PrivateData, SetupError> {
-        greeting(&self.config, private_data, uapi::FERRY_MAX_ACCEPT_DATA)
+        check_private_data(&self.config, private_data, uapi::FERRY_MAX_ACCEPT_DATA)
     }
 }
 
@@ -74,8 +70,8 @@ pub struct Request {
     pub(super) hello: Option<Hello>,
     /// The most READs in flight that the peer allows us, and that it wants.
     pub(super) reads: (u8, u8),
-    /// Its share of the listener's receive queue, and that queue's domain.
-    pub(super) seat: Option<(Domain, Seat)>,
+    /// Its share of the listener's receive buffers.
+    pub(super) seat: Option<Seat>,
     /// Once it is taken. The manager would call into Ferry for one that is forgotten.
     pub(super) module: Option<ModuleRef>,
 }
@@ -102,17 +98,13 @@ impl Request {
     /// has gone meanwhile, the result is a connection that fails with `ECONNRESET`, and if the device
     /// has, with `ENODEV`.
     ///
-    /// With no `domain` it gets its own, or its shared queue's. One on another device, or any for a
-    /// connection on a shared queue, is `EINVAL`.
+    /// With no `domain` it gets its own. One on another device is `EINVAL`.
     pub fn accept(
         self,
         private_data: &[u8],
         domain: Option<&Domain>,
         handler: Arc<dyn Handler>,
     ) -> Result<OwnedConnection, SetupError> {
-        if domain.is_some() && self.seat.is_some() {
-            return Err(EINVAL.into());
-        }
         let Self {
             client,
             net,
@@ -124,7 +116,14 @@ impl Request {
             seat,
             module: _module,
         } = self;
-        let mut terms = terms(&device, info.answer(private_data)?);
+        info.check_acceptance(private_data)?;
+        // A raw owner that answers with a hello does the pacing itself.
+        let hello = hello.filter(|_| !(info.config.raw && Hello::starts(private_data)));
+        let data = match hello {
+            Some(_) => info.config.hello().encode(private_data),
+            None => PrivateData::new(&[private_data]),
+        };
+        let mut terms = terms(&device, &info.config, data?);
         terms.reads_out = terms.reads_out.min(reads_out);
         terms.reads_in = terms.reads_in.min(reads_in);
         let control = Handshake::control(None, info.config.peer_timeout_ms)?;
@@ -136,12 +135,8 @@ impl Request {
         let equip = || {
             manager.redirect(Events::of(&this, false))?;
             ended = manager.has_ended();
-            let (shared, seat) = seat.unzip();
             this.link.lock().seat = seat;
-            this.equip_managed(
-                Domain::choose(shared.as_ref().or(domain), &device)?,
-                manager,
-            )
+            this.equip_managed(Domain::choose(domain, &device)?, manager)
         };
         // Closing alone would leave the peer waiting, as if the acceptance were on its way.
         let give_up = |error: SetupError| {

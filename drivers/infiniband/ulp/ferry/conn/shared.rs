@@ -1,24 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A receive queue that a listener's paced connections share.
+//! Receive buffers that a listener's paced connections share.
 //!
-//! Each connection has a seat: buffers for its control frames and for one data frame, which nobody
-//! else can be granted. The rest are lent to connections whose peers use up their credits. So all
-//! credits together never exceed what is posted.
+//! Each connection has its own queue and domain, and buffers for its control frames and for one data
+//! frame. Its *seat* lets it borrow more from the pool while its peer uses up its credits.
 
 use super::{
-    error::from_provider,
-    paced::CONTROL_WINDOW,
     Config,
-    Domain,
     Field,
     Limit,
+    Ring,
     SetupError, //
 };
 use crate::verbs::{
     Buffer,
-    Device,
-    SharedQueue, //
+    Device, //
 };
 use kernel::{
     alloc::flags::__GFP_NOWARN,
@@ -30,14 +26,13 @@ use kernel::{
     }, //
 };
 
-const SEAT_BUFFERS: u32 = CONTROL_WINDOW + 1;
 const MAX_CONNECTIONS: u32 = 1 << 16;
 const MAX_LENDABLE: u32 = 1 << 16;
 
-/// The size of a shared receive queue. In each field, 0 asks for the default.
+/// The size of a pool of receive buffers. In each field, 0 asks for the default.
 #[derive(Clone, Copy, Default)]
 pub struct Sharing {
-    /// The most connections on one device's queue. Default 1024.
+    /// The most connections on one device's pool. Default 1024.
     pub connections: u32,
     /// Buffers that are lent to busy connections. Default 256.
     pub buffers: u32,
@@ -58,146 +53,104 @@ impl Sharing {
             buffers: choose(Field::SharedBuffers, self.buffers, 256, MAX_LENDABLE)?,
         })
     }
-
-    /// The buffers of a full queue.
-    pub(super) fn depth(&self) -> u32 {
-        self.connections * SEAT_BUFFERS + self.buffers
-    }
-
-    pub(super) fn check(&self, device: &Device) -> Result<(), SetupError> {
-        if !device.features().share_receives {
-            return Err(EOPNOTSUPP.into());
-        }
-        let depth = device.limits().shared_depth;
-        Limit::Device(depth.saturating_sub(SEAT_BUFFERS).into())
-            .check(Field::SharedBuffers, self.buffers)?;
-        let seats = depth.saturating_sub(self.buffers) / SEAT_BUFFERS;
-        Limit::Device(seats.into())
-            .check(Field::SharedConnections, self.connections)
-            .map(drop)
-    }
 }
 
-#[derive(Default)]
-struct Accounts {
-    /// Buffers that are posted, or held by a connection that will post them again.
-    owned: u32,
-    seats: u32,
-    /// The most that may be lent.
-    lendable: u32,
+struct Accounts<T> {
+    /// It has a place for each buffer that may be lent.
+    free: Ring<T>,
     lent: u32,
+    seats: u32,
 }
 
-impl Accounts {
-    fn free(&self) -> u32 {
-        let beyond_seats = self.owned.saturating_sub(self.seats * SEAT_BUFFERS);
-        beyond_seats.min(self.lendable).saturating_sub(self.lent)
-    }
-}
+type Shared<T> = Arc<SpinLockIrq<Accounts<T>>>;
 
-/// One device's queue. Dropping it sleeps.
-pub(super) struct Pool {
-    pub(super) domain: Domain,
-    sharing: Sharing,
-    accounts: Arc<SpinLockIrq<Accounts>>,
-}
-
-fn new_accounts(accounts: Accounts) -> Result<Arc<SpinLockIrq<Accounts>>> {
+fn new_accounts<T>(lendable: u32) -> Result<Shared<T>> {
+    let accounts = Accounts {
+        free: Ring::with_capacity(lendable as usize)?,
+        lent: 0,
+        seats: 0,
+    };
     Arc::pin_init(
         new_spinlock_irq!(accounts, "Pool::accounts"),
         GFP_KERNEL_ACCOUNT,
     )
 }
 
-impl Pool {
-    pub(super) fn new(device: &Arc<Device>, sharing: Sharing, config: &Config) -> Result<Self> {
-        let domain = Domain::new(device)?;
-        let segments = config.capacity(device.limits()).recv_segments;
-        domain.with_hardware(|hardware| {
-            let queue = SharedQueue::new(hardware.pd.clone(), sharing.depth(), segments);
-            hardware.shared_queue = Some(queue.map_err(from_provider)?);
-            Ok(())
-        })?;
-        let accounts = new_accounts(Accounts {
-            lendable: sharing.buffers,
-            ..Accounts::default()
-        })?;
-        Ok(Self {
-            domain,
-            sharing,
-            accounts,
-        })
-    }
-
-    /// Posts the buffers for one more connection. `&mut` keeps two callers from counting the same.
-    pub(super) fn seat(&mut self, config: &Config) -> Result<Seat, SetupError> {
-        let seats = self.accounts.lock().seats + 1;
-        Limit::Ferry(self.sharing.connections.into()).check(Field::SharedConnections, seats)?;
-
-        let device = self.domain.device();
-        let claim = device.claim()?;
-        let queue = self
-            .domain
-            .with_hardware(|hardware| hardware.shared_queue.clone().ok_or(EINVAL))?;
-        let segments = config.capacity(device.limits()).recv_segments as usize;
-        loop {
-            let mut accounts = self.accounts.lock();
-            if accounts.owned >= (accounts.seats + 1) * SEAT_BUFFERS + accounts.lendable {
-                accounts.seats += 1;
-                return Ok(Seat::new(self.accounts.clone(), config.recv_depth));
-            }
-            drop(accounts);
-            let flags = GFP_KERNEL_ACCOUNT | __GFP_NOWARN;
-            let buffer = Buffer::new(&claim, config.receive_size(), segments, flags)?;
-            queue.post(buffer).map_err(from_provider)?;
-            self.accounts.lock().owned += 1;
-        }
+impl<T> Accounts<T> {
+    fn is_short(&self) -> bool {
+        self.free.len() + (self.lent as usize) < self.free.capacity()
     }
 }
 
-/// One connection's share. It must be dropped only when the peer can send no more.
-pub(super) struct Seat {
-    accounts: Arc<SpinLockIrq<Accounts>>,
-    /// Buffers that have been filled, and not posted again.
-    pub(super) held: u32,
+/// One device's buffers. Dropping it sleeps.
+pub(super) struct Pool {
+    pub(super) device: Arc<Device>,
+    most_seats: u32,
+    accounts: Shared<Buffer>,
+}
+
+impl Pool {
+    pub(super) fn new(device: &Arc<Device>, sharing: Sharing) -> Result<Self> {
+        Ok(Self {
+            device: device.clone(),
+            most_seats: sharing.connections,
+            accounts: new_accounts(sharing.buffers)?,
+        })
+    }
+
+    /// Fills the pool up, and admits one more connection. `&mut` keeps two callers from counting the
+    /// same.
+    pub(super) fn seat(&mut self, config: &Config) -> Result<Seat, SetupError> {
+        let seats = self.accounts.lock().seats + 1;
+        Limit::Ferry(self.most_seats.into()).check(Field::SharedConnections, seats)?;
+
+        let claim = self.device.claim()?;
+        let segments = config.capacity(claim.limits()).recv_segments as usize;
+        while self.accounts.lock().is_short() {
+            let flags = GFP_KERNEL_ACCOUNT | __GFP_NOWARN;
+            let buffer = Buffer::new(&claim, config.receive_size(), segments, flags)?;
+            // Only this adds to the sum that was checked above.
+            let _ = self.accounts.lock().free.push_back(buffer);
+        }
+        Ok(Seat::new(self.accounts.clone(), config.recv_depth))
+    }
+}
+
+/// One connection's share. Dropping it sleeps.
+pub(super) struct Seat<T = Buffer> {
+    accounts: Shared<T>,
     borrowed: u32,
     most_borrowed: u32,
     /// Frames in a row that took the peer's last credit.
     pressing: u8,
 }
 
-impl Seat {
-    fn new(accounts: Arc<SpinLockIrq<Accounts>>, window: u32) -> Self {
+impl<T> Seat<T> {
+    fn new(accounts: Shared<T>, window: u32) -> Self {
+        accounts.lock().seats += 1;
         Self {
             accounts,
-            held: 0,
             borrowed: 0,
             most_borrowed: window.saturating_sub(1),
             pressing: 0,
         }
     }
 
-    /// The peer's credits, and the data frames that we hold of it.
-    pub(super) fn window(&self) -> u32 {
-        self.borrowed + 1
-    }
-
-    /// A data frame has arrived. Returns how many credits to add.
-    pub(super) fn arrived(&mut self, last_credit: bool) -> u32 {
-        self.pressing = if last_credit {
-            self.pressing.saturating_add(1)
-        } else {
-            self.pressing
-        };
+    /// A data frame has arrived. Returns how many buffers that has added to `spare`.
+    pub(super) fn arrived(&mut self, last_credit: bool, spare: &mut Ring<T>) -> u32 {
+        self.pressing = self.pressing.saturating_add(last_credit.into());
         if !last_credit || self.pressing < 2 {
             return 0;
         }
         let mut accounts = self.accounts.lock();
         // Double the window, but leave half of what is free to the others.
-        let more = self
-            .window()
+        let more = (self.borrowed + 1)
             .min(self.most_borrowed - self.borrowed)
-            .min(accounts.free() / 2);
+            .min(accounts.free.len() as u32 / 2);
+        for buffer in (0..more).map_while(|_| accounts.free.pop_front()) {
+            // There is room for the whole window.
+            let _ = spare.push_back(buffer);
+        }
         accounts.lent += more;
         self.borrowed += more;
         more
@@ -208,23 +161,39 @@ impl Seat {
         self.pressing = 0;
     }
 
-    /// A data frame's buffer is posted again. Returns whether the peer gets its credit back.
-    pub(super) fn released(&mut self) -> bool {
+    /// A data frame has been read. Returns its buffer, unless the pool is low and takes that.
+    pub(super) fn released(&mut self, buffer: T) -> Option<T> {
+        let accounts = self.accounts.lock();
+        let is_low = accounts.free.len() < accounts.free.capacity() / 4;
+        drop(accounts);
+        if self.borrowed == 0 || !is_low {
+            return Some(buffer);
+        }
+        self.give_back(buffer);
+        None
+    }
+
+    fn give_back(&mut self, buffer: T) {
         let mut accounts = self.accounts.lock();
-        let give_back = self.borrowed > 0 && accounts.free() < accounts.lendable / 4;
-        accounts.lent -= u32::from(give_back);
-        self.borrowed -= u32::from(give_back);
-        !give_back
+        accounts.lent -= 1;
+        self.borrowed -= 1;
+        // There is a place for each that was lent.
+        let _ = accounts.free.push_front(buffer);
+    }
+
+    /// Repays the pool from `spare`. What stays with a reader is replaced for the next seat.
+    pub(super) fn leave(mut self, spare: &mut Ring<T>) {
+        for buffer in (0..self.borrowed).map_while(|_| spare.pop_front()) {
+            self.give_back(buffer);
+        }
     }
 }
 
-impl Drop for Seat {
+impl<T> Drop for Seat<T> {
     fn drop(&mut self) {
         let mut accounts = self.accounts.lock();
         accounts.seats -= 1;
         accounts.lent -= self.borrowed;
-        // They stay with the reader. The next seat replaces them.
-        accounts.owned = accounts.owned.saturating_sub(self.held);
     }
 }
 
@@ -232,58 +201,64 @@ impl Drop for Seat {
 mod tests {
     use super::*;
 
-    fn seats(lendable: u32, window: u32) -> Result<[Seat; 3]> {
-        let accounts = new_accounts(Accounts {
-            owned: 3 * SEAT_BUFFERS + lendable,
-            seats: 3,
-            lendable,
-            lent: 0,
-        })?;
-        Ok(core::array::from_fn(|_| {
-            Seat::new(accounts.clone(), window)
-        }))
+    /// Three seats, and a ring for what they borrow.
+    fn seats(lendable: u32, window: u32) -> Result<([Seat<u8>; 3], Ring<u8>)> {
+        let accounts = new_accounts(lendable)?;
+        while accounts.lock().free.push_back(0).is_ok() {}
+        let seats = core::array::from_fn(|_| Seat::new(accounts.clone(), window));
+        Ok((seats, Ring::with_capacity(lendable as usize)?))
     }
 
     #[test]
     fn greedy_peers_never_borrow_more_than_there_is() -> Result {
-        let mut seats = seats(20, 1000)?;
+        let (mut seats, mut spare) = seats(20, 1000)?;
         for _ in 0..50 {
             for seat in &mut seats {
-                seat.arrived(true);
+                seat.arrived(true, &mut spare);
             }
         }
         assert_eq!(seats.iter().map(|seat| seat.borrowed).sum::<u32>(), 19);
-        assert!(!seats[0].released());
+        assert_eq!(spare.len(), 19);
+        assert_eq!(seats[0].released(0), None);
         Ok(())
     }
 
     #[test]
     fn the_window_stays_within_the_receive_depth() -> Result {
-        let [mut seat, ..] = seats(100, 6)?;
-        assert_eq!((0..50).map(|_| seat.arrived(true)).sum::<u32>(), 5);
-        assert!(seat.released());
+        let ([mut seat, ..], mut spare) = seats(100, 6)?;
+        assert_eq!(
+            (0..50).map(|_| seat.arrived(true, &mut spare)).sum::<u32>(),
+            5
+        );
+        assert_eq!(seat.released(7), Some(7));
         Ok(())
     }
 
     #[test]
     fn one_request_at_a_time_borrows_nothing() -> Result {
-        let [mut seat, ..] = seats(0, 32)?;
-        let [mut rich, ..] = seats(100, 32)?;
+        let ([mut poor, ..], _) = seats(0, 32)?;
+        let ([mut rich, ..], mut spare) = seats(100, 32)?;
         for _ in 0..5 {
-            assert_eq!(rich.arrived(true), 0);
+            assert_eq!(rich.arrived(true, &mut spare), 0);
             rich.answered();
             // The one credit of its own always comes back.
-            assert!(seat.released());
+            assert_eq!(poor.released(7), Some(7));
         }
         Ok(())
     }
 
     #[test]
-    fn buffers_that_leave_with_a_reader_are_not_lent() -> Result {
-        let [mut leaving, staying, _third] = seats(8, 32)?;
-        leaving.held = 7;
-        drop(leaving);
-        assert_eq!(staying.accounts.lock().free(), 5);
+    fn what_stays_with_a_reader_is_missed_and_the_rest_repaid() -> Result {
+        let ([mut leaving, staying, _third], mut spare) = seats(8, 32)?;
+        while spare.len() < 7 {
+            leaving.arrived(true, &mut spare);
+        }
+        spare.pop_front();
+        assert!(!staying.accounts.lock().is_short());
+        leaving.leave(&mut spare);
+        let accounts = staying.accounts.lock();
+        assert_eq!((accounts.free.len(), accounts.lent), (7, 0));
+        assert!(accounts.is_short());
         Ok(())
     }
 }

@@ -21,6 +21,7 @@ use crate::{
         Features,
         GidEntry,
         GidType,
+        Leaks,
         Port, //
     }, //
 };
@@ -53,6 +54,8 @@ pub struct PortInfo {
     pub max_read_segments: u32,
     /// What its device can do.
     pub features: Features,
+    /// What its device has failed to give back.
+    pub leaks: Leaks,
 }
 
 /// Calls `visit` for each device that is present, until it returns something.
@@ -83,12 +86,13 @@ pub fn list_ports(net: &NetNamespace) -> Result<KVVec<PortInfo>> {
                 let info = PortInfo {
                     device: claim.name(),
                     port: claim.port(number)?,
-                    max_message: message_limit(limits, true).value().try_into()?,
+                    max_message: message_limit(limits, !limits.iwarp).value().try_into()?,
                     max_depth: depth_limit(limits).value().try_into()?,
                     max_read_depth: limits.reads_out,
                     max_segments,
                     max_read_segments: limits.read_segments.min(max_segments),
                     features: limits.features,
+                    leaks: claim.leaks(),
                 };
                 ports.push(info, GFP_KERNEL)?;
             }

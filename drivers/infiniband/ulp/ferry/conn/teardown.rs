@@ -44,9 +44,6 @@ const FLUSH_TIMEOUT_MS: u64 = 1000;
 /// How long a device gets to answer a request that it has found fault with.
 const NAK_TIMEOUT_MS: u64 = 250;
 
-/// How long a device gets to report a shared receive that it was filling.
-const SHARED_FLUSH_MS: i64 = 10;
-
 /// Long enough for the manager to send a lost disconnect request a second time.
 const DISCONNECT_MS: u64 = 5000;
 
@@ -80,7 +77,10 @@ impl Connection {
             Control::Managed(handshake) => self.manage(handshake),
             Control::Fixed(_) => None,
         };
-        let deadline = [managed, self.linger()].into_iter().flatten().min();
+        let deadline = [managed, self.watch_link(), self.linger()]
+            .into_iter()
+            .flatten()
+            .min();
 
         let link = self.link.lock();
         let (phase, over) = (link.life.phase(), link.life.is_over());
@@ -97,6 +97,26 @@ impl Connection {
         }
         false
     }
+
+    /// Fails a connection whose source has gone, or whose link is silent. Returns when to look again.
+    fn watch_link(&self) -> Option<u64> {
+        let mut link = self.link.lock();
+        if !link.is_connected() {
+            return None;
+        }
+        // In case a watcher that was left a completion does not get to run.
+        self.tasklet.schedule();
+        if link
+            .pair
+            .as_ref()
+            .is_some_and(|pair| pair.has_lost_source())
+        {
+            link.life.fail(Failure::SourceGone);
+            return None;
+        }
+        link.keep_alive(self.config.peer_timeout_ms)
+    }
+
     /// Stops a closed connection whose time has come. Else returns when that will be.
     fn linger(&self) -> Option<u64> {
         let mut link = self.link.lock();
@@ -104,7 +124,9 @@ impl Connection {
             return None;
         }
         let deadline = if !link.may_leave() {
-            link.last_progress_ms + u64::from(self.config.linger_ms)
+            // With no limit, it is the keep-alive or the device's resends that find a dead peer.
+            let limit = self.config.linger_ms;
+            link.last_progress_ms + (limit != 0).then_some(u64::from(limit))?
         } else if link.pacer().is_none() && link.counters.received_messages > 0 {
             link.last_arrival_ms.min(link.last_progress_ms) + ACKNOWLEDGE_MS
         } else {
@@ -143,11 +165,10 @@ impl Connection {
         self.note_fatal_event(&mut link);
         if let Phase::Flushing(failure) = link.life.phase() {
             let attachment = self.attachment.as_ref();
-            let blames_itself = attachment.is_some_and(|on| on.device.limits().blames_itself);
+            let siw = attachment.is_some_and(|on| on.device.limits().siw);
             let cause = match broken {
                 Some(error) if failure == Failure::Local => Failure::Verb(error),
-                _ if blames_itself => link.judge(failure.without_self_blame()),
-                _ => link.judge(failure),
+                _ => link.judge(failure, siw),
             };
             link.life.flushed(cause);
         }
@@ -160,22 +181,17 @@ impl Connection {
         let phase = self.link.lock().life.phase();
         if let Phase::Flushing(Failure::Event(_) | Failure::Receive(_)) = phase {
             // The device flushes by itself once it has told the peer. Ours could cut that off.
-            if self.config.shared {
-                // There is no receive of its own to see that by.
-                fsleep(Delta::from_millis(NAK_TIMEOUT_MS as i64));
-            } else {
-                self.wait_for_flush(NAK_TIMEOUT_MS);
-            }
+            self.wait_for_flush(NAK_TIMEOUT_MS);
         }
         if let Phase::Flushing(Failure::Disconnected | Failure::Abandoned) = phase {
             self.wait_for_answers();
         }
-        if self.with_pair(QueuePair::flush).is_ok() {
+        let flush = match phase {
+            Phase::Flushing(Failure::Silence) => QueuePair::cut_off,
+            _ => QueuePair::flush,
+        };
+        if self.with_pair(flush).is_ok() {
             self.wait_for_flush(FLUSH_TIMEOUT_MS);
-        }
-        if self.config.shared {
-            // Its buffers are not counted as ours, and not every device tells of the last one.
-            fsleep(Delta::from_millis(SHARED_FLUSH_MS));
         }
         let has_future = self.link.lock().life.has_future();
         let reset = |pair: &mut QueuePair| pair.reset(|finished| self.link.lock().record(finished));
@@ -253,16 +269,19 @@ impl Connection {
     fn free_hardware(&self) {
         self.destroy_pair();
         let mut link = self.link.lock();
+        let (mut spare, seat) = (mem::take(&mut link.spare), link.seat.take());
         let rings = (
-            mem::take(&mut link.spare),
             mem::take(&mut link.frames),
             mem::take(&mut link.arrived),
             link.backlog.dismantle(),
         );
-        let (seat, module) = (link.seat.take(), link.module.take());
+        let module = link.module.take();
         drop(link);
+        if let Some(seat) = seat {
+            seat.leave(&mut spare);
+        }
         let domain = self.domain.lock().take();
-        drop((rings, seat, domain, module));
+        drop((spare, rings, domain, module));
         self.table.leave(self);
     }
 }

@@ -20,6 +20,7 @@ use super::{
     Operation, //
 };
 use crate::{
+    os,
     trace,
     verbs::{
         Buffer,
@@ -34,8 +35,8 @@ use kernel::prelude::*;
 /// A larger message is worth a SEND of its own, and is not copied.
 const MAX_PACKED_MESSAGE: usize = 1024;
 
-/// On the paced wire, READs and WRITEs wait while this much is in flight. A probe and its answer
-/// queue behind them, and must get through within the keep-alive's time-out.
+/// On the paced wire and on iWARP, operations wait while this much is in flight. A probe and its
+/// answer queue behind them, and must get through within the keep-alive's time-out.
 const MAX_BYTES_BEFORE_PROBE: usize = 32 << 20;
 
 /// The longest chain that is waited for.
@@ -92,6 +93,9 @@ impl Link {
     pub(super) fn post_backlog(&mut self) {
         // A header must not report a buffer that is not posted.
         self.post_spare();
+        if self.life.is_closed() && self.backlog.is_empty() {
+            self.confirm_if_sent();
+        }
         if let Some(mut pair) = self.pair.take() {
             while self.is_connected() && self.is_worth_a_doorbell(&pair) {
                 match self.post_chain(&mut pair) {
@@ -124,7 +128,7 @@ impl Link {
         while staged == Ok(true) && pair.room_in_chain() > 0 {
             staged = match self.wire {
                 Wire::Undecided => Ok(false),
-                Wire::Raw => self.stage_bare(pair),
+                Wire::Raw => self.stage_raw(pair),
                 Wire::Paced(_) => self.stage_paced(pair),
             };
             any |= staged == Ok(true);
@@ -135,7 +139,7 @@ impl Link {
     /// The oldest waiting operation, if it may go to the device now.
     fn next_ready(&mut self, pair: &QueuePair) -> Option<Operation> {
         let mut operation = self.backlog.next_waiting()?.operation;
-        if self.pacer().is_some() && self.bare_bytes >= MAX_BYTES_BEFORE_PROBE {
+        if (self.pacer().is_some() || self.iwarp) && self.bare_bytes >= MAX_BYTES_BEFORE_PROBE {
             return None;
         }
         // siw invalidates with no regard for earlier requests.
@@ -146,6 +150,16 @@ impl Link {
         }
         operation.fence &= !must_be_first;
         (pair.sends_posted() < self.send_depth).then_some(operation)
+    }
+
+    fn stage_raw(&mut self, pair: &mut QueuePair) -> Result<bool> {
+        let has_slot = pair.sends_posted() < self.send_depth;
+        let Some(knock) = has_slot.then(|| self.take_knock()).flatten() else {
+            return self.stage_bare(pair);
+        };
+        let cookie = Run { first: 0, count: 0 }.cookie();
+        pair.stage(cookie, knock.into(), None, &mut Payload::default())
+            .map(|_| true)
     }
 
     /// Stages the oldest waiting operation as it is.
@@ -277,9 +291,14 @@ impl Link {
         status: Status,
     ) {
         let run = Run::from_cookie(cookie);
+        if run.count == 0 && frame.is_none() {
+            return self.knock_ended(status);
+        }
         trace::send_done(self.id, run.first, run.count, status);
         if !status.is_success() {
             self.life.fail(Failure::Send(status));
+        } else if self.is_knocking() && !self.iwarp {
+            self.last_heard_ms = os::now_ms();
         }
         if let Some(frame) = frame {
             // It came from there.

@@ -47,7 +47,7 @@ pub(crate) const ERROR: u32 = bindings::POLLERR;
 pub(crate) const HUNG_UP: u32 = bindings::POLLHUP;
 pub(crate) const INPUT_ENDED: u32 = bindings::POLLRDHUP;
 
-/// Whether a call may wait, going by the file's `O_NONBLOCK`.
+/// Whether a call may wait, going by the file's `O_NONBLOCK` and the request's `IOCB_NOWAIT`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wait {
     Allowed,
@@ -214,7 +214,10 @@ impl<T: CharFile> Operations<T> {
             // SAFETY: The file is valid for this call, and has no position.
             let state = T::open(unsafe { File::from_raw_file(raw) })?;
             // SAFETY: Nobody else has the file yet.
-            unsafe { (*raw).private_data = state.into_foreign() };
+            unsafe {
+                (*raw).private_data = state.into_foreign();
+                sys::ferry_shim_allow_nowait(raw);
+            }
             Ok(0)
         })
     }
@@ -239,7 +242,9 @@ impl<T: CharFile> Operations<T> {
         let (state, file) = unsafe { Self::borrow((*request).ki_filp) };
         // SAFETY: The VFS lends us a destination iterator for this call.
         let to = unsafe { IovIterDest::from_raw(iter) };
-        count_or_errno(state.read(to, Wait::of(file)))
+        // SAFETY: The request is valid.
+        let hurried = unsafe { sys::ferry_shim_is_nowait(request) };
+        count_or_errno(state.read(to, Wait::of(file).unless(hurried)))
     }
 
     /// # Safety
@@ -253,7 +258,9 @@ impl<T: CharFile> Operations<T> {
         let (state, file) = unsafe { Self::borrow((*request).ki_filp) };
         // SAFETY: The VFS lends us a source iterator for this call.
         let from = unsafe { IovIterSource::from_raw(iter) };
-        count_or_errno(state.write(from, Wait::of(file)))
+        // SAFETY: The request is valid.
+        let hurried = unsafe { sys::ferry_shim_is_nowait(request) };
+        count_or_errno(state.write(from, Wait::of(file).unless(hurried)))
     }
 
     /// # Safety

@@ -26,6 +26,8 @@ pub(crate) use memcg::MemoryAccount;
 pub use module::ModuleRef;
 pub(crate) use module::{
     module_name,
+    Code,
+    Going,
     ModuleId,
     ModuleName,
     ModuleWatch,

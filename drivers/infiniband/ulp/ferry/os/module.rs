@@ -43,6 +43,41 @@ impl ModuleId {
     }
 }
 
+/// Where the methods of a trait object are. It does not keep them there.
+///
+/// The module that made the object has its vtable, and has or depends on all that this points to.
+/// That holds for closures and for other modules' types too, which `#[vtable]` cannot speak for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Code([usize; 2]);
+
+impl Code {
+    pub(crate) fn of<T: ?Sized>(object: &T) -> Self {
+        build_assert!(size_of::<&T>() == size_of::<Self>());
+        // SAFETY: The sizes are equal, and a reference has no padding. Both words are kept, since
+        // their order is not specified.
+        Self(unsafe { core::mem::transmute_copy(&object) })
+    }
+}
+
+/// A module that is being unloaded.
+///
+/// # Invariants
+///
+/// The module is valid.
+pub(crate) struct Going(*mut sys::module);
+
+impl Going {
+    pub(crate) fn is(&self, module: ModuleId) -> bool {
+        module == ModuleId(self.0.addr())
+    }
+
+    pub(crate) fn has(&self, code: Code) -> bool {
+        // SAFETY: By the type invariant the module is valid, and the address is only compared.
+        let within = |&address| unsafe { sys::ferry_shim_within_module(address, self.0) };
+        code.0.iter().any(within)
+    }
+}
+
 /// Padded with NULs.
 pub(crate) type ModuleName = [u8; 64];
 
@@ -57,7 +92,7 @@ pub(crate) fn module_name(module: &ThisModule) -> ModuleName {
 /// Hears of each module that is unloaded, or whose init has failed.
 pub(crate) trait ModuleWatcher {
     /// The module's exit function has run, and its code is there until this returns. May sleep.
-    fn going(module: ModuleId);
+    fn going(module: &Going);
 }
 
 /// Calls a [`ModuleWatcher`] until it is dropped.
@@ -101,7 +136,8 @@ extern "C" fn notify<W: ModuleWatcher>(
     module: *mut c_void,
 ) -> c_int {
     if state == sys::module_state_MODULE_STATE_GOING as c_ulong {
-        W::going(ModuleId(module.addr()));
+        // INVARIANT: The module is freed only after its notifiers have returned.
+        W::going(&Going(module.cast()));
     }
     sys::NOTIFY_DONE as c_int
 }

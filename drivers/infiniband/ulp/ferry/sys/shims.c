@@ -10,6 +10,11 @@
 
 #include "shims.h"
 
+/* In the kernel's tree, the kernel's version stands for it. */
+#ifdef FERRY_RELEASE
+MODULE_VERSION(FERRY_RELEASE);
+#endif
+
 void ferry_shim_tasklet_schedule(struct tasklet_struct *tasklet)
 {
 	tasklet_schedule(tasklet);
@@ -28,6 +33,11 @@ bool ferry_shim_try_module_get(struct module *module)
 void ferry_shim_module_put(struct module *module)
 {
 	module_put(module);
+}
+
+bool ferry_shim_within_module(unsigned long address, const struct module *module)
+{
+	return within_module(address, module);
 }
 
 void ferry_shim_module_name(struct module *module, char *name, size_t size)
@@ -53,7 +63,17 @@ struct task_struct *ferry_shim_kthread_create(int (*run)(void *), void *data, co
 struct file *ferry_shim_anon_inode_getfile(const char *name, const struct file_operations *fops,
 					   void *data, int flags)
 {
-	return anon_inode_getfile_fmode(name, fops, data, flags, FMODE_STREAM);
+	return anon_inode_getfile_fmode(name, fops, data, flags, FMODE_STREAM | FMODE_NOWAIT);
+}
+
+void ferry_shim_allow_nowait(struct file *file)
+{
+	file->f_mode |= FMODE_NOWAIT;
+}
+
+bool ferry_shim_is_nowait(const struct kiocb *request)
+{
+	return request->ki_flags & IOCB_NOWAIT;
 }
 
 struct mem_cgroup *ferry_shim_get_current_memcg(void)
@@ -181,9 +201,9 @@ struct ib_pd *ferry_shim_alloc_pd(struct ib_device *device)
 	return ib_alloc_pd(device, 0);
 }
 
-void ferry_shim_dealloc_pd(struct ib_pd *pd)
+int ferry_shim_pd_users(const struct ib_pd *pd)
 {
-	ib_dealloc_pd(pd);
+	return atomic_read(&pd->usecnt);
 }
 
 struct ib_cq *ferry_shim_create_cq(struct ib_device *device, ib_comp_handler on_completion,
@@ -191,11 +211,6 @@ struct ib_cq *ferry_shim_create_cq(struct ib_device *device, ib_comp_handler on_
 				   const struct ib_cq_init_attr *attr)
 {
 	return ib_create_cq(device, on_completion, on_event, context, attr);
-}
-
-void ferry_shim_destroy_cq(struct ib_cq *cq)
-{
-	ib_destroy_cq(cq);
 }
 
 int ferry_shim_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc)
@@ -235,24 +250,9 @@ int ferry_shim_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr,
 	return ib_post_recv(qp, wr, bad);
 }
 
-struct ib_srq *ferry_shim_create_srq(struct ib_pd *pd, struct ib_srq_init_attr *attr)
+int ferry_shim_dereg_mr(struct ib_mr *mr)
 {
-	return ib_create_srq(pd, attr);
-}
-
-void ferry_shim_destroy_srq(struct ib_srq *srq)
-{
-	ib_destroy_srq(srq);
-}
-
-int ferry_shim_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr)
-{
-	return ib_post_srq_recv(srq, wr, NULL);
-}
-
-void ferry_shim_dereg_mr(struct ib_mr *mr)
-{
-	ib_dereg_mr(mr);
+	return ib_dereg_mr(mr);
 }
 
 void ferry_shim_update_key(struct ib_mr *mr, u8 key)
@@ -350,6 +350,11 @@ struct device *ferry_shim_device_parent(struct ib_device *device)
 	return device->dev.parent;
 }
 
+int ferry_shim_on_deletion(struct ib_device *device, void (*action)(void *))
+{
+	return devm_add_action(&device->dev, action, NULL);
+}
+
 bool ferry_shim_device_try_get(struct ib_device *device)
 {
 	return ib_device_try_get(device);
@@ -368,6 +373,11 @@ struct scatterlist *ferry_shim_sg_next(struct scatterlist *sg)
 unsigned int ferry_shim_sg_dma_len(struct scatterlist *sg)
 {
 	return sg_dma_len(sg);
+}
+
+void ferry_shim_sg_hold_page(struct scatterlist *sg, unsigned long index)
+{
+	get_page_unless_zero(compound_head(sg_page(sg) + index));
 }
 
 int ferry_shim_dma_map_sg(struct ib_device *device, struct scatterlist *sg, int entries,

@@ -24,12 +24,15 @@ void ferry_shim_tasklet_schedule(struct tasklet_struct *tasklet);
 struct workqueue_struct *ferry_shim_alloc_unbound_workqueue(const char *name, bool reclaim);
 bool ferry_shim_try_module_get(struct module *module);
 void ferry_shim_module_put(struct module *module);
+bool ferry_shim_within_module(unsigned long address, const struct module *module);
 void ferry_shim_module_name(struct module *module, char *name, size_t size);
 void ferry_shim_process_name(char *name, size_t size);
 uid_t ferry_shim_user_number(uid_t kernel_uid);
 struct task_struct *ferry_shim_kthread_create(int (*run)(void *), void *data, const char *name);
 struct file *ferry_shim_anon_inode_getfile(const char *name, const struct file_operations *fops,
 					   void *data, int flags);
+void ferry_shim_allow_nowait(struct file *file);
+bool ferry_shim_is_nowait(const struct kiocb *request);
 
 struct mem_cgroup *ferry_shim_get_current_memcg(void);
 void ferry_shim_put_memcg(struct mem_cgroup *memcg);
@@ -60,12 +63,11 @@ bool ferry_shim_is_grh_required(const struct ib_device *device, u32 port);
 enum rdma_ah_attr_type ferry_shim_ah_find_type(struct ib_device *device, u32 port);
 
 struct ib_pd *ferry_shim_alloc_pd(struct ib_device *device);
-void ferry_shim_dealloc_pd(struct ib_pd *pd);
+int ferry_shim_pd_users(const struct ib_pd *pd);
 
 struct ib_cq *ferry_shim_create_cq(struct ib_device *device, ib_comp_handler on_completion,
 				   void (*on_event)(struct ib_event *, void *), void *context,
 				   const struct ib_cq_init_attr *attr);
-void ferry_shim_destroy_cq(struct ib_cq *cq);
 int ferry_shim_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc);
 int ferry_shim_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags);
 
@@ -77,11 +79,7 @@ int ferry_shim_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
 int ferry_shim_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr,
 			 const struct ib_recv_wr **bad);
 
-struct ib_srq *ferry_shim_create_srq(struct ib_pd *pd, struct ib_srq_init_attr *attr);
-void ferry_shim_destroy_srq(struct ib_srq *srq);
-int ferry_shim_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr);
-
-void ferry_shim_dereg_mr(struct ib_mr *mr);
+int ferry_shim_dereg_mr(struct ib_mr *mr);
 void ferry_shim_update_key(struct ib_mr *mr, u8 key);
 void ferry_shim_sg_set_dma(struct scatterlist *sg, u64 address, unsigned int length);
 void ferry_shim_sg_mark_end(struct scatterlist *sg);
@@ -105,11 +103,13 @@ void ferry_shim_init_completion(struct completion *completion);
 int ferry_shim_register_module_notifier(struct notifier_block *block);
 void ferry_shim_unregister_module_notifier(struct notifier_block *block);
 struct device *ferry_shim_device_parent(struct ib_device *device);
+int ferry_shim_on_deletion(struct ib_device *device, void (*action)(void *));
 bool ferry_shim_device_try_get(struct ib_device *device);
 
 void ferry_shim_sg_set_page(struct scatterlist *sg, struct page *page, u32 len, u32 offset);
 struct scatterlist *ferry_shim_sg_next(struct scatterlist *sg);
 unsigned int ferry_shim_sg_dma_len(struct scatterlist *sg);
+void ferry_shim_sg_hold_page(struct scatterlist *sg, unsigned long index);
 int ferry_shim_dma_map_sg(struct ib_device *device, struct scatterlist *sg, int entries,
 			  enum dma_data_direction direction);
 void ferry_shim_dma_unmap_sg(struct ib_device *device, struct scatterlist *sg, int entries,

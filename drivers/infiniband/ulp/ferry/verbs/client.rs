@@ -23,10 +23,23 @@ use kernel::{
     }, //
 };
 
-/// Told of devices. Both calls may sleep.
+/// What has happened to a device that stays.
+#[derive(Clone, Copy)]
+pub(crate) enum Change {
+    /// An entry has entered or left a GID table.
+    Gid,
+    /// That port has another local identifier.
+    Lid(u32),
+    Fatal,
+}
+
+/// Told of devices. The calls may sleep.
 pub(crate) trait DeviceWatcher: Send + Sync {
     /// On failure the device is passed over.
     fn added(&self, device: &Arc<Device>) -> Result;
+
+    /// It must not call a verb, since the GID table may be locked.
+    fn changed(&self, device: &Arc<Device>, change: Change);
 
     /// The device takes no new claims. The watcher must see to it that the old ones go soon, since
     /// removal waits for them after this returns.
@@ -42,6 +55,14 @@ struct Registered {
 unsafe impl Send for Registered {}
 // SAFETY: As for `Send`.
 unsafe impl Sync for Registered {}
+
+/// The client's data for one device.
+#[repr(C)]
+struct Attached {
+    /// First, so that its address is that of the whole.
+    events: Opaque<sys::ib_event_handler>,
+    device: Arc<Device>,
+}
 
 /// `ib_client::add` is not told which client it belongs to, so a module has one.
 static REGISTERED: Published<Arc<Registered>> = Published::new();
@@ -86,12 +107,22 @@ unsafe extern "C" fn add(raw: *mut sys::ib_device) -> c_int {
         // SAFETY: The core keeps the device usable until `add` fails or `remove` returns, and both
         // of those retire it first.
         let device = unsafe { Device::new(raw) }?;
-        if let Err(error) = client.watcher.added(&device) {
-            device.retire(|| ());
+        let events = Opaque::new(sys::ib_event_handler {
+            device: raw,
+            handler: Some(on_event),
+            ..Default::default()
+        });
+        let attached = KBox::pin(Attached { events, device }, GFP_KERNEL)?;
+        // SAFETY: The handler is pinned, and is unregistered below or in `remove` before it is freed.
+        unsafe { sys::ib_register_event_handler(attached.events.get()) };
+        if let Err(error) = client.watcher.added(&attached.device) {
+            // SAFETY: Registered just above.
+            unsafe { sys::ib_unregister_event_handler(attached.events.get()) };
+            attached.device.retire(|| ());
             return Err(error);
         }
         // SAFETY: Both pointers are valid, and this client's `add` is running for this device.
-        unsafe { sys::ib_set_client_data(raw, client.raw.get(), device.into_foreign()) };
+        unsafe { sys::ib_set_client_data(raw, client.raw.get(), attached.into_foreign()) };
         Ok(0)
     })
 }
@@ -101,10 +132,31 @@ unsafe extern "C" fn add(raw: *mut sys::ib_device) -> c_int {
 /// Only the RDMA core may call this, as `ib_client::remove`.
 unsafe extern "C" fn remove(_raw: *mut sys::ib_device, data: *mut c_void) {
     // SAFETY: The core calls `remove` once after a successful `add`, with the data that `add` set.
-    let device = unsafe { Arc::<Device>::from_foreign(data) };
-    device.retire(|| {
+    let attached = unsafe { Pin::<KBox<Attached>>::from_foreign(data) };
+    // SAFETY: `add` registered it. This waits for a running call.
+    unsafe { sys::ib_unregister_event_handler(attached.events.get()) };
+    attached.device.retire(|| {
         if let Some(client) = REGISTERED.with(Arc::clone) {
-            client.watcher.removing(&device);
+            client.watcher.removing(&attached.device);
         }
     });
+}
+
+/// # Safety
+///
+/// Only the RDMA core may call this, as the handler of an [`Attached`].
+unsafe extern "C" fn on_event(handler: *mut sys::ib_event_handler, event: *mut sys::ib_event) {
+    // SAFETY: The handler is the first field of an `Attached`, which outlives its registration. The
+    // core lends us the event.
+    let (attached, event) = unsafe { (&*handler.cast::<Attached>(), &*event) };
+    let change = match event.event {
+        sys::IB_EVENT_GID_CHANGE => Change::Gid,
+        // SAFETY: An event of a port names it.
+        sys::IB_EVENT_LID_CHANGE => Change::Lid(unsafe { event.element.port_num }),
+        sys::IB_EVENT_DEVICE_FATAL => Change::Fatal,
+        _ => return,
+    };
+    if let Some(client) = REGISTERED.with(Arc::clone) {
+        client.watcher.changed(&attached.device, change);
+    }
 }

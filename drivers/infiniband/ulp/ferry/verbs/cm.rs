@@ -86,6 +86,8 @@ pub(crate) struct Terms {
     pub(crate) data: super::PrivateData,
     pub(crate) reads_out: u8,
     pub(crate) reads_in: u8,
+    /// `None` leaves it to the manager.
+    pub(crate) ack_timeout: Option<u8>,
     pub(crate) retry_count: u8,
     pub(crate) rnr_retry: u8,
     pub(crate) rnr_timer: u8,
@@ -187,6 +189,14 @@ impl CmId {
         })
     }
 
+    pub(crate) fn is_siw(&self) -> bool {
+        // SAFETY: As in `is_iwarp`.
+        self.locked(|id| unsafe {
+            let device = (*id).device;
+            !device.is_null() && sys::ferry_shim_driver_id(device) == sys::RDMA_DRIVER_SIW
+        })
+    }
+
     pub(crate) fn local_address(&self) -> Option<SocketAddr> {
         // SAFETY: As in `is_on`.
         self.locked(|id| unsafe { read_address(&raw const (*id).route.addr.src_addr) })
@@ -227,8 +237,8 @@ impl CmId {
     ///
     /// # Safety
     ///
-    /// `attr` must be valid for `ib_create_qp`, and the queue pair be destroyed either by
-    /// [`CmId::destroy_qp`] or after `self` is dropped.
+    /// `attr` must be valid for `ib_create_qp`, and the queue pair be destroyed only after
+    /// [`CmId::forget_qp`] or after `self` is dropped.
     pub(super) unsafe fn create_qp(
         &mut self,
         pd: &ProtectionDomain,
@@ -257,18 +267,22 @@ impl CmId {
         Ok(pair)
     }
 
-    /// # Safety
-    ///
-    /// The queue pair that [`CmId::create_qp`] made must not be used again.
-    pub(super) unsafe fn destroy_qp(&mut self) {
+    /// Leaves the queue pair to the caller. `rdma_destroy_qp` would not tell of a failure.
+    pub(super) fn forget_qp(&mut self) {
         self.has_queue_pair = false;
-        // SAFETY: We own the handle, and the caller gives up its queue pair.
-        unsafe { sys::rdma_destroy_qp(self.raw.0) };
+        self.dialer = None;
+        // SAFETY: We own the handle. The manager uses this field only in our own calls, and in its
+        // handlers, which the lock keeps out.
+        self.locked(|id| unsafe { (*id).qp = core::ptr::null_mut() });
     }
 
     fn prepare(&mut self, terms: &Terms) -> Result {
         if !self.has_queue_pair || self.dialer.is_some() {
             return Err(EINVAL);
+        }
+        if let Some(code) = terms.ack_timeout {
+            // SAFETY: We own the handle, which is for an RC queue pair.
+            to_result(unsafe { sys::rdma_set_ack_timeout(self.raw.0, code) })?;
         }
         // SAFETY: We own the handle, which is for an RC queue pair.
         to_result(unsafe { sys::rdma_set_min_rnr_timer(self.raw.0, terms.rnr_timer) })

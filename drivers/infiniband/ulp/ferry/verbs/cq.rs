@@ -6,7 +6,10 @@ use super::ProtectionDomain;
 use crate::sys;
 use core::ptr;
 use kernel::{
-    error::from_err_ptr,
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
     prelude::*,
     sync::Arc, //
 };
@@ -34,6 +37,7 @@ impl Status {
     pub(crate) const REMOTE_OPERATION: u32 = sys::IB_WC_REM_OP_ERR;
     pub(crate) const RETRIES_EXCEEDED: u32 = sys::IB_WC_RETRY_EXC_ERR;
     pub(crate) const RNR_RETRIES_EXCEEDED: u32 = sys::IB_WC_RNR_RETRY_EXC_ERR;
+    pub(crate) const GENERAL: u32 = sys::IB_WC_GENERAL_ERR;
 
     pub(crate) const fn new(code: u32) -> Self {
         Self { code, vendor: 0 }
@@ -51,7 +55,7 @@ pub struct Event(pub u32);
 impl Event {
     pub(crate) const ACCESS_VIOLATION: Self = Self(sys::IB_EVENT_QP_ACCESS_ERR);
     pub(crate) const INVALID_REQUEST: Self = Self(sys::IB_EVENT_QP_REQ_ERR);
-    #[cfg(CONFIG_KUNIT)]
+    pub(crate) const DEVICE_FATAL: Self = Self(sys::IB_EVENT_DEVICE_FATAL);
     pub(crate) const FATAL: Self = Self(sys::IB_EVENT_QP_FATAL);
 }
 
@@ -143,16 +147,23 @@ impl CompletionQueue {
         let flags = sys::IB_CQ_NEXT_COMP | sys::IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: We own the queue.
         let missed = unsafe { sys::ferry_shim_req_notify_cq(self.raw, flags) };
-        kernel::error::to_result(missed)?;
+        to_result(missed)?;
         Ok(missed > 0)
     }
 }
 
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
-        // SAFETY: We own the queue, and its queue pair is destroyed first. No handler runs once
-        // this has returned, so `events` may go after it.
-        unsafe { sys::ferry_shim_destroy_cq(self.raw) };
+        // SAFETY: We own the queue. The call refuses one that a queue pair still uses, and no
+        // handler runs once it has succeeded.
+        let destroyed = unsafe { sys::ib_destroy_cq_user(self.raw, ptr::null_mut()) };
+        if let Err(error) = to_result(destroyed) {
+            self.pd
+                .claim()
+                .count_leaked_queue("completion queue", error);
+            // The handlers of the queue, and of its queue pair, can still be called.
+            core::mem::forget(self.events.clone());
+        }
     }
 }
 

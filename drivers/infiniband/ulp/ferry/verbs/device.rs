@@ -5,6 +5,7 @@
 use super::{
     dma::Mappings,
     port::largest_mtu,
+    Leaks,
     Mtu, //
 };
 use crate::sys;
@@ -45,7 +46,7 @@ pub struct Features {
     pub choose_base: bool,
     /// UC queue pairs.
     pub unreliable: bool,
-    /// Shared receive queues.
+    /// Receive buffers that connections share. Every device can.
     pub share_receives: bool,
     /// Resetting a queue pair that was used, and connecting it again.
     pub reset: bool,
@@ -81,7 +82,7 @@ impl Features {
                     | sys::RDMA_DRIVER_MLX4
                     | sys::RDMA_DRIVER_HFI1
             ),
-            share_receives: attrs.max_srq > 0,
+            share_receives: true,
             // qedr keeps its ring indices across RESET, while its firmware is set up anew.
             reset: !iwarp && driver != sys::RDMA_DRIVER_QEDR,
         }
@@ -106,8 +107,6 @@ pub(crate) struct Limits {
     pub(crate) reads_in: u32,
     pub(crate) mtu: Mtu,
     pub(crate) read_segments: u32,
-    /// Requests in one shared receive queue.
-    pub(crate) shared_depth: u32,
     /// Kernel pages in one region.
     pub(crate) pages_per_region: u32,
     /// Bytes of user memory in one region, counted from the start of its first page.
@@ -118,8 +117,8 @@ pub(crate) struct Limits {
     /// Whether a request may carry the fence flag. siw cannot fence a READ. When rxe resends a fenced
     /// request it waits for later READs too, which wait behind that request.
     pub(crate) fences: bool,
-    /// siw reports a TCP connection that breaks while it sends as a fault of its own.
-    pub(crate) blames_itself: bool,
+    /// siw reports a TCP connection that breaks as a fault of its own, and is not safe to listen on.
+    pub(crate) siw: bool,
     pub(crate) features: Features,
     pub(crate) completion_vectors: u32,
 }
@@ -143,6 +142,8 @@ pub struct Device {
     unclaimed: CondVar,
     #[pin]
     pub(super) mappings: Mappings,
+    #[pin]
+    pub(super) leaks: Mutex<Leaks>,
 }
 
 // SAFETY: The verbs may be called on a device from any thread.
@@ -171,7 +172,6 @@ impl Device {
             // SAFETY: The device is usable.
             mtu: unsafe { largest_mtu(raw) },
             read_segments: attrs.max_sge_rd,
-            shared_depth: attrs.max_srq_wr,
             pages_per_region: attrs.max_fast_reg_page_list_len,
             user_span: match driver {
                 sys::RDMA_DRIVER_RXE => RXE_USER_SPAN,
@@ -181,7 +181,7 @@ impl Device {
             // SAFETY: The device is usable.
             bounces: unsafe { sys::ferry_shim_dma_may_bounce(raw) },
             fences: !iwarp && driver != sys::RDMA_DRIVER_RXE,
-            blames_itself: driver == sys::RDMA_DRIVER_SIW,
+            siw: driver == sys::RDMA_DRIVER_SIW,
             features: Features::of(attrs, driver, iwarp),
             completion_vectors: vectors.unsigned_abs(),
         };
@@ -194,6 +194,7 @@ impl Device {
             claims <- new_mutex!(0, "Device::claims"),
             unclaimed <- new_condvar!(),
             mappings <- Mappings::new(),
+            leaks <- new_mutex!(Leaks::default(), "Device::leaks"),
         });
         Arc::pin_init(device, GFP_KERNEL)
     }
@@ -256,7 +257,8 @@ impl Device {
             self.unclaimed.wait(&mut claims);
         }
         drop(claims);
-        // SAFETY: No claim is left, so there is no queue pair that could use a mapping.
+        // SAFETY: No claim is left, so only a leaked queue pair or region could use a mapping, and
+        // their memory is not listed.
         unsafe { self.mappings.unmap_all() };
     }
 

@@ -156,7 +156,8 @@ pub(super) struct Segment {
 ///
 /// # Invariants
 ///
-/// `len` is at most the size. Unless a queue pair holds the buffer, the device leaves it alone.
+/// `len` is at most the size. Unless a queue pair holds the buffer, the device leaves it alone. One
+/// that a failed device may still use is leaked, so that the damage stays within its own bytes.
 pub struct Buffer {
     memory: Arc<Memory>,
     device: Arc<Device>,
@@ -286,6 +287,16 @@ impl Buffer {
         self.len = 0;
     }
 
+    /// The device has not given it back, so it is never unmapped or freed.
+    pub(super) fn leak(&self) {
+        // SAFETY: The memory is in its device's list or in none.
+        let listed = unsafe { self.device.mappings.list.lock().remove(&self.memory) };
+        if let Some(memory) = listed {
+            self.device.count_leaked_bytes(self.size());
+            core::mem::forget(memory);
+        }
+    }
+
     pub(crate) fn is_for(&self, device: &Arc<Device>) -> bool {
         Arc::ptr_eq(&self.device, device)
     }
@@ -342,7 +353,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         let mut list = self.device.mappings.list.lock();
-        // SAFETY: The memory is in its device's list or, after removal, in none.
+        // SAFETY: The memory is in its device's list or, after removal or a leak, in none.
         if let Some(memory) = unsafe { list.remove(&self.memory) } {
             // SAFETY: It was in the list, whose lock is still held. A queue pair drops no buffer
             // that the device may be using.

@@ -7,7 +7,7 @@
 //! - Every hardware object holds a [`Claim`] on its [`Device`], and the device's removal waits for
 //!   the last claim to go. A [`Buffer`] holds none: removal unmaps it and leaves its memory alone.
 //! - A posted request moves its buffers into the [`QueuePair`], which gives them back only when the
-//!   device has finished with them.
+//!   device has finished with them. If it fails to say so, their memory is leaked.
 
 mod addr;
 mod client;
@@ -20,6 +20,7 @@ mod device;
 mod dma;
 mod gid;
 mod handshake;
+mod leaks;
 mod mr;
 mod operation;
 mod page_io;
@@ -44,6 +45,7 @@ pub(crate) use addr::{
     RawAddress, //
 };
 pub(crate) use client::{
+    Change,
     Client,
     DeviceWatcher, //
 };
@@ -85,6 +87,7 @@ pub use gid::{
     GidEntry,
     GidType, //
 };
+pub use leaks::Leaks;
 pub(crate) use mr::Regions;
 pub use mr::{
     Region,
@@ -121,5 +124,4 @@ pub(crate) use qp::{
     Capacity,
     QueuePair, //
 };
-pub(crate) use recv::SharedQueue;
 pub(crate) use register::pages_spanned;

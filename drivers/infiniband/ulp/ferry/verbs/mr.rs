@@ -6,11 +6,13 @@
 //! the last queue pair has gone.
 
 use super::{
+    Device,
     Pages,
     Remote, //
 };
 use crate::sys;
 use kernel::{
+    error::to_result,
     prelude::*,
     rbtree::RBTree,
     sync::{
@@ -68,16 +70,49 @@ pub(super) const DEAD: u32 = 3;
 
 /// # Invariants
 ///
-/// The pointer is a memory region that we own, whose protection domain outlives this value.
-pub(super) struct RawMr(pub(super) *mut sys::ib_mr);
+/// `raw` is null, or a memory region of `device` that we own and whose protection domain outlives
+/// this value.
+pub(super) struct RawMr {
+    pub(super) raw: *mut sys::ib_mr,
+    pub(super) device: Arc<Device>,
+    pub(super) memory: Covered,
+}
+
+/// What the device can reach through a key.
+pub(super) enum Covered {
+    /// A window, whose pages belong to its operation.
+    Nothing,
+    /// That many bytes, which the provider pins for as long as it has the region.
+    User(usize),
+    Kernel(Arc<Pages>),
+}
 
 // SAFETY: Any thread may deregister a region.
 unsafe impl Send for RawMr {}
 
+impl RawMr {
+    /// After a failure the key may still work, so its memory is leaked.
+    fn deregister(&mut self) -> Result {
+        let raw = core::mem::replace(&mut self.raw, core::ptr::null_mut());
+        if raw.is_null() {
+            return Ok(());
+        }
+        // SAFETY: We own the region, and its domain keeps the device usable.
+        to_result(unsafe { sys::ferry_shim_dereg_mr(raw) }).inspect_err(|&error| {
+            self.device.count_leak("region", error);
+            match &self.memory {
+                Covered::Nothing => {}
+                Covered::User(len) => self.device.count_leaked_bytes(*len),
+                Covered::Kernel(pages) => pages.0.leak(),
+            }
+        })
+    }
+}
+
 impl Drop for RawMr {
     fn drop(&mut self) {
-        // SAFETY: We own the region, and its domain keeps the device usable.
-        unsafe { sys::ferry_shim_dereg_mr(self.0) };
+        // A failure has been counted.
+        let _ = self.deregister();
     }
 }
 
@@ -112,7 +147,7 @@ unsafe impl Sync for Mr {}
 
 struct Entry {
     /// `None` once revoked.
-    _raw: Option<RawMr>,
+    raw: Option<RawMr>,
     mr: Arc<Mr>,
 }
 
@@ -138,7 +173,7 @@ impl Regions {
     pub(super) fn enter(&self, raw: RawMr, mr: Mr) -> Result<Arc<Mr>> {
         let mr = Arc::new(mr, GFP_KERNEL_ACCOUNT)?;
         let entry = Entry {
-            _raw: Some(raw),
+            raw: Some(raw),
             mr: mr.clone(),
         };
         let name = Arc::as_ptr(&mr).addr();
@@ -153,20 +188,23 @@ impl Regions {
     }
 
     /// One whose registration is still posted is left for [`Regions::revoke_all`].
-    fn revoke(&self, mr: &Arc<Mr>) {
+    fn revoke(&self, mr: &Arc<Mr>) -> Result {
         let mut entries = self.entries.lock();
         // From `NEW`, a post could get in between a load and a store.
         if mr.key.state.cmpxchg(NEW, DEAD, Full) == Err(POSTED) {
-            return;
+            return Ok(());
         }
         mr.key.state.store(DEAD, Release);
-        let Some(node) = entries.remove_node(&Arc::as_ptr(mr).addr()) else {
-            return;
+        let name = Arc::as_ptr(mr).addr();
+        let raw = entries.get_mut(&name).and_then(|entry| entry.raw.as_mut());
+        let result = raw.map_or(Ok(()), RawMr::deregister);
+        let Some(node) = entries.remove_node(&name) else {
+            return result;
         };
         let exposed = mr.key.access.is_remote();
         if let Some(pages) = mr.pages.as_ref().filter(|_| self.keeps_pages && exposed) {
             let entry = Entry {
-                _raw: None,
+                raw: None,
                 mr: mr.clone(),
             };
             // Named after the pages, so that registering them again and again adds nothing.
@@ -175,6 +213,7 @@ impl Regions {
                     .into_node(Arc::as_ptr(pages).addr(), entry),
             );
         }
+        result
     }
 
     /// # Safety
@@ -206,6 +245,17 @@ impl Region {
             address: self.main.base,
             rkey: if granted { self.main.key.rkey } else { 0 },
         }
+    }
+
+    /// As dropping it, but fails with `EIO` if the device does not give a key up. The memory is then
+    /// never freed, and the peer may reach it for as long as a connection of its domain is up.
+    pub fn revoke(self) -> Result {
+        self.revoke_keys()
+    }
+
+    fn revoke_keys(&self) -> Result {
+        let results = self.keys().map(|key| key.mr.registry.revoke(&key.mr));
+        results.fold(Ok(()), Result::and).map_err(|_| EIO)
     }
 
     /// How many bytes it has.
@@ -242,7 +292,8 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        self.keys().for_each(|key| key.mr.registry.revoke(&key.mr));
+        // A failure has been counted.
+        let _ = self.revoke_keys();
     }
 }
 

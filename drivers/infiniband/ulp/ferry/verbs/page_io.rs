@@ -6,7 +6,10 @@
 //! registered in the same chain, for that one operation. An iWARP READ always needs one.
 
 use super::{
-    mr::RawMr,
+    mr::{
+        Covered,
+        RawMr, //
+    },
     page_list::Mapping,
     request::Request,
     send::Posted,
@@ -63,7 +66,7 @@ impl Window {
         list: &PageList,
         access: u32,
     ) -> Result<(sys::ib_sge, [Option<Request>; 2])> {
-        let (mr, count) = (self.raw.0, mapping.count.try_into()?);
+        let (mr, count) = (self.raw.raw, mapping.count.try_into()?);
         // SAFETY: We own the region, and no request that uses it is posted. The list is mapped for
         // its device, and the call only reads `count` entries.
         let (old_key, segment) = unsafe {
@@ -112,7 +115,7 @@ impl QueuePair {
                 sys::ib_alloc_mr(pd.as_raw(), sys::IB_MR_TYPE_MEM_REG, queue.window_pages)
             };
             // INVARIANT: The region is new, and the pair drops its send queue before its domain.
-            let raw = RawMr(from_err_ptr(raw)?);
+            let raw = pd.own(from_err_ptr(raw)?, Covered::Nothing);
             queue
                 .windows
                 .push(Window { raw, stale: false }, GFP_KERNEL_ACCOUNT)?;

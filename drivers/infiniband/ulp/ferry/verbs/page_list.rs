@@ -60,12 +60,12 @@ enum Memory {
 /// The local memory of a READ or a WRITE, used where it is, with no copy.
 ///
 /// It is never lent out as a slice, only copied in and out. It may be used again and again, and
-/// dropped in any context. It shows whatever its pages held, so allocate new ones with `__GFP_ZERO`.
+/// dropped in any context.
 ///
 /// # Invariants
 ///
-/// `memory` describes `len` bytes, which only the holder of the list reads or writes, and has no
-/// entry of length 0.
+/// `memory` describes `len` initialized bytes, which only the holder of the list reads or writes,
+/// and has no entry of length 0.
 pub struct PageList {
     memory: Memory,
     len: u32,
@@ -126,9 +126,26 @@ fn checked_len(range: &Range<usize>, pages: usize) -> Result<u32> {
 }
 
 impl PageList {
+    /// Allocates zeroed pages, of which the list has the bytes in `range`. Fails with `EINVAL` if
+    /// that is empty.
+    pub fn zeroed(range: Range<usize>, flags: Flags) -> Result<Self> {
+        let count = range.end.div_ceil(PAGE_SIZE);
+        checked_len(&range, count)?;
+        let mut pages = KVec::with_capacity(count, flags)?;
+        for _ in 0..count {
+            pages.push(Page::alloc_page(flags | __GFP_ZERO)?, flags)?;
+        }
+        // SAFETY: The pages are zeroed.
+        unsafe { Self::from_pages(pages, range, flags) }
+    }
+
     /// A part of one page. It does not allocate. Fails with `EINVAL` if `range` is empty or too long.
-    pub fn from_page(page: Page, range: Range<usize>) -> Result<Self> {
-        // INVARIANT: We own the page, and the range lies in it.
+    ///
+    /// # Safety
+    ///
+    /// The bytes in `range` must be initialized, which those of a new page are not.
+    pub unsafe fn from_page(page: Page, range: Range<usize>) -> Result<Self> {
+        // INVARIANT: We own the page, the range lies in it, and the caller has initialized that.
         Ok(Self {
             len: checked_len(&range, 1)?,
             memory: Memory::One(page, range.start.try_into()?),
@@ -136,7 +153,11 @@ impl PageList {
     }
 
     /// As [`PageList::from_page`], with `range` counted through all of `pages`.
-    pub fn from_pages(pages: KVec<Page>, range: Range<usize>, flags: Flags) -> Result<Self> {
+    ///
+    /// # Safety
+    ///
+    /// As for [`PageList::from_page`].
+    pub unsafe fn from_pages(pages: KVec<Page>, range: Range<usize>, flags: Flags) -> Result<Self> {
         let len = checked_len(&range, pages.len())?;
         let mut table = KVec::with_capacity(pages.len(), flags)?;
         for (page, start) in pages.iter().zip((0..range.end).step_by(PAGE_SIZE)) {
@@ -163,7 +184,8 @@ impl PageList {
     ///
     /// The pages, and the scatterlist if there is one, must be valid, and be neither freed nor
     /// otherwise used until the result has been dropped. Once it is posted, that is when
-    /// its operation has been handed back. Posting writes the list's DMA fields.
+    /// its operation has been handed back. Posting writes the list's DMA fields. Bytes that are
+    /// read or sent must be initialized.
     pub unsafe fn borrowed(raw: RawPages) -> Result<Self> {
         let len = match raw {
             RawPages::Page { page, offset, len } => offset
@@ -206,6 +228,21 @@ impl PageList {
         match mem::take(&mut self.memory) {
             Memory::One(page, _) => Some(page),
             _ => None,
+        }
+    }
+
+    /// The device has not given it back, so its pages are never freed. Those of the slab allocator
+    /// take no reference, and are left to their owner.
+    pub(super) fn leak(self) {
+        let mut single = sys::scatterlist::default();
+        let (first, entries) = self.table(&mut single);
+        // SAFETY: By the type invariant the list is valid, and so is each page of each entry.
+        unsafe {
+            for entry in walk(first, entries) {
+                let end = (*entry).offset as usize + (*entry).length as usize;
+                (0..end.div_ceil(PAGE_SIZE))
+                    .for_each(|index| sys::ferry_shim_sg_hold_page(entry, index));
+            }
         }
     }
 
@@ -360,26 +397,34 @@ impl Mapping {
 mod tests {
     use super::*;
 
-    fn list(pages: usize, range: Range<usize>) -> Result<PageList> {
-        let mut owned = KVec::new();
-        for _ in 0..pages {
-            owned.push(Page::alloc_page(GFP_KERNEL)?, GFP_KERNEL)?;
+    fn list(range: Range<usize>) -> Result<PageList> {
+        PageList::zeroed(range, GFP_KERNEL)
+    }
+
+    #[test]
+    fn new_pages_show_nothing_of_their_last_use() -> Result {
+        for _ in 0..8 {
+            let (mut list, mut bytes) = (list(0..64)?, [1; 64]);
+            list.read_at(0, &mut bytes)?;
+            assert!(bytes == [0; 64]);
+            // The allocator hands the page that was freed last to the next round.
+            list.write_at(0, &[1; 64])?;
         }
-        PageList::from_pages(owned, range, GFP_KERNEL)
+        Ok(())
     }
 
     #[test]
     fn a_range_takes_only_the_pages_that_it_touches() -> Result {
-        let shape = list(4, PAGE_SIZE + 1..2 * PAGE_SIZE + 1)?.shape();
+        let shape = list(PAGE_SIZE + 1..2 * PAGE_SIZE + 1)?.shape();
         assert_eq!((shape.entries, shape.pages, shape.gapless), (2, 2, true));
-        assert_eq!(list(1, 0..PAGE_SIZE + 1).err(), Some(EINVAL));
-        assert_eq!(list(1, 5..5).err(), Some(EINVAL));
+        assert_eq!(checked_len(&(0..PAGE_SIZE + 1), 1), Err(EINVAL));
+        assert_eq!(list(5..5).err(), Some(EINVAL));
         Ok(())
     }
 
     #[test]
     fn copies_cross_pages_and_stop_at_the_end() -> Result {
-        let mut list = list(2, PAGE_SIZE - 2..PAGE_SIZE + 2)?;
+        let mut list = list(PAGE_SIZE - 2..PAGE_SIZE + 2)?;
         list.write_at(0, b"abcd")?;
         let mut middle = [0; 2];
         list.read_at(1, &mut middle)?;

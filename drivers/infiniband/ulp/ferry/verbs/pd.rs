@@ -11,7 +11,10 @@ use crate::{
     sys, //
 };
 use kernel::{
-    error::from_err_ptr,
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
     prelude::*,
     sync::{
         atomic::{
@@ -81,9 +84,18 @@ impl ProtectionDomain {
 
 impl Drop for ProtectionDomain {
     fn drop(&mut self) {
-        // SAFETY: Each queue pair holds a reference to this value, so none is left.
+        // SAFETY: Each queue pair holds a reference to this value, so none that we can post on
+        // is left.
         unsafe { self.registry.revoke_all() };
-        // SAFETY: We own the domain, and by the type invariant nothing is left in it.
-        unsafe { sys::ferry_shim_dealloc_pd(self.raw) };
+        // SAFETY: We own the domain, and free it only if no leaked object is left in it.
+        let freed = unsafe {
+            match sys::ferry_shim_pd_users(self.raw) {
+                0 => to_result(sys::ib_dealloc_pd_user(self.raw, core::ptr::null_mut())),
+                _ => Err(EBUSY),
+            }
+        };
+        if let Err(error) = freed {
+            self.claim.count_leak("protection domain", error);
+        }
     }
 }

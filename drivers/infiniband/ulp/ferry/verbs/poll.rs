@@ -3,7 +3,6 @@
 //! Getting requests back from the device.
 
 use super::{
-    recv::Receives,
     Buffer,
     Claim,
     Payload,
@@ -95,7 +94,7 @@ fn finish_receive(
 }
 
 impl QueuePair {
-    /// Whether a flush has nothing more to report, except on a shared queue.
+    /// Whether a flush has nothing more to report.
     pub(crate) fn is_drained(&self) -> bool {
         self.sends_posted() + self.receives_posted() <= self.refused
     }
@@ -105,13 +104,14 @@ impl QueuePair {
     pub(crate) fn poll(
         &mut self,
         most: usize,
+        with_sends: bool,
         mut take: impl FnMut(Finished<'_>),
     ) -> Result<usize> {
         // In turns, so that neither queue can starve the other.
-        self.sends_first = !self.sends_first;
+        self.sends_first ^= with_sends;
         let mut count = 0;
         for sends in [self.sends_first, !self.sends_first] {
-            if count < most && (!sends || self.sends_posted() > 0) {
+            if count < most && (!sends || (with_sends && self.sends_posted() > 0)) {
                 count += self.poll_queue(sends, most - count, &mut take)?;
             }
         }
@@ -139,7 +139,7 @@ impl QueuePair {
             }
             if sends {
                 self.sends.complete(ticket, status, pd.claim(), take);
-            } else if let Some(buffer) = self.receives.remove(ticket) {
+            } else if let Some(buffer) = self.receives.slots.remove(ticket) {
                 let success = status.is_success().then_some(completion);
                 take(finish_receive(buffer, pd.claim(), status, success));
             }
@@ -158,20 +158,25 @@ impl QueuePair {
         self.send_cq.arm()
     }
 
-    /// Gives back every request as flushed. A shared queue keeps its own.
+    /// Gives back every request as flushed.
     ///
     /// # Safety
     ///
-    /// The device must have forgotten them.
+    /// The device must have forgotten them, or their memory have been leaked.
     pub(super) unsafe fn abandon(&mut self, mut take: impl FnMut(Finished<'_>)) {
         let (claim, flushed) = (self.cq.pd().claim(), Status::new(Status::FLUSHED));
         self.refused = 0;
         // SAFETY: The caller promises the same.
         unsafe { self.sends.abandon(claim, &mut take) };
-        if let Receives::Own(queue) = &mut self.receives {
-            queue
-                .slots
-                .drain(|buffer| take(finish_receive(buffer, claim, flushed, None)));
-        }
+        self.receives
+            .slots
+            .drain(|buffer| take(finish_receive(buffer, claim, flushed, None)));
+    }
+
+    /// Leaks the memory of every request, since the device may go on using it. Receives are gone
+    /// after that, and sends have lost their pages.
+    pub(super) fn strand(&mut self) {
+        self.receives.slots.drain(|buffer| buffer.leak());
+        self.sends.strand(self.cq.pd().claim());
     }
 }

@@ -8,10 +8,7 @@ use super::{
         CompletionQueue, //
     },
     page_io::WINDOW_REQUESTS,
-    recv::{
-        OwnQueue,
-        Receives, //
-    },
+    recv::ReceiveQueue,
     send::SendQueue,
     CmId,
     Finished,
@@ -19,7 +16,6 @@ use super::{
     Probe,
     ProtectionDomain,
     QueueEvents,
-    SharedQueue,
     POLL_BATCH, //
 };
 use crate::sys;
@@ -48,7 +44,6 @@ pub(crate) struct Capacity {
     /// UC, and not RC.
     pub(crate) unreliable: bool,
     pub(crate) sends: u32,
-    /// With a shared queue, the most receives that can complete at once.
     pub(crate) receives: u32,
     pub(crate) send_segments: u32,
     pub(crate) recv_segments: u32,
@@ -80,7 +75,7 @@ impl Capacity {
 pub(crate) struct QueuePair {
     pub(super) raw: *mut sys::ib_qp,
     pub(super) sends: SendQueue,
-    pub(super) receives: Receives,
+    pub(super) receives: ReceiveQueue,
     /// Requests that keep their slot although the device refused them.
     pub(super) refused: usize,
     pub(super) unreliable: bool,
@@ -108,18 +103,17 @@ impl QueuePair {
         capacity: Capacity,
         events: Arc<dyn QueueEvents>,
     ) -> Result<KBox<Self>> {
-        Self::create(pd, port, capacity, events, None, None)
+        Self::create(pd, port, capacity, events, None)
     }
 
     /// Creates a queue pair, ready for receives, that `manager` connects. Sleeps.
     pub(crate) fn managed(
         pd: Arc<ProtectionDomain>,
         manager: CmId,
-        shared: Option<Arc<SharedQueue>>,
         capacity: Capacity,
         events: Arc<dyn QueueEvents>,
     ) -> Result<KBox<Self>> {
-        Self::create(pd, manager.port(), capacity, events, Some(manager), shared)
+        Self::create(pd, manager.port(), capacity, events, Some(manager))
     }
 
     fn create(
@@ -128,18 +122,10 @@ impl QueuePair {
         capacity: Capacity,
         events: Arc<dyn QueueEvents>,
         mut manager: Option<CmId>,
-        shared: Option<Arc<SharedQueue>>,
     ) -> Result<KBox<Self>> {
         pd.claim().transport(port)?;
         let mut sends = SendQueue::new(&capacity, !pd.claim().limits().iwarp)?;
-        let srq = shared
-            .as_ref()
-            .map_or(ptr::null_mut(), |queue| queue.as_raw());
-        let own = u32::from(shared.is_none());
-        let receives = match shared {
-            Some(queue) => Receives::Shared(queue),
-            None => Receives::Own(OwnQueue::new(&capacity)?),
-        };
+        let receives = ReceiveQueue::new(&capacity)?;
         // Every request can complete at once, as happens in a flush.
         let requests = capacity
             .sends
@@ -161,12 +147,11 @@ impl QueuePair {
                 qp_context: cq.context(),
                 send_cq: send_cq.as_raw(),
                 recv_cq: cq.as_raw(),
-                srq,
                 cap: sys::ib_qp_cap {
                     max_send_wr: requests,
-                    max_recv_wr: capacity.receives * own,
+                    max_recv_wr: capacity.receives,
                     max_send_sge: capacity.send_segments,
-                    max_recv_sge: capacity.recv_segments * own,
+                    max_recv_sge: capacity.recv_segments,
                     max_inline_data: inline,
                     max_rdma_ctxs: 0,
                 },
@@ -179,8 +164,8 @@ impl QueuePair {
                 port_num: port,
                 ..Default::default()
             };
-            // SAFETY: The completion queues hold the domain and the context, and `receives` the
-            // shared queue. All outlive the pair, which `destroy_in_place` ends as the manager demands.
+            // SAFETY: The completion queues hold the domain and the context. They outlive the
+            // pair, which `destroy_in_place` ends as the manager demands.
             created = unsafe {
                 match &mut manager {
                     Some(manager) => manager.create_qp(cq.pd(), &mut attr),
@@ -234,6 +219,24 @@ impl QueuePair {
         self.port
     }
 
+    /// Whether the GID that it was connected from has left the table. It can then neither send nor
+    /// acknowledge, even if the address comes back.
+    pub(crate) fn has_lost_source(&self) -> bool {
+        // SAFETY: We own the queue pair. Only connecting it changes this field.
+        let source = unsafe { (*self.raw).av_sgid_attr };
+        if source.is_null() {
+            return false;
+        }
+        let mut now = sys::ib_gid::default();
+        // SAFETY: The queue pair holds the entry, whose fields never change. The call checks the
+        // port and the index, and does not sleep.
+        unsafe {
+            let (port, index) = ((*source).port_num, (*source).index.into());
+            sys::rdma_query_gid((*source).device, port, index, &mut now) != 0
+                || now.raw != (*source).gid.raw
+        }
+    }
+
     /// Returns `None` on iWARP, which has no packet sequence numbers to ask for.
     pub(crate) fn probe(&self) -> Option<Arc<Probe>> {
         (!self.pd().claim().limits().iwarp).then(|| self.probe.clone())
@@ -273,6 +276,13 @@ impl QueuePair {
         self.enter(sys::IB_QPS_ERR)
     }
 
+    /// As [`QueuePair::flush`], with no graceful close first. In one, siw keeps its READs until the
+    /// peer answers. Sleeps.
+    pub(crate) fn cut_off(&mut self) -> Result {
+        self.enter(sys::IB_QPS_ERR)?;
+        self.flush()
+    }
+
     /// Moves to the RESET state, and gives back every request that is left as flushed. Sleeps.
     pub(crate) fn reset(&mut self, mut take: impl FnMut(Finished<'_>)) -> Result {
         self.empty_completion_queues(&mut take);
@@ -308,14 +318,17 @@ impl QueuePair {
         // Some providers look at the queue pair when they poll, so this cannot come later.
         self.empty_completion_queues(&mut take);
         let raw = mem::replace(&mut self.raw, ptr::null_mut());
-        // SAFETY: We own the queue pair. For a kernel consumer, destroying it cannot fail.
-        unsafe {
-            match &mut self.manager {
-                Some(manager) => manager.destroy_qp(),
-                None => drop(sys::ferry_shim_destroy_qp(raw)),
-            }
+        if let Some(manager) = &mut self.manager {
+            manager.forget_qp();
         }
-        // SAFETY: The queue pair is gone, so the device has forgotten all requests.
+        // SAFETY: We own the queue pair, and no manager uses it any more.
+        let destroyed = to_result(unsafe { sys::ferry_shim_destroy_qp(raw) });
+        if let Err(error) = destroyed {
+            self.pd().claim().count_leaked_queue("queue pair", error);
+            self.strand();
+        }
+        // SAFETY: The queue pair is gone and the device has forgotten all requests, or else their
+        // memory has just been leaked.
         unsafe { self.abandon(take) };
     }
 

@@ -4,6 +4,7 @@
 
 use super::{
     mr::{
+        Covered,
         Key,
         Mr,
         RawMr,
@@ -108,7 +109,12 @@ impl ProtectionDomain {
                 )
             })?;
             // INVARIANT: The region is new, and goes to the domain's registry or is dropped here.
-            self.enter(RawMr(raw), (base, len), (rights, access), None)
+            self.enter(
+                self.own(raw, Covered::User(len)),
+                (base, len),
+                (rights, access),
+                None,
+            )
         })
     }
 
@@ -143,21 +149,30 @@ impl ProtectionDomain {
             let raw =
                 unsafe { sys::ib_alloc_mr(self.as_raw(), sys::IB_MR_TYPE_MEM_REG, page_count) };
             // INVARIANT: The region is new, and goes to the domain's registry or is dropped here.
-            let raw = RawMr(from_err_ptr(raw)?);
+            let raw = self.own(from_err_ptr(raw)?, Covered::Kernel(pages.clone()));
             let (first, page) = (list.as_ptr().cast_mut(), PAGE_SIZE as c_uint);
             // SAFETY: We own the region, which is not valid yet. The call only reads the `count`
             // entries, whose addresses stay mapped for this device while its domain exists.
             unsafe {
-                let mapped = sys::ib_map_mr_sg(raw.0, first, count, ptr::null_mut(), page);
-                if mapped != count || (*raw.0).length != len as u64 {
+                let mapped = sys::ib_map_mr_sg(raw.raw, first, count, ptr::null_mut(), page);
+                if mapped != count || (*raw.raw).length != len as u64 {
                     return Err(EIO);
                 }
                 // It would be a DMA address, which on rxe and siw is a kernel pointer.
-                (*raw.0).iova = base;
-                sys::ferry_shim_update_key(raw.0, self.next_key());
+                (*raw.raw).iova = base;
+                sys::ferry_shim_update_key(raw.raw, self.next_key());
             }
             self.enter(raw, (base, len), (rights, access), Some(pages.clone()))
         })
+    }
+
+    pub(super) fn own(&self, raw: *mut sys::ib_mr, memory: Covered) -> RawMr {
+        let device = self.claim().device().clone();
+        RawMr {
+            raw,
+            device,
+            memory,
+        }
     }
 
     fn enter(
@@ -168,10 +183,10 @@ impl ProtectionDomain {
         pages: Option<Arc<Pages>>,
     ) -> Result<Arc<Mr>> {
         // SAFETY: We own the region.
-        let (lkey, rkey) = unsafe { ((*raw.0).lkey, (*raw.0).rkey) };
+        let (lkey, rkey) = unsafe { ((*raw.raw).lkey, (*raw.raw).rkey) };
         // INVARIANT: `raw` enters the registry with it.
         let key = Key {
-            raw: raw.0,
+            raw: raw.raw,
             lkey,
             rkey,
             access,

@@ -230,11 +230,22 @@ impl SendQueue {
         }
     }
 
+    pub(super) fn strand(&mut self, claim: &Claim) {
+        for posted in self.slots.values_mut() {
+            buffers_mut(&mut posted.prefix, &mut posted.payload).for_each(|buffer| buffer.leak());
+            // It stays mapped.
+            if let Some(pages) = posted.payload.pages.take() {
+                claim.count_leaked_bytes(pages.len());
+                pages.leak();
+            }
+        }
+    }
+
     /// Hands over every request as flushed.
     ///
     /// # Safety
     ///
-    /// The device must have forgotten them.
+    /// The device must have forgotten them, or their memory have been leaked.
     pub(super) unsafe fn abandon(&mut self, claim: &Claim, take: &mut impl FnMut(Finished<'_>)) {
         self.chain.clear();
         self.quiet_tail = None;

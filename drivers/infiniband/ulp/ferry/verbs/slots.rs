@@ -83,6 +83,10 @@ impl<T> Slots<T> {
         Some(result)
     }
 
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slots.iter_mut().flatten().map(|(_, value)| value)
+    }
+
     /// Empties the table.
     pub(super) fn drain(&mut self, mut take: impl FnMut(T)) {
         for number in 0..self.slots.len() {

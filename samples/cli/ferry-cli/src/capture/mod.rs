@@ -116,7 +116,7 @@ fn open_output(args: &Args) -> Result<File> {
     if let Some(path) = &args.output {
         return File::create(path).with_context(|| format!("cannot create {}", path.display()));
     }
-    let file = stdio::Output::open()?.into_file();
+    let file = stdio::Output::open()?.into_file()?;
     ensure!(
         args.payload_only || !file.is_terminal(),
         "a capture is binary; give --output FILE, or redirect standard output"

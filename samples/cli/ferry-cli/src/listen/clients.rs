@@ -49,16 +49,27 @@ pub fn serve(listener: Listener, echo: bool, verbose: bool, args: RelayArgs) -> 
 impl Server {
     fn answer(&self, connection: Connection) -> Result<()> {
         by_address::converse(connection, self.verbose, |link| {
-            super::answer(link, self.args, |message| self.deliver(link, message))
+            super::answer(
+                link,
+                self.args,
+                |message| self.deliver(link, message),
+                || self.use_output(Output::sync),
+            )
         })
     }
 
     fn deliver(&self, link: &Link, message: &[u8]) -> Result<()> {
+        match self.output {
+            Some(_) => self.use_output(|output| output.write(message)),
+            None => link.send(message),
+        }
+    }
+
+    fn use_output(&self, call: impl FnOnce(&Output) -> Result<()>) -> Result<()> {
         let Some(output) = &self.output else {
-            return link.send(message);
+            return Ok(());
         };
-        let mut output = output.lock().unwrap_or_else(PoisonError::into_inner);
-        output.write(message).map_err(|error| {
+        call(&output.lock().unwrap_or_else(PoisonError::into_inner)).map_err(|error| {
             let _ = self.fatal.send(error);
             anyhow!("its messages cannot be written out")
         })

@@ -30,13 +30,13 @@ pub struct Args {
     /// Requests that may wait to be accepted
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = positive)]
     queue: u32,
-    /// Let paced clients share one receive queue, so that idle ones cost little memory
+    /// Let paced clients share their receive buffers, so that idle ones cost little memory
     #[arg(long, conflicts_with = "raw")]
     shared: bool,
-    /// The most clients on each device's shared queue; further ones wait [default: 1024]
+    /// The most clients on each device's shared pool; further ones wait [default: 1024]
     #[arg(long, value_name = "N", requires = "shared", value_parser = positive)]
     shared_connections: Option<u32>,
-    /// Buffers that the shared queue lends to busy clients [default: 256]
+    /// Buffers that the shared pool lends to busy clients [default: 256]
     #[arg(long, value_name = "N", requires = "shared", value_parser = positive)]
     shared_buffers: Option<u32>,
     #[command(flatten)]
@@ -50,8 +50,11 @@ pub fn run(args: &Args) -> Result<()> {
         relay,
         ..
     } = args.common;
+    if !args.echo {
+        stdio::check_output()?;
+    }
     let mut config = args.common.to_config();
-    // A shared queue has small defaults of its own.
+    // A shared pool has small defaults of its own.
     if args.keep && !args.shared {
         for depth in [
             &mut config.send_depth,
@@ -81,7 +84,7 @@ pub fn run(args: &Args) -> Result<()> {
     drop(listener);
     by_address::converse_alone(connection, verbose, |link| {
         if args.echo {
-            answer(link, relay, |message| link.send(message))
+            answer(link, relay, |message| link.send(message), || Ok(()))
         } else {
             relay::run(link.clone(), stdio::input()?, relay)
         }
@@ -89,8 +92,13 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// Serves a client without any input of our own.
-fn answer(link: &Link, args: RelayArgs, deliver: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    link.receive_all(args.count, args.quiet(), deliver)?;
+fn answer(
+    link: &Link,
+    args: RelayArgs,
+    deliver: impl FnMut(&[u8]) -> Result<()>,
+    secure: impl Fn() -> Result<()>,
+) -> Result<()> {
+    link.receive_all(args.count, args.quiet(), deliver, secure)?;
     match link.finish_sending() {
         // All that it can have missed is its own data, and it has chosen not to wait for that.
         Err(error) if link.ending == Ending::Disconnect && is_disconnect(&error) => Ok(()),

@@ -117,17 +117,22 @@ impl Relay {
         let may_disconnect = self.link.ending == Ending::Disconnect && !cuts_input;
         match self.link.connection.check_alive() {
             Err(error) if error.errno() != Errno::PIPE => Err(error.into()),
+            Err(error) if error.status().is_some_and(|status| status.output_in_doubt) => {
+                Err(error.into())
+            }
             _ if may_disconnect => self.link.finish_sending(),
             _ => bail!("the transfer was cut: the peer disconnected before our input ended"),
         }
     }
 
-    fn receive(&self, mut output: Output) -> Result<()> {
-        self.link.receive_all(self.args.count, None, |message| {
+    fn receive(&self, output: Output) -> Result<()> {
+        let deliver = |message: &[u8]| {
             output.write(message)?;
             *self.quiet_since() = Instant::now();
             Ok(())
-        })?;
+        };
+        self.link
+            .receive_all(self.args.count, None, deliver, || output.sync())?;
         output.close();
         Ok(())
     }
@@ -142,7 +147,7 @@ impl Relay {
 
     fn finish_receiving(&self, ends: &Receiver<Ended>) -> Result<()> {
         let ending = self.link.ending;
-        let Some(quiet) = self.args.quiet().filter(|_| ending != Ending::Shutdown) else {
+        let Some(quiet) = self.args.quiet() else {
             if ending == Ending::Never && self.args.count.is_none() && !self.args.recv_only {
                 output::note(
                     "the input is delivered; receiving until stopped (see --count, --quit-after)",
@@ -156,7 +161,11 @@ impl Relay {
             let status = self.link.connection.status()?;
             let caught_up = self.link.tally.received.bytes() == status.received_bytes;
             let left = quiet.saturating_sub(self.quiet_since().elapsed());
-            if left.is_zero() && caught_up && status.error.is_none() {
+            if left.is_zero() && caught_up && status.error.is_none() && !status.input_ended {
+                if ending == Ending::Shutdown {
+                    output::note("--quit-after has run out before the peer's input has ended");
+                }
+                Output::open()?.sync()?;
                 return self.link.check_count(self.args.count);
             }
             if let Ok(ended) = ends.recv_timeout(left.max(CATCH_UP_INTERVAL)) {

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use ferry::{Entry, Kind, Owner, Wire};
+use ferry::{Entry, Kind, Owner, State, Wire};
 
 use super::drops::PortDrops;
 use super::sample::{Rates, Row, Sample};
@@ -77,6 +77,13 @@ fn details(Row { entry, rates }: &Row) -> Vec<String> {
         )],
         _ => vec![queue_pair(entry), queues(entry), totals(entry)],
     };
+    let unsent = entry.backlog + entry.sends_in_flight;
+    if entry.closed && entry.state == State::Connected && unsent > 0 {
+        let id = entry.id;
+        lines.push(format!(
+            "draining: {unsent} sends wait for the peer; `ferry abort {id}` gives them up"
+        ));
+    }
     lines.extend(rates.as_ref().map(per_second));
     let error = entry.last_error.as_ref();
     lines.extend(error.map(|error| format!("last error: {}", error.explanation)));

@@ -22,12 +22,11 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Raw iWARP has no back-pressure, so it may fail by no fault of Ferry's.
     pub fn any(rng: &mut Rng, stay: Stay) -> Self {
         let roce = u32::from(!stay.site.is_iwarp());
         let kinds = [
             (3 * roce, Self::Fixed),
-            (roce, Self::Raw),
+            (1, Self::Raw),
             (2, Self::Paced),
             (1, Self::Shared),
         ];

@@ -16,6 +16,10 @@ use zerocopy_derive::Immutable;
 
 const MAGIC: [u8; 4] = *b"\xf3FRY";
 const VERSION: u8 = 1;
+const RAW_RULES: u32 = 1;
+
+/// Where a trailing hello starts. InfiniBand and RoCE pad every request to this length.
+const TRAILER_AT: usize = uapi::FERRY_MAX_DIAL_DATA as usize;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -39,12 +43,24 @@ pub(crate) struct Hello {
     pub(crate) max_message: u32,
     pub(crate) max_frame: u32,
     pub(crate) credits: u32,
+    /// An owner has asked for the raw wire, and the frames are only there for iWARP's sake.
+    pub(crate) raw_rules: bool,
 }
 
 impl Hello {
     /// The hello, followed by the caller's own bytes.
     pub(crate) fn encode(&self, user: &[u8]) -> Result<PrivateData> {
-        let raw = RawHello {
+        PrivateData::new(&[self.as_raw(user)?.as_bytes(), user])
+    }
+
+    /// The caller's bytes where a peer that is not Ferry expects them, and the hello behind.
+    pub(crate) fn encode_trailing(&self, user: &[u8]) -> Result<PrivateData> {
+        let padding = [0; TRAILER_AT].get(user.len()..).ok_or(EMSGSIZE)?;
+        PrivateData::new(&[user, padding, self.as_raw(user)?.as_bytes()])
+    }
+
+    fn as_raw(&self, user: &[u8]) -> Result<RawHello> {
+        Ok(RawHello {
             magic: MAGIC,
             version: VERSION,
             hello_length: size_of::<RawHello>() as u8,
@@ -53,9 +69,36 @@ impl Hello {
             max_message: self.max_message.to_le(),
             max_frame: self.max_frame.to_le(),
             credits: self.credits.to_le(),
-            features: 0,
+            features: if self.raw_rules { RAW_RULES.to_le() } else { 0 },
+        })
+    }
+
+    /// Whether private data starts as a hello does.
+    pub(crate) fn starts(data: &[u8]) -> bool {
+        data.starts_with(&MAGIC)
+    }
+
+    /// Undoes [`Hello::encode_trailing`]. Anything else may be another program's own data.
+    pub(crate) fn decode_trailing(data: &[u8]) -> Option<(Self, &[u8])> {
+        let (user, trailer) = data.split_at_checked(TRAILER_AT)?;
+        let raw = RawHello::read_from_bytes(trailer).ok()?;
+        let hello = Self::from_raw(&raw).filter(|hello| hello.raw_rules)?;
+        Some((hello, user.get(..raw.user_length.into())?))
+    }
+
+    fn from_raw(raw: &RawHello) -> Option<Self> {
+        let hello = Self {
+            max_message: u32::from_le(raw.max_message),
+            max_frame: u32::from_le(raw.max_frame),
+            credits: u32::from_le(raw.credits),
+            raw_rules: u32::from_le(raw.features) & RAW_RULES != 0,
         };
-        PrivateData::new(&[raw.as_bytes(), user])
+        let room = hello.max_frame.saturating_sub(FRAME_OVERHEAD);
+        let sound = (raw.magic, raw.version) == (MAGIC, VERSION)
+            && usize::from(raw.hello_length) >= size_of::<RawHello>()
+            && (1..=room).contains(&hello.max_message)
+            && (1..=MAX_CREDITS).contains(&hello.credits);
+        sound.then_some(hello)
     }
 
     /// Splits private data into the hello, if it starts with one, and the peer's own bytes.
@@ -66,18 +109,10 @@ impl Hello {
             Some(_) => {}
         }
         let (raw, _) = RawHello::read_from_prefix(data).map_err(|_| Violation::Hello)?;
-        let hello = Self {
-            max_message: u32::from_le(raw.max_message),
-            max_frame: u32::from_le(raw.max_frame),
-            credits: u32::from_le(raw.credits),
-        };
         let start = usize::from(raw.hello_length);
         let user = data.get(start..start + usize::from(raw.user_length));
-        let room = hello.max_frame.saturating_sub(FRAME_OVERHEAD);
-        let sound = start >= size_of::<RawHello>()
-            && (1..=room).contains(&hello.max_message)
-            && (1..=MAX_CREDITS).contains(&hello.credits);
-        Ok((Some(hello), user.filter(|_| sound).ok_or(Violation::Hello)?))
+        let (hello, user) = Self::from_raw(&raw).zip(user).ok_or(Violation::Hello)?;
+        Ok((Some(hello), user))
     }
 }
 
@@ -89,6 +124,7 @@ mod tests {
         max_message: 0x100,
         max_frame: 0x114,
         credits: 2,
+        raw_rules: false,
     };
     const WIRE: [u8; 28] = *b"\xf3FRY\x01\x18\x02\0\0\x01\0\0\x14\x01\0\0\x02\0\0\0\0\0\0\0hi\0\0";
 
@@ -102,6 +138,21 @@ mod tests {
     fn the_bytes_are_those_of_the_specification() -> Result {
         assert_eq!(*HELLO.encode(b"hi")?, WIRE[..26]);
         assert_eq!(Hello::decode(&WIRE), Ok((Some(HELLO), &b"hi"[..])));
+        Ok(())
+    }
+
+    #[test]
+    fn a_trailing_hello_leaves_the_callers_bytes_in_front() -> Result {
+        let hello = Hello {
+            raw_rules: true,
+            ..HELLO
+        };
+        let data = hello.encode_trailing(b"hi")?;
+        assert!(data.starts_with(b"hi\0") && data.len() == 80);
+        assert_eq!(Hello::decode_trailing(&data), Some((hello, &b"hi"[..])));
+        assert_eq!(Hello::decode_trailing(&data[..79]), None);
+        assert_eq!(Hello::decode_trailing(&[0; 80]), None);
+        assert_eq!(Hello::decode_trailing(&HELLO.encode_trailing(b"")?), None);
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A listener whose paced connections receive into one queue.
+//! A listener whose paced connections borrow their receive buffers from one pool.
 
 use crate::fixture::*;
 
@@ -9,8 +9,8 @@ tests![
     stalled_readers_neither_starve_nor_kill_the_others on Both,
     ended_connections_give_their_buffers_back,
     the_limit_on_connections,
-    the_connections_form_one_domain,
-    a_raw_peer_stays_outside_the_domain,
+    a_key_works_only_on_its_own_connection,
+    a_raw_peer_has_buffers_of_its_own,
     writes_with_a_value_use_its_credits,
     device_removal on Both,
     sizes_that_are_refused,
@@ -84,7 +84,7 @@ fn many_connections_at_once() {
     for address in ADDRESSES {
         let listener = sharing(address, count);
         let pairs: Vec<_> = (0..count).map(|_| client_of(&listener)).collect();
-        // The queue outlives its listener.
+        // The pool outlives its listener.
         drop(listener);
         for ((client, _), stream) in pairs.iter().zip(0..) {
             for number in 0..ROUNDS {
@@ -165,34 +165,27 @@ fn the_limit_on_connections() {
     }
 }
 
-fn the_connections_form_one_domain() {
+fn a_key_works_only_on_its_own_connection() {
     for (address, way) in ADDRESSES.into_iter().zip([Way::RxePaced, Way::SiwPaced]) {
         let listener = sharing(address, 2);
-        let ((_peer, owner), (client, server)) = (client_of(&listener), client_of(&listener));
+        let ((peer, owner), (other, _server)) = (client_of(&listener), client_of(&listener));
         let (buffer, region) = owner.offer(8, FERRY_REMOTE_WRITE);
-        client.perform(&[write_op(copied(&[1; 8]), &region)]);
-        client.settle(&server);
-
-        let (stranger, _its_server) = client_of(&sharing(address, 2));
-        expect_denial(way, &stranger, write_op(copied(&[2; 8]), &region));
-        // The domain lives on, but not the regions of a file that is closed.
-        drop(owner);
-        expect_denial(way, &client, write_op(copied(&[3; 8]), &region));
+        peer.perform(&[write_op(copied(&[1; 8]), &region)]);
+        peer.settle(&owner);
+        expect_denial(way, &other, write_op(copied(&[2; 8]), &region));
         assert_eq!(buffer.bytes(), [1; 8]);
     }
 }
 
-fn a_raw_peer_stays_outside_the_domain() {
+fn a_raw_peer_has_buffers_of_its_own() {
     let listener = sharing(RXE_ADDRESS, 1);
     let paced = client_of(&listener);
-    let (buffer, region) = paced.1.offer(8, FERRY_REMOTE_WRITE);
     let (raw, server) = listener.pair(ferry_dial {
         flags: FERRY_RAW,
         ..dial_to(&listener)
     });
+    assert_eq!(server.status().receives_posted, CONFIG.recv_depth);
     exchange(&raw, &server);
-    expect_denial(Way::RxeRaw, &raw, write_op(copied(&[1; 8]), &region));
-    buffer.check_untouched();
     stream(&paced, 20);
 }
 
@@ -229,7 +222,7 @@ fn device_removal() {
         for thread in [flooding, draining] {
             thread.join().unwrap();
         }
-        // What had arrived is in buffers of a queue that is gone.
+        // What had arrived is in buffers of a device that is gone.
         stalled.1.read_numbered(0..unread);
         // Its peer is on the same device, and may be seen to go first.
         let error = stalled.1.read();

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a closed connection has left to send, when its owner has set no limit.
+
+use crate::fixture::*;
+
+tests![
+    lasts_while_the_reader_pauses on Stock,
+    ends_when_the_peer_is_dead per Provider,
+    ends_when_both_sides_have_closed on Both,
+    gets_past_a_peer_that_answers_before_it_reads on Both,
+    keeps_the_regions_that_it_sends_from,
+    is_ended_by_its_owner_or_root_alone,
+    shows_in_the_command on Stock,
+    what_is_given_up_is_no_clean_end,
+];
+
+fn write_all(file: &Ferry, count: u32) {
+    (0..count).for_each(|number| file.write(&numbered(0, number, UNPACKED)).unwrap());
+}
+
+/// Closes a writer whose reader has no room for the rest.
+fn stalled(way: Way, config: ferry_config) -> Ferry {
+    let (writer, reader) = way.pair_with(config);
+    write_all(&writer, CAPACITY);
+    reader.status_when(|status| status.unread_messages == DEPTH);
+    reader
+}
+
+fn closed_ids(file: &Ferry) -> Vec<u64> {
+    let closed = file
+        .survey()
+        .into_iter()
+        .filter(|entry| entry.flags & FERRY_ENTRY_CLOSED != 0);
+    closed.map(|entry| entry.id).collect()
+}
+
+fn lasts_while_the_reader_pauses() {
+    // The pause is many time-outs long, so the reader has to show again and again that it lives.
+    let config = ferry_config {
+        peer_timeout_ms: 3000,
+        ..LINGERING
+    };
+    let readers = Way::ALL.map(|way| stalled(way, config));
+    assert_eq!(readers[0].status().config.linger_ms, 0);
+    sleep_ms(12_000);
+    for reader in &readers {
+        reader.read_numbered(0..CAPACITY);
+    }
+    wait_until("the writers are gone", || {
+        closed_ids(&readers[0]).is_empty()
+    });
+}
+
+fn ends_when_the_peer_is_dead(provider: Provider) {
+    let config = ferry_config {
+        peer_timeout_ms: 4000,
+        ..LINGERING
+    };
+    let cable = Cable::of(provider);
+    let readers = [0, FERRY_RAW].map(|flags| {
+        let listener = Ferry::listening(ferry_listen {
+            flags,
+            config,
+            ..listen_on(cable.near_ip())
+        });
+        let request = ferry_dial {
+            flags,
+            config,
+            ..dial_to(&listener)
+        };
+        let reader = cable.at_far_end(|| Ferry::dialing(request));
+        write_all(&listener.accept_from(&reader), CAPACITY);
+        reader
+    });
+    let observer = Ferry::open();
+    assert_eq!(closed_ids(&observer).len(), readers.len());
+    cable.silence();
+    wait_until("the writers are gone", || closed_ids(&observer).is_empty());
+}
+
+fn ends_when_both_sides_have_closed() {
+    for way in Way::ALL {
+        let (a, b) = way.pair_with(LINGERING);
+        for (writer, reader) in [(&a, &b), (&b, &a)] {
+            write_all(writer, CAPACITY);
+            reader.status_when(|status| status.unread_messages == DEPTH);
+        }
+    }
+    assert!(module_becomes_unused());
+}
+
+fn gets_past_a_peer_that_answers_before_it_reads() {
+    for way in Way::ALL {
+        let echo = stalled(way, LINGERING);
+        for number in 0..CAPACITY {
+            echo.read_numbered(number..number + 1);
+            // More than it has room for. They fail once the writer has delivered all and gone.
+            for _ in 0..CAPACITY {
+                echo.write(&[0; UNPACKED]).ok();
+            }
+        }
+    }
+}
+
+fn keeps_the_regions_that_it_sends_from() {
+    let pins = pinned_pages();
+    let (writer, reader) = Way::RxePaced.pair_with(LINGERING);
+    let regions = (0..CAPACITY)
+        .map(|number| writer.register(Buffer::with(&numbered(0, number, UNPACKED)), 0));
+    for region in regions.collect::<Vec<_>>() {
+        let op = send_op(whole(&region)).flagged(FERRY_QUIET);
+        assert_eq!(writer.submit(&[op]), Ok(1));
+    }
+    let sources = pinned_pages();
+    writer.offer(1, FERRY_REMOTE_READ);
+    writer.offer(1, FERRY_LOCAL_WRITE);
+    drop(writer);
+    assert_eq!(pinned_pages(), sources);
+    reader.read_numbered(0..CAPACITY);
+    wait_until("the pages are unpinned", || pinned_pages() == pins);
+}
+
+fn is_ended_by_its_owner_or_root_alone() {
+    let_everybody_open();
+    let readers = [(); 2].map(|()| as_user(NOBODY, || stalled(Way::Fixed, LINGERING)));
+    let file = &readers[0];
+    let [first, second] = closed_ids(file)[..] else {
+        panic!("{:?}", file.survey())
+    };
+    assert_eq!(as_user(NOBODY - 1, || file.abort(first)), Err(Errno::NOENT));
+    let elsewhere = Namespace::new().enter(Ferry::open);
+    assert_eq!(elsewhere.abort(first), Err(Errno::NOENT));
+    assert_eq!(file.abort(file.id()), Err(Errno::BUSY));
+    assert_eq!(file.abort(u64::MAX), Err(Errno::NOENT));
+    assert_eq!(closed_ids(file), [first, second]);
+
+    assert_eq!(as_user(NOBODY, || file.abort(first)), Ok(()));
+    wait_until("it is gone", || closed_ids(file) == [second]);
+    assert_eq!(file.abort(second), Ok(()));
+    wait_until("it is gone", || closed_ids(file).is_empty());
+}
+
+fn shows_in_the_command() {
+    let reader = stalled(Way::RxePaced, LINGERING);
+    let (id, unsent) = (closed_ids(&reader)[0], CAPACITY - DEPTH);
+    let line = format!("draining: {unsent} sends wait for the peer; `ferry abort {id}`");
+    wait_until("it is listed", || run("ferry stat").contains(&line));
+    run(&format!("ferry abort {id}"));
+    wait_until("it is gone", || closed_ids(&reader).is_empty());
+    Ended::of(start(&format!("ferry abort {id}"))).failed_saying(&["has ended, or is not yours"]);
+}
+
+fn what_is_given_up_is_no_clean_end() {
+    for way in [Way::RxePaced, Way::SiwPaced, Way::SiwRaw] {
+        let reader = stalled(way, LINGERING);
+        reader.abort(closed_ids(&reader)[0]).unwrap();
+        wait_until("it is gone", || closed_ids(&reader).is_empty());
+        reader.read_numbered(0..DEPTH);
+        expect_failure(&reader, Errno::CONNRESET);
+    }
+}

@@ -9,7 +9,7 @@ use crate::fixture::*;
 tests![
     a_queue_pair_keeps_its_buffers on Stock,
     a_region_that_stays_ends_its_connection on Stock,
-    a_completion_queue_keeps_the_module_until_its_device_goes on Stock,
+    a_queue_or_domain_keeps_the_module_until_its_device_goes on Stock,
 ];
 
 fn failing<T>(functions: &str, step: impl FnOnce() -> T) -> T {
@@ -74,14 +74,14 @@ fn a_region_that_stays_ends_its_connection() {
     delete_spare_device();
 }
 
-fn a_completion_queue_keeps_the_module_until_its_device_goes() {
+fn a_queue_or_domain_keeps_the_module_until_its_device_goes() {
     add_spare_link();
     let file = Ferry::created(on_spare());
-    failing("ib_destroy_cq_user", || {
+    failing("ib_destroy_cq_user,ib_dealloc_pd_user", || {
         drop(file);
-        expect_leaks(2, 0);
+        expect_leaks(3, 0);
     });
-    assert_eq!(module_users(), 2);
+    wait_until("each has a count", || module_users() == 3);
     delete_spare_device();
     assert_eq!(module_users(), 0);
 }

@@ -160,7 +160,7 @@ impl Drop for CompletionQueue {
         if let Err(error) = to_result(destroyed) {
             self.pd
                 .claim()
-                .count_leaked_queue("completion queue", error);
+                .count_leak_and_stay("completion queue", error);
             // The handlers of the queue, and of its queue pair, can still be called.
             core::mem::forget(self.events.clone());
         }

@@ -47,9 +47,10 @@ impl Device {
 }
 
 impl Claim {
-    /// A leaked queue still has our handlers, so this keeps the module until the device is deleted.
-    /// A client's `remove` comes too early: it is also called for a move to another namespace.
-    pub(super) fn count_leaked_queue(&self, object: &str, error: Error) {
+    /// A leaked queue or domain still points to our handlers or our name, so this keeps the module
+    /// until the device is deleted. A client's `remove` comes too early: it is also called for a move
+    /// to another namespace.
+    pub(super) fn count_leak_and_stay(&self, object: &str, error: Error) {
         self.count_leak(object, error);
         let Some(module) = ModuleRef::try_new(this_module::<crate::LocalModule>()) else {
             return;
@@ -63,7 +64,7 @@ impl Claim {
 
 /// # Safety
 ///
-/// It must be called once for each count that [`Claim::count_leaked_queue`] forgot.
+/// It must be called once for each count that [`Claim::count_leak_and_stay`] forgot.
 unsafe extern "C" fn release_module(_: *mut c_void) {
     // SAFETY: The caller promises that we own a count.
     unsafe { sys::ferry_shim_module_put(this_module::<crate::LocalModule>().as_ptr()) };

@@ -95,7 +95,7 @@ impl Drop for ProtectionDomain {
             }
         };
         if let Err(error) = freed {
-            self.claim.count_leak("protection domain", error);
+            self.claim.count_leak_and_stay("protection domain", error);
         }
     }
 }

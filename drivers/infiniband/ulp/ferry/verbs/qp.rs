@@ -324,7 +324,7 @@ impl QueuePair {
         // SAFETY: We own the queue pair, and no manager uses it any more.
         let destroyed = to_result(unsafe { sys::ferry_shim_destroy_qp(raw) });
         if let Err(error) = destroyed {
-            self.pd().claim().count_leaked_queue("queue pair", error);
+            self.pd().claim().count_leak_and_stay("queue pair", error);
             self.strand();
         }
         // SAFETY: The queue pair is gone and the device has forgotten all requests, or else their

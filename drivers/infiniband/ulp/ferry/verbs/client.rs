@@ -150,7 +150,8 @@ unsafe extern "C" fn on_event(handler: *mut sys::ib_event_handler, event: *mut s
     // core lends us the event.
     let (attached, event) = unsafe { (&*handler.cast::<Attached>(), &*event) };
     let change = match event.event {
-        sys::IB_EVENT_GID_CHANGE => Change::Gid,
+        // The core passes the first on only for RoCE.
+        sys::IB_EVENT_GID_CHANGE | sys::IB_EVENT_CLIENT_REREGISTER => Change::Gid,
         // SAFETY: An event of a port names it.
         sys::IB_EVENT_LID_CHANGE => Change::Lid(unsafe { event.element.port_num }),
         sys::IB_EVENT_DEVICE_FATAL => Change::Fatal,

@@ -232,8 +232,11 @@ impl QueuePair {
         // port and the index, and does not sleep.
         unsafe {
             let (port, index) = ((*source).port_num, (*source).index.into());
-            sys::rdma_query_gid((*source).device, port, index, &mut now) != 0
-                || now.raw != (*source).gid.raw
+            match sys::rdma_query_gid((*source).device, port, index, &mut now) {
+                0 => now.raw != (*source).gid.raw,
+                // On InfiniBand each refresh of the table takes every entry out for a moment.
+                _ => (*source).gid_type != sys::IB_GID_TYPE_IB,
+            }
         }
     }
 

@@ -8,6 +8,7 @@ use crate::fixture::*;
 
 tests![
     a_silent_raw_link_is_noticed per Provider on Both,
+    a_diallers_endless_retries_are_not_ours on Both,
     slow_and_idle_raw_peers_are_not_dead per Provider,
     a_fixed_connection_is_probed_only_on_request,
     a_killed_peer_is_noticed_after_its_data per Provider on Both,
@@ -152,6 +153,26 @@ fn a_silent_raw_link_is_noticed(provider: Provider) {
         assert_eq!(status.error, libc::ETIMEDOUT as u32, "{status:?}");
     }
     println!("        noticed after {:.1?}", start.elapsed());
+}
+
+/// `rdma_client` asks for 7 retries, sends 16 bytes, and waits for an answer.
+fn a_diallers_endless_retries_are_not_ours() {
+    let cable = Cable::of(Provider::Rxe);
+    let listener = raw_listener(cable.near_ip(), timing_out(4000));
+    let line = format!(
+        "rdma_client -s {} -p {}",
+        cable.near_ip(),
+        listener.addresses().local.port
+    );
+    let mut client = cable.at_far_end(|| start(&line));
+    let server = listener.accept().unwrap();
+    let message = server.read().unwrap();
+    cable.silence();
+    server.write(&message).unwrap();
+    let status = server.status_when(|status| status.state == FERRY_STATE_FAILED);
+    assert_eq!(status.error, libc::ETIMEDOUT as u32, "{status:?}");
+    client.kill().unwrap();
+    client.wait().unwrap();
 }
 
 fn slow_and_idle_raw_peers_are_not_dead(provider: Provider) {

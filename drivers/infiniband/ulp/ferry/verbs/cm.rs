@@ -314,8 +314,15 @@ impl CmId {
     /// Accepts the request that this handle came with.
     pub(crate) fn accept(&mut self, terms: Terms) -> Result {
         self.prepare(&terms)?;
-        // SAFETY: We own the handle, its lock is held as the call demands, and the terms are copied.
-        to_result(self.locked(|id| unsafe { sys::rdma_accept(id, &mut terms.as_raw()) }))
+        if self.is_iwarp() {
+            // SAFETY: We own the handle, its lock is held as the call demands, and the terms are
+            // copied.
+            return to_result(
+                self.locked(|id| unsafe { sys::rdma_accept(id, &mut terms.as_raw()) }),
+            );
+        }
+        // SAFETY: We own the handle, `prepare` has seen its queue pair, and its lock is held.
+        self.locked(|id| unsafe { accept_with_own_retries(id, &terms) })
     }
 
     /// Rejects the request that this handle came with.
@@ -341,6 +348,42 @@ impl Drop for CmId {
         let _device = self.locked(|id| unsafe { BoundDevice::of(id) });
         // SAFETY: We own the handle. No event is handled once this has returned, so `context` may go.
         unsafe { sys::rdma_destroy_id(self.raw.0) };
+    }
+}
+
+/// The manager would give the queue pair the dialler's retry count. Most ask for 7, with which rxe
+/// resends to a dead peer for ever.
+///
+/// # Safety
+///
+/// `id` must be a request on InfiniBand or RoCE that has its queue pair, with its lock held.
+unsafe fn accept_with_own_retries(id: *mut sys::rdma_cm_id, terms: &Terms) -> Result {
+    // SAFETY: The caller's lock keeps the manager's handlers from this field.
+    let pair = unsafe { (*id).qp };
+    for qp_state in [sys::IB_QPS_INIT, sys::IB_QPS_RTR, sys::IB_QPS_RTS] {
+        let (mut attr, mut mask) = (
+            sys::ib_qp_attr {
+                qp_state,
+                ..Default::default()
+            },
+            0,
+        );
+        // SAFETY: The handle is live, and the queue pair's claim keeps its device usable.
+        to_result(unsafe { sys::rdma_init_qp_attr(id, &mut attr, &mut mask) })?;
+        attr.max_dest_rd_atomic = terms.reads_in;
+        attr.max_rd_atomic = terms.reads_out;
+        attr.retry_cnt = attr.retry_cnt.min(terms.retry_count);
+        // SAFETY: The queue pair is ours, and the manager has filled in what `mask` selects.
+        to_result(unsafe { sys::ib_modify_qp(pair, &mut attr, mask) })?;
+    }
+    let mut raw = terms.as_raw();
+    // SAFETY: As above. Given only a number, the call leaves the queue pair alone. It copies the terms.
+    unsafe {
+        raw.qp_num = (*pair).qp_num;
+        (*id).qp = core::ptr::null_mut();
+        let accepted = sys::rdma_accept(id, &mut raw);
+        (*id).qp = pair;
+        to_result(accepted)
     }
 }
 

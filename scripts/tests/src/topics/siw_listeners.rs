@@ -53,6 +53,8 @@ fn a_wildcard_has_other_iwarp_devices_until_siw_comes() {
         let wildcard = Ferry::listening(listen_on("0.0.0.0"));
         let port = wildcard.addresses().local.port;
         let reach = |ip| wildcard.pair(dial_at(address(ip, port)));
+        reach(adapter.ip());
+        adapter.replug();
         let (client, server) = reach(adapter.ip());
 
         run("rdma link add siw0 type siw netdev dummy-siw");

@@ -161,10 +161,15 @@ impl Table {
 
     /// Whether a wildcard listener includes iWARP. The manager cannot leave out siw alone.
     pub(super) fn iwarp_may_listen(&self) -> bool {
-        let devices = self.devices.lock();
-        let any =
-            |wanted: fn(&Limits) -> bool| devices.iter().any(|device| wanted(device.limits()));
-        self.listen_on_siw || (any(|limits| limits.iwarp) && !any(|limits| limits.siw))
+        self.listen_on_siw || (self.has(|limits| limits.iwarp) && !self.has(|limits| limits.siw))
+    }
+
+    /// Whether such a device is present.
+    pub(super) fn has(&self, wanted: fn(&Limits) -> bool) -> bool {
+        self.devices
+            .lock()
+            .iter()
+            .any(|device| wanted(device.limits()))
     }
 
     /// The device at that place in the list, which only a holder of `clients` changes.

@@ -426,7 +426,7 @@ impl ListenerCore {
     fn shun_siw(self: &Arc<Self>) {
         let mut manager = self.manager.lock();
         let exposed = manager.is_some() && self.open_to_siw.load(Relaxed);
-        if !exposed || self.table.iwarp_may_listen() {
+        if !exposed || !self.table.has(|limits| limits.siw) {
             return;
         }
         *manager = None;

@@ -46,6 +46,14 @@ impl Link {
         self.knock.wanted || self.knock.posted_after.is_some()
     }
 
+    /// Whether a knock waits behind operations, whose ends are then signs of life. On iWARP, later
+    /// ones end even when the link is dead.
+    pub(super) fn is_knock_queued(&self) -> bool {
+        self.knock
+            .posted_after
+            .map_or(self.knock.wanted, |before| self.backlog.retired() < before)
+    }
+
     /// Returns what to post, if a knock is due. The caller has a slot for it.
     pub(super) fn take_knock(&mut self) -> Option<Action> {
         if !core::mem::take(&mut self.knock.wanted) {

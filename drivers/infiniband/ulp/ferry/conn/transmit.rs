@@ -297,7 +297,7 @@ impl Link {
         trace::send_done(self.id, run.first, run.count, status);
         if !status.is_success() {
             self.life.fail(Failure::Send(status));
-        } else if self.is_knocking() && !self.iwarp {
+        } else if self.is_knock_queued() {
             self.last_heard_ms = os::now_ms();
         }
         if let Some(frame) = frame {

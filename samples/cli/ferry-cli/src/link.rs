@@ -190,6 +190,11 @@ impl Link {
     }
 }
 
+/// Whether the peer has closed its end.
+pub fn is_disconnect(error: &anyhow::Error) -> bool {
+    error.downcast_ref().map(ferry::Error::errno) == Some(Errno::PIPE)
+}
+
 pub fn poll(files: &mut [PollFd], timeout: Option<Duration>) -> Result<bool> {
     let timeout = timeout.map(Timespec::try_from).transpose()?;
     let ready = rustix::io::retry_on_intr(|| rustix::event::poll(files, timeout.as_ref()));

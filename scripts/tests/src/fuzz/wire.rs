@@ -123,6 +123,7 @@ pub fn session(rng: &mut Rng, provider: Provider, frames: u32) {
         peer,
         ferry,
         max_message,
+        close_notice: ours.close_notice && theirs.close_notice,
         out: Direction::after_hello(ours.credits),
         back: Direction::after_hello(theirs.credits),
         for_ferry: VecDeque::new(),
@@ -156,6 +157,7 @@ struct Talk<'a> {
     peer: Ferry,
     ferry: Ferry,
     max_message: u32,
+    close_notice: bool,
     /// From the peer to Ferry.
     out: Direction,
     back: Direction,
@@ -268,7 +270,9 @@ impl Talk<'_> {
     fn mutant(&mut self, frame: &Frame) -> Option<(Vec<u8>, Result<Frame, ferry_violation>)> {
         let mut bytes = frame.bytes();
         damage(self.rng, &mut bytes, FRAME_HEADER + 4);
-        if bytes.len() > MAX_MESSAGE as usize + 20 {
+        // This peer never closes with data left, so it has no rules for that.
+        let closes = self.close_notice && bytes.first().is_some_and(|flags| flags & CLOSED != 0);
+        if closes || bytes.len() > MAX_MESSAGE as usize + 20 {
             return None;
         }
         let mutant = match Frame::parse(&bytes, self.max_message) {

@@ -16,6 +16,7 @@ pub struct Hello {
     pub max_message: u32,
     pub credits: u32,
     pub raw_rules: bool,
+    pub close_notice: bool,
     pub user: Vec<u8>,
 }
 
@@ -40,6 +41,7 @@ impl Hello {
                 max_message,
                 credits,
                 raw_rules: word(bytes, 20)? & 1 != 0,
+                close_notice: word(bytes, 20)? & 2 != 0,
                 user,
             })
         };

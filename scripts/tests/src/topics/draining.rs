@@ -9,6 +9,9 @@ tests![
     ends_when_the_peer_is_dead per Provider,
     ends_when_both_sides_have_closed on Both,
     gets_past_a_peer_that_answers_before_it_reads on Both,
+    tells_a_peer_that_only_sends on Both,
+    tells_only_a_peer_that_has_offered_it,
+    reaches_the_output_of_a_command_that_cannot_send on Stock,
     keeps_the_regions_that_it_sends_from,
     is_ended_by_its_owner_or_root_alone,
     shows_in_the_command on Stock,
@@ -101,6 +104,72 @@ fn gets_past_a_peer_that_answers_before_it_reads() {
             }
         }
     }
+}
+
+fn tells_a_peer_that_only_sends() {
+    for way in [Way::RxePaced, Way::SiwPaced, Way::SiwRaw] {
+        let peer = stalled(way, LINGERING);
+        let refusal = (0..4 * CAPACITY).find_map(|_| peer.write(&[0; UNPACKED]).err());
+        assert_eq!(
+            (refusal, peer.fsync()),
+            (Some(Errno::PIPE), Err(Errno::PIPE))
+        );
+        peer.read_numbered(0..CAPACITY);
+    }
+}
+
+fn tells_only_a_peer_that_has_offered_it() {
+    let listener = Ferry::listening(short_listen(RXE_ADDRESS, LINGERING, 0));
+    for (feature, flags) in [(0, 0), (2, CLOSED)] {
+        let mut offer = hello(PEER_MESSAGE, PEER_MESSAGE + 20, 1);
+        offer[20] = feature;
+        let (peer, ferry) = listener.pair(dial_by_hand(&listener, &offer));
+        assert_eq!(peer.peers_data()[20], feature);
+        // A listener keeps these until the first frame has come.
+        (0..2).for_each(|_| ferry.write(&[7; 1000]).unwrap());
+        drop(ferry);
+        peer.write(&frame(0, [1, 0, 0], &[])).unwrap();
+        assert_eq!(
+            peer.read().unwrap(),
+            frame(flags, [DEPTH, 0, 1], &[&[7; 1000]])
+        );
+    }
+}
+
+fn reaches_the_output_of_a_command_that_cannot_send() {
+    const SIZE: usize = 1 << 20;
+    let mut line = command(&format!("ferry listen {RXE_ADDRESS}:0 --depth 4"));
+    let (server, at) = start_listener(line.stdin(std::fs::File::open("/dev/zero").unwrap()));
+    let port = at.parse::<std::net::SocketAddr>().unwrap().port();
+    let client = Ferry::open();
+    let config = ferry_config {
+        backlog: 1024,
+        ..LINGERING
+    };
+    client
+        .dial(ferry_dial {
+            config,
+            ..dial_at(address(RXE_ADDRESS, port))
+        })
+        .unwrap();
+    // More than the pipe of its output holds.
+    (0..SIZE / 4096).for_each(|_| client.write(&[b'x'; 4096]).unwrap());
+    drop(client);
+    let observer = Ferry::open();
+    wait_until("the command has been told", || {
+        let sent = || {
+            observer
+                .survey()
+                .iter()
+                .map(|entry| entry.sent_messages)
+                .sum::<u64>()
+        };
+        let before = sent();
+        sleep_ms(300);
+        sent() == before
+    });
+    let ended = Ended::of(server);
+    assert_eq!((ended.output.len(), ended.code), (SIZE, Some(1)));
 }
 
 fn keeps_the_regions_that_it_sends_from() {

@@ -311,6 +311,7 @@ impl Config {
             max_frame: self.framed().receive_size() as u32,
             credits: if self.shared { 1 } else { self.recv_depth },
             raw_rules: self.raw,
+            close_notice: true,
         }
     }
 

@@ -70,6 +70,9 @@ impl Connection {
         if link.counters.failed_sends > forgiven {
             return Err(link.send_errors.latest);
         }
+        if link.pacer().is_some_and(Pacer::has_sent_in_vain) {
+            return Err(EPIPE);
+        }
         if !link.has_unconfirmed_data() {
             return Ok(());
         }

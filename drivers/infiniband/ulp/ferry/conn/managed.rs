@@ -335,11 +335,9 @@ impl Connection {
         link.max_message = link.max_message.min(peer.max_message);
         link.max_frame = peer.max_frame as usize;
         link.raw_rules = link.iwarp && (self.config.raw || peer.raw_rules);
-        link.wire = Wire::Paced(Pacer::new(
-            self.config.hello().credits,
-            peer.credits,
-            connector,
-        ));
+        let mut pacer = Pacer::new(self.config.hello().credits, peer.credits, connector);
+        pacer.close_notice = peer.close_notice;
+        link.wire = Wire::Paced(pacer);
         if link.life.is_closed() {
             link.take_leave();
         }

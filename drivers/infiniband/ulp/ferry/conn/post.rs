@@ -200,7 +200,11 @@ impl Connection {
 
     fn check(&self, link: &Link, operation: &Operation, payload: &Payload) -> Result {
         link.life.check_sendable()?;
-        if link.pacer().is_some_and(Pacer::has_ended) {
+        let is_unread = |pacer: &Pacer| pacer.peer_has_closed() && operation.action.needs_receive();
+        if link
+            .pacer()
+            .is_some_and(|pacer| pacer.has_ended() || is_unread(pacer))
+        {
             return Err(EPIPE);
         }
         let on = self.attachment().map_err(|_| link.life.why_down())?;

@@ -230,7 +230,7 @@ impl Link {
         frame
             .read_at(0, &mut header)
             .map_err(|_| Violation::Header)?;
-        let header = Header::decode(header)?;
+        let header = Header::decode(header, self.pacer().is_some_and(|pacer| pacer.close_notice))?;
         if extra != Extra::None && header.count != 1 {
             return Err(Violation::Header);
         }

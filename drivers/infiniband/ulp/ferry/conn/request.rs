@@ -120,7 +120,11 @@ impl Request {
         // A raw owner that answers with a hello does the pacing itself.
         let hello = hello.filter(|_| !(info.config.raw && Hello::starts(private_data)));
         let data = match hello {
-            Some(_) => info.config.hello().encode(private_data),
+            Some(Hello { close_notice, .. }) => Hello {
+                close_notice,
+                ..info.config.hello()
+            }
+            .encode(private_data),
             None => PrivateData::new(&[private_data]),
         };
         let mut terms = terms(&device, &info.config, data?);

@@ -5,10 +5,10 @@
 mod clients;
 
 use anyhow::Result;
-use ferry::{Errno, ListenOptions};
+use ferry::ListenOptions;
 
 use crate::by_address::{self, CommonArgs};
-use crate::link::{Ending, Link};
+use crate::link::{is_disconnect, Ending, Link};
 use crate::relay::{self, RelayArgs};
 use crate::values::{self, positive};
 use crate::{output, stdio};
@@ -104,8 +104,4 @@ fn answer(
         Err(error) if link.ending == Ending::Disconnect && is_disconnect(&error) => Ok(()),
         result => result,
     }
-}
-
-fn is_disconnect(error: &anyhow::Error) -> bool {
-    error.downcast_ref().map(ferry::Error::errno) == Some(Errno::PIPE)
 }

@@ -16,7 +16,7 @@ use anyhow::{bail, Context, Result};
 use ferry::Errno;
 
 pub use self::args::RelayArgs;
-use crate::link::{Ending, Link};
+use crate::link::{is_disconnect, Ending, Link};
 use crate::output;
 use crate::stdio::Output;
 
@@ -55,8 +55,8 @@ pub fn run(link: Arc<Link>, input: File, args: RelayArgs) -> Result<()> {
         Ended::Receiving(result) => result.and_then(|()| relay.finish_sending(&ends)),
         Ended::Sending(Ok(())) => relay.finish_receiving(&ends),
         Ended::Sending(Err(error)) => {
-            // What arrived before the connection failed is still owed to the output.
-            if relay.link.connection.status()?.error.is_some() {
+            // What a failed connection has brought, or a closed peer has left, is owed to the output.
+            if is_disconnect(&error) || relay.link.connection.status()?.error.is_some() {
                 ends.recv()?;
             }
             Err(error)

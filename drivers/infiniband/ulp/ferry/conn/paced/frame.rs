@@ -29,16 +29,19 @@ impl Header {
     pub(super) const END: u8 = 1;
     pub(super) const READ: u8 = 2;
     pub(super) const PROBE: u8 = 4;
+    pub(super) const CLOSED: u8 = 8;
 
     pub(crate) fn encode(self) -> [u8; HEADER_SIZE] {
         zerocopy::transmute!(self.swap_on_big_endian())
     }
 
-    pub(crate) fn decode(bytes: [u8; HEADER_SIZE]) -> Result<Self, Violation> {
+    /// `close_notice` says whether the hellos have agreed on that feature.
+    pub(crate) fn decode(bytes: [u8; HEADER_SIZE], close_notice: bool) -> Result<Self, Violation> {
         let header = Self::swap_on_big_endian(zerocopy::transmute!(bytes));
-        let sound = header.flags & !(Self::END | Self::READ | Self::PROBE) == 0
-            && header.reserved == 0
-            && header.count <= MAX_RECORDS;
+        let known =
+            Self::END | Self::READ | Self::PROBE | if close_notice { Self::CLOSED } else { 0 };
+        let sound =
+            header.flags & !known == 0 && header.reserved == 0 && header.count <= MAX_RECORDS;
         sound.then_some(header).ok_or(Violation::Header)
     }
 
@@ -94,11 +97,12 @@ mod tests {
             control_seen: 1 << 31,
         };
         assert_eq!(header.encode(), wire);
-        assert_eq!(Header::decode(wire), Ok(header));
+        assert_eq!(Header::decode(wire, false), Ok(header));
         for (place, value) in [(0, 8), (1, 1), (3, 1)] {
             let mut bad = wire;
             bad[place] = value;
-            assert_eq!(Header::decode(bad), Err(Violation::Header));
+            assert_eq!(Header::decode(bad, false), Err(Violation::Header));
+            assert_eq!(Header::decode(bad, true).is_ok(), place == 0);
         }
     }
 

@@ -17,6 +17,7 @@ use zerocopy_derive::Immutable;
 const MAGIC: [u8; 4] = *b"\xf3FRY";
 const VERSION: u8 = 1;
 const RAW_RULES: u32 = 1;
+const CLOSE_NOTICE: u32 = 2;
 
 /// Where a trailing hello starts. InfiniBand and RoCE pad every request to this length.
 const TRAILER_AT: usize = uapi::FERRY_MAX_DIAL_DATA as usize;
@@ -45,6 +46,8 @@ pub(crate) struct Hello {
     pub(crate) credits: u32,
     /// An owner has asked for the raw wire, and the frames are only there for iWARP's sake.
     pub(crate) raw_rules: bool,
+    /// Frames may have the flag `CLOSED`.
+    pub(crate) close_notice: bool,
 }
 
 impl Hello {
@@ -60,6 +63,8 @@ impl Hello {
     }
 
     fn as_raw(&self, user: &[u8]) -> Result<RawHello> {
+        let features =
+            u32::from(self.raw_rules) * RAW_RULES + u32::from(self.close_notice) * CLOSE_NOTICE;
         Ok(RawHello {
             magic: MAGIC,
             version: VERSION,
@@ -69,7 +74,7 @@ impl Hello {
             max_message: self.max_message.to_le(),
             max_frame: self.max_frame.to_le(),
             credits: self.credits.to_le(),
-            features: if self.raw_rules { RAW_RULES.to_le() } else { 0 },
+            features: features.to_le(),
         })
     }
 
@@ -92,6 +97,7 @@ impl Hello {
             max_frame: u32::from_le(raw.max_frame),
             credits: u32::from_le(raw.credits),
             raw_rules: u32::from_le(raw.features) & RAW_RULES != 0,
+            close_notice: u32::from_le(raw.features) & CLOSE_NOTICE != 0,
         };
         let room = hello.max_frame.saturating_sub(FRAME_OVERHEAD);
         let sound = (raw.magic, raw.version) == (MAGIC, VERSION)
@@ -125,6 +131,7 @@ mod tests {
         max_frame: 0x114,
         credits: 2,
         raw_rules: false,
+        close_notice: false,
     };
     const WIRE: [u8; 28] = *b"\xf3FRY\x01\x18\x02\0\0\x01\0\0\x14\x01\0\0\x02\0\0\0\0\0\0\0hi\0\0";
 

@@ -68,6 +68,10 @@ pub(crate) struct Pacer {
     read_told: bool,
     peer_ended: bool,
     peer_read: bool,
+    /// Whether the hellos have agreed on [`Header::CLOSED`].
+    pub(crate) close_notice: bool,
+    /// How many data frames the peer had seen when it first said that it was closed.
+    peer_closed_at: Option<u64>,
 }
 
 /// The value of a counter that was `old`, reads `wire` now, and cannot be above `most`.
@@ -99,6 +103,8 @@ impl Pacer {
             read_told: false,
             peer_ended: false,
             peer_read: false,
+            close_notice: false,
+            peer_closed_at: None,
         }
     }
 
@@ -198,6 +204,17 @@ impl Pacer {
         self.peer_read
     }
 
+    /// Whether the peer discards what arrives, and only sends what it has left.
+    pub(crate) fn peer_has_closed(&self) -> bool {
+        self.peer_closed_at.is_some()
+    }
+
+    /// Whether data has gone to the peer that it is known to discard.
+    pub(crate) fn has_sent_in_vain(&self) -> bool {
+        self.peer_closed_at
+            .is_some_and(|seen| self.data_sent > seen)
+    }
+
     /// Whether we connected, and no frame has arrived yet.
     pub(crate) fn awaits_listener(&self) -> bool {
         self.may_send && self.current.data_seen == 0 && self.current.control_seen == 0
@@ -242,6 +259,10 @@ impl Pacer {
         if self.read_is_due() {
             self.read_told = true;
             flags |= Header::READ;
+        }
+        // It needs no frame of its own: the peer cannot go on for long without new credits.
+        if self.close_notice && self.farewell == Notice::Wanted && waiting {
+            flags |= Header::CLOSED;
         }
         if count > 0 {
             self.data_sent += 1;
@@ -304,6 +325,9 @@ impl Pacer {
         self.answer_due |= has(Header::PROBE);
         self.peer_ended |= has(Header::END);
         self.peer_read |= has(Header::READ);
+        if has(Header::CLOSED) {
+            self.peer_closed_at.get_or_insert(data_seen);
+        }
         Ok(())
     }
 }

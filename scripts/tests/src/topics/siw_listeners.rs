@@ -54,6 +54,10 @@ fn a_wildcard_has_other_iwarp_devices_until_siw_comes() {
         let port = wildcard.addresses().local.port;
         let reach = |ip| wildcard.pair(dial_at(address(ip, port)));
         reach(adapter.ip());
+        // Any device's removal makes the listener look again.
+        adapter.set("plugged", 0);
+        add_spare_link();
+        run("rdma link delete spare0");
         adapter.replug();
         let (client, server) = reach(adapter.ip());
 

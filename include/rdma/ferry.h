@@ -1159,8 +1159,8 @@ struct ferry_io {
  * Context: Any context.
  * Return: 0; -EAGAIN if the backlog is full, which &ferry_conn_ops.has_room
  * follows; -EBUSY if a buffer or a list is posted already; -ENOTCONN; -EPIPE
- * after a shutdown; -ECANCELED after closing; what ended the connection; or the
- * errno for a bad operation.
+ * after a shutdown, or while a closed peer sends what it has left; -ECANCELED
+ * after closing; what ended the connection; or the errno for a bad operation.
  */
 int __must_check ferry_post(struct ferry_conn *conn, struct ferry_io *io);
 

@@ -118,7 +118,7 @@ fn by_address(operation: &Operation, errno: Errno, rejection: &[u8]) -> Option<S
             "the transfer was cut: the peer disconnected before it had read to the end; see its \
              own messages"
         }
-        (_, Errno::PIPE) => "the peer has disconnected, and takes nothing more",
+        (_, Errno::PIPE) => "the peer has closed, and takes nothing more",
         (_, Errno::NOPROTOOPT) => {
             "the raw wire has no half-close; flush, then close the connection"
         }

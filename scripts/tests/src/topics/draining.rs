@@ -11,6 +11,7 @@ tests![
     gets_past_a_peer_that_answers_before_it_reads on Both,
     tells_a_peer_that_only_sends on Both,
     tells_only_a_peer_that_has_offered_it,
+    fails_an_fsync_of_what_it_has_discarded per Provider,
     reaches_the_output_of_a_command_that_cannot_send on Stock,
     keeps_the_regions_that_it_sends_from,
     is_ended_by_its_owner_or_root_alone,
@@ -110,10 +111,7 @@ fn tells_a_peer_that_only_sends() {
     for way in [Way::RxePaced, Way::SiwPaced, Way::SiwRaw] {
         let peer = stalled(way, LINGERING);
         let refusal = (0..4 * CAPACITY).find_map(|_| peer.write(&[0; UNPACKED]).err());
-        assert_eq!(
-            (refusal, peer.fsync()),
-            (Some(Errno::PIPE), Err(Errno::PIPE))
-        );
+        assert_eq!(refusal, Some(Errno::PIPE));
         peer.read_numbered(0..CAPACITY);
     }
 }
@@ -132,6 +130,27 @@ fn tells_only_a_peer_that_has_offered_it() {
         assert_eq!(
             peer.read().unwrap(),
             frame(flags, [DEPTH, 0, 1], &[&[7; 1000]])
+        );
+    }
+}
+
+fn fails_an_fsync_of_what_it_has_discarded(provider: Provider) {
+    let listener = Ferry::listening(short_listen(provider.ip(), LINGERING, 0));
+    for (seen_before_closing, result) in [(1, Ok(())), (0, Err(Errno::PIPE))] {
+        let mut offer = sound_hello();
+        offer[20] = 2;
+        let (peer, ferry) = listener.pair(dial_by_hand(&listener, &offer));
+        peer.write(&frame(0, [PEER_CREDITS, 0, 0], &[])).unwrap();
+        ferry.write(b"only").unwrap();
+        peer.read().unwrap();
+        for seen in [seen_before_closing, 1] {
+            peer.write(&frame(CLOSED, [PEER_CREDITS, seen, 0], &[b"left"]))
+                .unwrap();
+            assert_eq!(ferry.read().unwrap(), b"left");
+        }
+        assert_eq!(
+            (ferry.fsync(), ferry.write(b"more")),
+            (result, Err(Errno::PIPE))
         );
     }
 }

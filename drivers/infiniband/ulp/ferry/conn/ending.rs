@@ -43,6 +43,11 @@ impl Link {
             })
     }
 
+    fn check_not_discarded(&self) -> Result {
+        let in_vain = self.pacer().is_some_and(Pacer::has_sent_in_vain);
+        (!in_vain).then_some(()).ok_or(EPIPE)
+    }
+
     /// Has a paced peer confirm that it has everything, once that is sent.
     pub(super) fn take_leave(&mut self) {
         let raw_rules = self.raw_rules;
@@ -58,8 +63,9 @@ impl Link {
 impl Connection {
     /// Waits until the handler has had all earlier sends back. Sleeps, and a signal ends the wait.
     ///
-    /// Fails if any send has failed since the connection was last connected. Success means that the
-    /// peer has the data, unless that is a raw one on iWARP that serves no READs.
+    /// Fails if any send has failed since the connection was last connected, and with `EPIPE` if a
+    /// closed peer has discarded one. Success means that the peer has the data, unless that is a raw
+    /// one on iWARP that serves no READs.
     pub fn flush(self: &Arc<Self>) -> Result {
         let (last, forgiven) = self.with_link(|link| {
             link.post_backlog();
@@ -70,11 +76,8 @@ impl Connection {
         if link.counters.failed_sends > forgiven {
             return Err(link.send_errors.latest);
         }
-        if link.pacer().is_some_and(Pacer::has_sent_in_vain) {
-            return Err(EPIPE);
-        }
         if !link.has_unconfirmed_data() {
-            return Ok(());
+            return link.check_not_discarded();
         }
         let sent = link.pacer().map(Pacer::checkpoint);
         drop(link);
@@ -82,7 +85,8 @@ impl Connection {
             return self.confirm_raw(last);
         };
         self.with_pacer(Pacer::probe);
-        self.wait_for_peer(|pacer| pacer.has_reached(sent))
+        self.wait_for_peer(|pacer| pacer.has_reached(sent))?;
+        self.link.lock().check_not_discarded()
     }
 
     /// Waits until a knock shows that the peer has the first `count` operations.

@@ -36,9 +36,10 @@ const ATOMIC_SIZE: usize = size_of::<u64>();
 pub struct Refused {
     /// `ERANGE` for a [`PageList`] of more than [`Config::max_pages`], or one with gaps and more entries
     /// than the device can gather. On UC any such list counts as having gaps, and with bounce buffers
-    /// one with parts of pages does. Else `EAGAIN` if the backlog is full, `ENOTCONN`, `EPIPE` after a shutdown, `ECANCELED` after
-    /// closing, the errno of the connection's failure, or one that `Documentation/abi.rst` gives for
-    /// a bad operation. Memory of another device or domain is `EINVAL`.
+    /// one with parts of pages does. Else `EAGAIN` if the backlog is full, `ENOTCONN`, `EPIPE` after a
+    /// shutdown or while a closed peer sends what it has left, `ECANCELED` after closing, the errno of
+    /// the connection's failure, or one that `Documentation/abi.rst` gives for a bad operation. Memory
+    /// of another device or domain is `EINVAL`.
     pub error: Error,
     /// The caller's memory.
     pub payload: Payload,

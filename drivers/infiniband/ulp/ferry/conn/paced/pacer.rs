@@ -177,6 +177,7 @@ impl Pacer {
     pub(crate) fn take_leave(&mut self) {
         if self.farewell == Notice::Unwanted {
             self.farewell = Notice::Wanted;
+            self.answer_due |= self.close_notice;
         }
     }
 
@@ -260,7 +261,6 @@ impl Pacer {
             self.read_told = true;
             flags |= Header::READ;
         }
-        // It needs no frame of its own: the peer cannot go on for long without new credits.
         if self.close_notice && self.farewell == Notice::Wanted && waiting {
             flags |= Header::CLOSED;
         }

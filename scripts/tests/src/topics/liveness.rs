@@ -9,6 +9,7 @@ use crate::fixture::*;
 tests![
     a_silent_raw_link_is_noticed per Provider on Both,
     a_diallers_endless_retries_are_not_ours on Both,
+    a_slow_raw_iwarp_link_is_not_silent on Stock,
     slow_and_idle_raw_peers_are_not_dead per Provider,
     a_fixed_connection_is_probed_only_on_request,
     a_killed_peer_is_noticed_after_its_data per Provider on Both,
@@ -173,6 +174,21 @@ fn a_diallers_endless_retries_are_not_ours() {
     assert_eq!(status.error, libc::ETIMEDOUT as u32, "{status:?}");
     client.kill().unwrap();
     client.wait().unwrap();
+}
+
+fn a_slow_raw_iwarp_link_is_not_silent() {
+    // The device's slots alone hold twice the time-out's worth.
+    let config = ferry_config {
+        max_message: 65536,
+        send_depth: 64,
+        recv_depth: 128,
+        ..timing_out(4000)
+    };
+    slow_down_loopback("4mbit");
+    let (writer, reader) = strangers(&raw_listener(SIW_ADDRESS, config), Ferry::open(), config);
+    (0..96).for_each(|number| writer.write(&numbered(0, number, 65536)).unwrap());
+    assert_eq!(writer.fsync(), Ok(()));
+    reader.read_numbered(0..96);
 }
 
 fn slow_and_idle_raw_peers_are_not_dead(provider: Provider) {

@@ -13,6 +13,9 @@ use crate::os;
 /// until more does. So on iWARP a connector that has heard nothing probes this early.
 const FIRST_PROBE_MS: u64 = 50;
 
+/// A probe collects the completions that nobody waited for. They are seen within this time.
+const OLD_NEWS_MS: u64 = 20;
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct KeepAlive {
     /// `None` until the first look.
@@ -71,6 +74,14 @@ impl Link {
         }
         self.ask_peer();
         self.post_backlog();
+    }
+
+    /// An operation that a knock waits behind has ended, so the link is slow and not silent.
+    pub(super) fn note_progress(&mut self) {
+        let (probed_ms, now) = (self.keep_alive.probed_ms, os::now_ms());
+        if probed_ms > self.last_heard_ms && now >= probed_ms + OLD_NEWS_MS {
+            self.last_heard_ms = now;
+        }
     }
 
     /// Asks for a sign of life, in the way that the wire has. [`Link::post_backlog`] must follow.

@@ -20,7 +20,6 @@ use super::{
     Operation, //
 };
 use crate::{
-    os,
     trace,
     verbs::{
         Buffer,
@@ -298,7 +297,7 @@ impl Link {
         if !status.is_success() {
             self.life.fail(Failure::Send(status));
         } else if self.is_knock_queued() {
-            self.last_heard_ms = os::now_ms();
+            self.note_progress();
         }
         if let Some(frame) = frame {
             // It came from there.

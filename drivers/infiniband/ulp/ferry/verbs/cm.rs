@@ -314,15 +314,16 @@ impl CmId {
     /// Accepts the request that this handle came with.
     pub(crate) fn accept(&mut self, terms: Terms) -> Result {
         self.prepare(&terms)?;
-        if self.is_iwarp() {
-            // SAFETY: We own the handle, its lock is held as the call demands, and the terms are
-            // copied.
-            return to_result(
-                self.locked(|id| unsafe { sys::rdma_accept(id, &mut terms.as_raw()) }),
-            );
-        }
-        // SAFETY: We own the handle, `prepare` has seen its queue pair, and its lock is held.
-        self.locked(|id| unsafe { accept_with_own_retries(id, &terms) })
+        let iwarp = self.is_iwarp();
+        // SAFETY: We own the handle, `prepare` has seen its queue pair, and its lock is held as both
+        // calls demand. The terms are copied.
+        self.locked(|id| unsafe {
+            if iwarp {
+                to_result(sys::rdma_accept(id, &mut terms.as_raw()))
+            } else {
+                accept_with_own_retries(id, &terms)
+            }
+        })
     }
 
     /// Rejects the request that this handle came with.

@@ -104,8 +104,10 @@ fn unloading_under_traffic(provider: Provider) {
     let objects = rdma_objects();
     load();
     let file = client_at(provider.ip());
-    let errors = cut_traffic(file, || drop(run("rmmod ferry_echo")));
-    assert_eq!(errors, [Errno::CONNRESET; 2], "{:?}", file.status());
+    let [writer, reader] = cut_traffic(file, || drop(run("rmmod ferry_echo")));
+    assert_eq!(reader, Errno::CONNRESET, "{:?}", file.status());
+    // The first comes while the server still has answers to send.
+    assert!(matches!(writer, Errno::PIPE | Errno::CONNRESET), "{writer}");
     let late = Ferry::open().dial(dial_at(address(provider.ip(), PORT)));
     assert_eq!(late, Err(Errno::CONNREFUSED));
     expect_rdma_objects(objects);

@@ -4,6 +4,8 @@
 
 use std::os::fd::AsFd;
 
+use rustix::process::{kill_process, Pid, Signal};
+
 use super::command_peers::start_server;
 use crate::fixture::*;
 
@@ -104,8 +106,11 @@ fn of_a_stranger_fail_the_command() {
     for messages in [10, 4000] {
         let mut server = start_server(Provider::Siw, &format!("rdma_server -s {SIW_ADDRESS}"));
         let mut ferry = start(&format!(
-            "ferry connect {SIW_ADDRESS}:7471 --size 16 --fill"
+            "ferry connect {SIW_ADDRESS}:7471 --size 16 --fill --verbose"
         ));
+        // Else it might answer the first message and leave before there is a second.
+        assert!(next_error_line(&mut ferry).contains("raw wire"));
+        kill_process(Pid::from_child(&server), Signal::STOP).unwrap();
         feed(&mut ferry, &vec![0; 16 * messages]);
         Ended::of(ferry).failed_saying(&["overrun"]);
         server.kill().unwrap();

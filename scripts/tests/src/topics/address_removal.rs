@@ -13,6 +13,7 @@ tests![
     with_listeners_half_made_connections_and_traffic per Provider on Both,
     while_clients_come_and_go per Provider on Both,
     removal_waits_for_a_stalled_handle per Provider on Stock,
+    removal_waits_for_a_route_query on Stock,
 ];
 
 /// Both ends are on the device, so the one that is told second may see its peer go first.
@@ -229,4 +230,18 @@ fn removal_waits_for_a_stalled_handle(provider: Provider) {
         assert!(stalled > 0);
         assert_eq!(too_late, 0);
     }
+}
+
+/// rdma_cm cancels the query after it has told of the removal, and crashes if the handle has gone.
+fn removal_waits_for_a_route_query() {
+    let parameter = |name: &str| {
+        std::fs::read_to_string(format!("/sys/module/ferry_route_stall/parameters/{name}")).unwrap()
+    };
+    add_spare_link();
+    run("modprobe ferry_route_stall");
+    let file = Ferry::dialing(dial_at(address(SPARE_ADDRESS, 7471)));
+    wait_until("the query is stalled", || parameter("stalling") == "Y\n");
+    run("rdma link delete spare0");
+    assert_eq!(parameter("too_early"), "0\n");
+    assert_eq!(file.outcome(), Err(Errno::NODEV));
 }

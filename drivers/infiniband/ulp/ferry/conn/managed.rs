@@ -44,6 +44,7 @@ use crate::{
     },
     uapi,
     verbs::{
+        Claim,
         CmId,
         Device,
         PrivateData,
@@ -99,6 +100,9 @@ pub(super) enum Resolved {
 pub(super) struct Dialing {
     /// Until there is a queue pair to own it.
     manager: Option<CmId>,
+    /// Keeps a removal from rdma_cm during the route query, and so is dropped after the handle.
+    /// rdma_cm would cancel the query after its event, and crash if we had destroyed the handle.
+    claim: Option<Claim>,
     private_data: PrivateData,
     account: MemoryAccount,
     may_use_iwarp: bool,
@@ -240,6 +244,7 @@ impl Client {
         };
         let dialing = Dialing {
             manager: None,
+            claim: None,
             private_data: PrivateData::new(&[dial.private_data])?,
             account: MemoryAccount::current(),
             // The socket is opened by a kernel thread.
@@ -384,7 +389,13 @@ impl Connection {
         if manager.is_iwarp() && !dialing.may_use_iwarp {
             return Err(Field::PeerAddress.error(EXDEV));
         }
+        let devices = self.table.devices()?;
+        let device = devices
+            .iter()
+            .find(|device| manager.is_on(device))
+            .ok_or(ENODEV)?;
         if let Resolved::Address = step {
+            dialing.claim = Some(device.claim()?);
             manager.resolve_route(RESOLVE_TIMEOUT_MS).map_err(|error| {
                 if error == ENOMEM {
                     error
@@ -395,11 +406,7 @@ impl Connection {
             dialing.manager = Some(manager);
             return Ok(());
         }
-        let devices = self.table.devices()?;
-        let device = devices
-            .iter()
-            .find(|device| manager.is_on(device))
-            .ok_or(ENODEV)?;
+        let _claim = dialing.claim.take();
         dialing.account.charge(|| {
             self.equip_managed(
                 Domain::choose(dialing.domain.take().as_ref(), device)?,

@@ -28,7 +28,7 @@ pub struct Entry {
     pub owner: Owner,
     /// Where it is in its life.
     pub state: State,
-    /// Its owner has closed it, and it lingers.
+    /// Its owner has closed it, and it drains.
     pub closed: bool,
     /// It has a UC queue pair.
     pub unreliable: bool,

@@ -160,7 +160,7 @@ pub(super) struct Charges {
     pub(super) _shared: Option<Arc<Charge>>,
 }
 
-/// A connection's handler. It lives, and keeps the owner's quota, while the connection lingers.
+/// A connection's handler. It lives, and keeps the owner's quota, while the connection drains.
 #[pin_data]
 pub(super) struct Mailbox {
     #[pin]

@@ -131,17 +131,21 @@ fn timing_out(peer_timeout_ms: u32) -> ferry_config {
     }
 }
 
+/// How many messages a stranger that does not read may be sent. iWARP cannot hold a sender back.
+fn most_unread(provider: Provider) -> u32 {
+    match provider {
+        Provider::Rxe => CAPACITY,
+        Provider::Siw => DEPTH,
+    }
+}
+
 fn a_silent_raw_link_is_noticed(provider: Provider) {
     let (config, cable) = (timing_out(4000), Cable::of(provider));
     let listener = raw_listener(cable.near_ip(), config);
     let [idle, stalled] =
         [(); 2].map(|()| strangers(&listener, cable.at_far_end(Ferry::open), config));
     exchange(&idle.0, &idle.1);
-    let count = if provider == Provider::Rxe {
-        CAPACITY
-    } else {
-        DEPTH
-    };
+    let count = most_unread(provider);
     stalled.0.write_numbered(0..count);
     stalled
         .1
@@ -195,11 +199,7 @@ fn slow_and_idle_raw_peers_are_not_dead(provider: Provider) {
     let config = timing_out(3000);
     let listener = raw_listener(provider.ip(), config);
     let [idle, stalled] = [(); 2].map(|()| strangers(&listener, Ferry::open(), config));
-    let count = if provider == Provider::Rxe {
-        CAPACITY
-    } else {
-        DEPTH
-    };
+    let count = most_unread(provider);
     stalled.0.write_numbered(0..count);
     sleep_ms(5000);
     assert_eq!(

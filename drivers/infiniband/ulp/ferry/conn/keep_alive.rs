@@ -72,7 +72,10 @@ impl Link {
         if is_first || (self.is_raw() && !self.is_knock_answerable()) {
             self.keep_alive.probed_ms = now;
         }
-        self.ask_peer();
+        match self.pacer_mut() {
+            Some(pacer) => pacer.probe(),
+            None => self.want_knock(),
+        }
         self.post_backlog();
     }
 
@@ -81,14 +84,6 @@ impl Link {
         let (probed_ms, now) = (self.keep_alive.probed_ms, os::now_ms());
         if probed_ms > self.last_heard_ms && now >= probed_ms + OLD_NEWS_MS {
             self.last_heard_ms = now;
-        }
-    }
-
-    /// Asks for a sign of life, in the way that the wire has. [`Link::post_backlog`] must follow.
-    pub(super) fn ask_peer(&mut self) {
-        match self.pacer_mut() {
-            Some(pacer) => pacer.probe(),
-            None => self.want_knock(),
         }
     }
 }

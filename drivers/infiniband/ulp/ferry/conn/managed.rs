@@ -389,13 +389,10 @@ impl Connection {
         if manager.is_iwarp() && !dialing.may_use_iwarp {
             return Err(Field::PeerAddress.error(EXDEV));
         }
-        let devices = self.table.devices()?;
-        let device = devices
-            .iter()
-            .find(|device| manager.is_on(device))
-            .ok_or(ENODEV)?;
         if let Resolved::Address = step {
-            dialing.claim = Some(device.claim()?);
+            let devices = self.table.devices()?;
+            let device = devices.iter().find(|device| manager.is_on(device));
+            dialing.claim = Some(device.ok_or(ENODEV)?.claim()?);
             manager.resolve_route(RESOLVE_TIMEOUT_MS).map_err(|error| {
                 if error == ENOMEM {
                     error
@@ -406,7 +403,8 @@ impl Connection {
             dialing.manager = Some(manager);
             return Ok(());
         }
-        let _claim = dialing.claim.take();
+        let claim = dialing.claim.take().ok_or(EINVAL)?;
+        let device = claim.device();
         dialing.account.charge(|| {
             self.equip_managed(
                 Domain::choose(dialing.domain.take().as_ref(), device)?,

@@ -80,6 +80,10 @@ fn a_failed_completion() {
         // A message makes two completions: its send's, and its receive's.
         for (nth, cause) in [(5, FERRY_CAUSE_SEND), (6, FERRY_CAUSE_RECEIVE)] {
             let (a, b) = adapter.pair_with(FERRY_RAW, SMALL);
+            if adapter.is_iwarp() {
+                // The dialler's early probe and its answer make completions too.
+                b.status_when(|status| status.control_frames > 0 && status.sends_in_flight == 0);
+            }
             adapter.set("fail_completion", nth);
             a.write_numbered(0..3);
             b.read_numbered(0..2);

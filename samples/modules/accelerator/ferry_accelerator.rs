@@ -62,6 +62,8 @@ struct Buffers {
     spare: KVec<Buffer>,
     requests: KVec<Parcel>,
     answered: u64,
+    /// A request has been thrown away, and the queue pair goes after the last answer.
+    resetting: bool,
 }
 
 #[pin_data]
@@ -78,7 +80,11 @@ impl Engine {
 
         let mut buffers = self.buffers.lock();
         if buffers.answered > 0 && buffers.answered == module_parameters::reset_every.value() {
-            return Err(ECONNRESET);
+            buffers.resetting = true;
+            return match buffers.requests.is_empty() {
+                true => Err(ECONNRESET),
+                false => Ok(()),
+            };
         }
         buffers.answered += 1;
         buffers.requests.push_within_capacity(request)?;
@@ -107,6 +113,11 @@ impl Handler for Engine {
             let _ = buffers.spare.push_within_capacity(answer);
             connection.recycle(request);
         }
+        let reset = buffers.resetting && buffers.requests.is_empty();
+        drop(buffers);
+        if reset {
+            connection.close();
+        }
     }
 }
 
@@ -131,6 +142,7 @@ impl RemoteQp for Driver {
             spare: KVec::with_capacity(DEPTH as usize, GFP_KERNEL)?,
             requests: KVec::with_capacity(DEPTH as usize, GFP_KERNEL)?,
             answered: 0,
+            resetting: false,
         };
         let engine = pin_init!(Engine { buffers <- new_spinlock_irq!(buffers) });
         let engine = Arc::pin_init(engine, GFP_KERNEL)?;

@@ -33,6 +33,8 @@ fn is_listening() -> bool {
 }
 
 fn start_server(line: &str) -> std::process::Child {
+    // rxe does not acknowledge the last message if the client is gone before it gets to that.
+    put_workers_first();
     let mut server = start(line);
     wait_until("it listens", || {
         is_listening() || server.try_wait().unwrap().is_some()

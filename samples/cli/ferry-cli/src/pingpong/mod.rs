@@ -5,6 +5,7 @@
 mod exchange;
 mod record;
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
@@ -17,6 +18,9 @@ use crate::values::{number, positive, positive_number, seconds_as_ms, size};
 
 /// What ibv_rc_pingpong uses without `-m`.
 pub const DEFAULT_MTU: u32 = 1024;
+/// The server waits for the acknowledgement of its last message, on rxe for ever. So the client
+/// stays for as long as ibv_rc_pingpong takes to resend that a few times.
+const LINGER: Duration = Duration::from_millis(250);
 
 // Neither side tells the other its size, rounds or MTU, so the defaults are ibv_rc_pingpong's.
 #[derive(clap::Args)]
@@ -82,6 +86,9 @@ pub fn run(args: &Args) -> Result<()> {
     }
     connection.flush()?;
     let seconds = start.elapsed().as_secs_f64();
+    if args.server.is_some() {
+        thread::sleep(LINGER);
+    }
 
     output::print(&format!(
         "{} round trips of {} bytes in {seconds:.3} s: {:.2} usec/iter\n",

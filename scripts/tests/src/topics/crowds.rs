@@ -54,32 +54,28 @@ fn at_once_and_in_a_row(provider: Provider) {
 
 fn a_flood_of_requests_takes_bounded_memory(provider: Provider) {
     const QUEUE: u32 = 8;
-    let waves = by_kernel(40, 3);
+    let (fillings, waves) = by_kernel((4, 10), (2, 1));
     let listener = Ferry::listening(ferry_listen {
         queue_length: QUEUE,
         ..listen_on(provider.ip())
     });
-    let wave = |size| Vec::from_iter((0..size).map(|_| Ferry::dialing(dial_to(&listener))));
-    let flood = |size| {
-        for client in wave(size) {
+    let wave = || Vec::from_iter((0..QUEUE).map(|_| Ferry::dialing(dial_to(&listener))));
+    let (objects, mut turned_away) = (rdma_objects(), 0);
+    // siw gives a dial up after 10 s, so the same requests cannot fill the queue throughout.
+    let mut fill_and_flood = || {
+        let waiting = wave();
+        listener.status_when(|status| status.queued_requests == QUEUE);
+        for client in (0..waves).flat_map(|_| wave()) {
             assert_eq!(client.outcome(), Err(Errno::PERM), "{:?}", client.status());
         }
-    };
-    let waiting = wave(QUEUE);
-    listener.status_when(|status| status.queued_requests == QUEUE);
-    let objects = rdma_objects();
-    flood(QUEUE);
-    expect_rdma_objects(objects);
-
-    let mut turned_away = u64::from(QUEUE);
-    expect_no_leak(|| {
-        (0..waves).for_each(|_| flood(QUEUE));
         turned_away += u64::from(waves * QUEUE);
         let status = listener.status_when(|status| status.turned_away == turned_away);
         assert_eq!(status.queued_requests, QUEUE);
+        let _servers = Vec::from_iter(waiting.iter().map(|_| listener.accept().unwrap()));
+        assert!(waiting.iter().all(|client| client.outcome() == Ok(())));
+    };
+    expect_no_leak(|| {
+        (0..fillings).for_each(|_| fill_and_flood());
         expect_rdma_objects(objects);
     });
-
-    let _servers = Vec::from_iter(waiting.iter().map(|_| listener.accept().unwrap()));
-    assert!(waiting.iter().all(|client| client.outcome() == Ok(())));
 }

@@ -54,7 +54,7 @@ fn at_once_and_in_a_row(provider: Provider) {
 
 fn a_flood_of_requests_takes_bounded_memory(provider: Provider) {
     const QUEUE: u32 = 8;
-    let (fillings, waves) = by_kernel((4, 10), (2, 1));
+    let (fillings, waves) = by_kernel((4, 10), (4, 1));
     let listener = Ferry::listening(ferry_listen {
         queue_length: QUEUE,
         ..listen_on(provider.ip())
@@ -65,17 +65,21 @@ fn a_flood_of_requests_takes_bounded_memory(provider: Provider) {
     let mut fill_and_flood = || {
         let waiting = wave();
         listener.status_when(|status| status.queued_requests == QUEUE);
+        let when_full = rdma_objects();
         for client in (0..waves).flat_map(|_| wave()) {
             assert_eq!(client.outcome(), Err(Errno::PERM), "{:?}", client.status());
         }
         turned_away += u64::from(waves * QUEUE);
         let status = listener.status_when(|status| status.turned_away == turned_away);
         assert_eq!(status.queued_requests, QUEUE);
+        expect_rdma_objects(when_full);
         let _servers = Vec::from_iter(waiting.iter().map(|_| listener.accept().unwrap()));
         assert!(waiting.iter().all(|client| client.outcome() == Ok(())));
     };
     expect_no_leak(|| {
-        (0..fillings).for_each(|_| fill_and_flood());
-        expect_rdma_objects(objects);
+        for _ in 0..fillings {
+            fill_and_flood();
+            expect_rdma_objects(objects);
+        }
     });
 }

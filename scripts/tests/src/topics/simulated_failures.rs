@@ -46,6 +46,23 @@ fn expect_drained(file: &Ferry) -> ferry_status {
     status
 }
 
+/// Two raw ends that have no request of their own at the device, so a test can count its own.
+fn silent_pair(adapter: Adapter) -> (Ferry, Ferry) {
+    if !adapter.is_iwarp() {
+        return adapter.pair();
+    }
+    let config = ferry_config {
+        peer_timeout_ms: 600_000,
+        ..SMALL
+    };
+    let (a, b) = adapter.pair_with(FERRY_RAW, config);
+    // The dialler's early probe and its answer are the last frames for minutes.
+    for end in [&b, &a] {
+        end.status_when(|status| status.control_frames > 0 && status.sends_in_flight == 0);
+    }
+    (a, b)
+}
+
 fn a_fatal_error() {
     on_each_adapter(|adapter| {
         let (busy, idle, (full, _unread)) = (adapter.pair(), adapter.pair(), adapter.pair());
@@ -79,11 +96,7 @@ fn a_failed_completion() {
     on_each_adapter(|adapter| {
         // A message makes two completions: its send's, and its receive's.
         for (nth, cause) in [(5, FERRY_CAUSE_SEND), (6, FERRY_CAUSE_RECEIVE)] {
-            let (a, b) = adapter.pair_with(FERRY_RAW, SMALL);
-            if adapter.is_iwarp() {
-                // The dialler's early probe and its answer make completions too.
-                b.status_when(|status| status.control_frames > 0 && status.sends_in_flight == 0);
-            }
+            let (a, b) = silent_pair(adapter);
             adapter.set("fail_completion", nth);
             a.write_numbered(0..3);
             b.read_numbered(0..2);
@@ -96,7 +109,7 @@ fn a_failed_completion() {
 
 fn a_stalled_queue() {
     on_each_adapter(|adapter| {
-        let (a, b) = adapter.pair_with(FERRY_RAW, SMALL);
+        let (a, b) = silent_pair(adapter);
         adapter.set("stall", "all");
         a.write_numbered(0..DEPTH);
         let fsync = thread::scope(|scope| {

@@ -24,12 +24,12 @@ function known_culprit() {
 	if (used ~ /ferry/)
 		return ""
 	if (used ~ / ib_mad_post_receive_mads ib_mad_recv_done / &&
-	    is_either("rxe_verbs.c:[0-9]+ at rxe_post_recv",
+	    is_either("rxe_verbs[.]c:[0-9]+ at rxe_post_recv",
 		      "ib_destroy_qp_user (ib_mad_port_close|ib_mad_remove_device)"))
 		return "ib_mad_port_close"
 	# A warning's trace starts at the caller, and GCC makes a jump of the call in the culprit.
 	if (used ~ /(^| rxe_sched_task)( rxe_resp_queue_pkt)? rxe_rcv / &&
-	    is_either("rxe_task.c:[0-9]+ at rxe_sched_task", "ib_destroy_qp_user"))
+	    is_either("rxe_task[.]c:[0-9]+ at rxe_sched_task", "ib_destroy_qp_user"))
 		return "rxe_resp_queue_pkt"
 	return ""
 }

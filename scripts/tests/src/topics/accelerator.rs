@@ -49,10 +49,10 @@ fn every_answer_is_checked_across_a_reset() {
     let requests = by_kernel(by_tier(10_000, 100_000), 300);
     let report = run_with_reset(requests, requests * 6 / 10);
     assert_eq!(report.get("send_depth"), 8);
+    assert_eq!(report.get("most_in_flight"), 64);
     // The window need not be full at the reset: an answer can overtake its request's completion.
-    let (most, resent) = (report.get("most_in_flight"), report.get("resent"));
-    assert!((9..=64).contains(&most), "{most} were in flight");
-    assert!((1..=most).contains(&resent), "{resent} were resent");
+    let resent = report.get("resent");
+    assert!((1..=64).contains(&resent), "{resent} were resent");
 }
 
 /// The last request is acknowledged before it is lost, so only the silence tells.

@@ -43,8 +43,9 @@ lint_mypy() {
 }
 
 lint_checkpatch() {
+	# In a repository it runs spdxcheck.py, which needs the kernel's own and buries the findings.
 	# shellcheck disable=SC2154 # From kernels.sh.
-	sources -name '*.[ch]' | xargs -0 "$kernel_source/scripts/checkpatch.pl" \
+	sources -name '*.[ch]' | GIT_DIR=/none xargs -0 "$kernel_source/scripts/checkpatch.pl" \
 		--root="$kernel_source" --quiet --show-types --file
 }
 

@@ -847,7 +847,8 @@ enum ferry_limit_owner {
  * @sent_messages: Sends that completed with success
  * @sent_bytes: Their bytes
  * @failed_sends: Operations of any kind that failed or were cancelled
- * @received_messages: Messages, and WRITEs with an immediate value, that arrived
+ * @received_messages: Messages, and WRITEs with an immediate value, that arrived.
+ *	The device is asked, so none that came before the call is left out.
  * @received_bytes: Their bytes
  * @inline_sends: Sends whose data went to the device with the request
  * @doorbells: Chains of sends that were posted

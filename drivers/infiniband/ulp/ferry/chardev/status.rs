@@ -44,6 +44,8 @@ pub(super) fn collect_quiet_sends(connection: &Arc<Connection>) {
 
 fn session_status(session: &Session) -> uapi::ferry_status {
     collect_quiet_sends(&session.connection);
+    // The reader of a ring learns from this count how far the device has come.
+    session.connection.count_arrivals();
     let (unread, next_size, unreaped) = session.mailbox.waiting();
     let (regions, pinned_bytes) = session.mailbox.regions.totals();
     let mut status = of_connection(&session.connection);

@@ -140,6 +140,17 @@ impl Connection {
         os::without_softirqs(|| self.work())
     }
 
+    /// Brings the count of arrivals up to date with the device, even while another CPU polls.
+    pub(crate) fn count_arrivals(self: &Arc<Self>) {
+        let found = (0..self.config.receive_buffers().div_ceil(POLL_BATCH))
+            .take_while(|_| self.with_link(|link| link.collect(POLL_BATCH, false)) > 0)
+            .count();
+        // A poller that has just ended saw none of these, and no event would bring another.
+        if found > 0 {
+            self.poll();
+        }
+    }
+
     fn work(self: &Arc<Self>) -> usize {
         let mut run = Run {
             budget: self.config.poll_budget as usize,

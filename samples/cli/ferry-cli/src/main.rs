@@ -69,9 +69,9 @@ enum Command {
     /// Save the frames that a device SENDs, or WRITEs into a ring
     ///
     /// Meets its peer as `ferry qp` does, and prints "capturing" when the device may start. Exits 0
-    /// only if no frame was lost, overrun or invalid.
+    /// only if frames came and none is missing.
     Capture(Box<capture::Args>),
-    /// List the frames of a capture file: number, time, immediate value and length
+    /// List the frames of capture files: number, time, immediate value and length
     Dump(dump::Args),
     /// Write the man pages and the shell completions
     #[command(hide = true)]
@@ -92,7 +92,7 @@ fn main() -> ExitCode {
         Ok(Command::Pingpong(args)) => pingpong::run(&args),
         Ok(Command::Bench(args)) => bench::run(&args),
         Ok(Command::Rping(args)) => rping::run(&args),
-        Ok(Command::Capture(args)) => capture::run(&args),
+        Ok(Command::Capture(args)) => capture::run(*args),
         Ok(Command::Dump(args)) => dump::run(&args),
         Ok(Command::Generate(args)) => generate::run(&args, &Command::command()),
         Err(help) if !help.use_stderr() => output::print(&help.to_string()),
@@ -140,6 +140,7 @@ mod tests {
         let capture = |ring: &str| accepts(&format!("ferry capture --link-local {ring}"));
         assert!(capture("--sequence-bits 0-31"));
         assert!(capture("--slots 8 --size 64 --slot-bits 0-2"));
+        assert!(capture("--slots 8 --size 64 --sequence-bits 31:0"));
         assert!(!capture("--slots 8 --size 64"));
         assert!(!capture("--slots 8 --slot-bits 0-2"));
         assert!(!capture("--stride 64"));

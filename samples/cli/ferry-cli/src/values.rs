@@ -5,6 +5,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use ferry::capture::Bits;
 use ferry::{Gid, Mac};
 
 /// A decimal number, or a hexadecimal one after `0x`, as registers and verbs programs show them.
@@ -80,20 +81,20 @@ fn is_hex(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|c| c.is_ascii_hexdigit())
 }
 
-/// Seconds with an optional fraction, or a time that ends in `s` or `ms`, as milliseconds. Only 0
-/// gives 0.
+/// Seconds with an optional fraction, or a time that ends in `ms`, `s`, `min` or `h`, as
+/// milliseconds. Only 0 gives 0.
 pub fn seconds_as_ms(text: &str) -> Result<u32, String> {
     let text = text.trim().to_ascii_lowercase();
-    let (amount, unit_ms) = match text.strip_suffix("ms") {
-        Some(amount) => (amount, 1.0),
-        None => (text.strip_suffix('s').unwrap_or(&text), 1000.0),
-    };
+    let (amount, unit_ms) = [("ms", 1.0), ("s", 1e3), ("min", 6e4), ("h", 3.6e6)]
+        .into_iter()
+        .find_map(|(unit, ms)| Some((text.strip_suffix(unit)?, ms)))
+        .unwrap_or((&text, 1e3));
     let amount = match amount.starts_with("0x") {
         true => number::<u32>(amount)?.into(),
         false => amount
             .trim_end()
             .parse::<f64>()
-            .map_err(|_| "expected a time, such as 2, 0.5 or 500ms")?,
+            .map_err(|_| "expected a time, such as 2, 0.5, 500ms, 10min or 1h")?,
     };
     let ms = amount * unit_ms;
     if !(0.0..=f64::from(u32::MAX)).contains(&ms) {
@@ -108,6 +109,24 @@ pub fn positive_seconds_as_ms(text: &str) -> Result<u32, String> {
         0 => Err("it must be more than 0".into()),
         ms => Ok(ms),
     }
+}
+
+/// Adjacent bits with both ends included, in either order: `7:0`, `[7:0]`, `7 downto 0` or `0-7`.
+pub fn bits(text: &str) -> Result<Bits, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let range = text
+        .trim_start_matches(['[', '('])
+        .trim_end_matches([']', ')']);
+    if range.contains("..") {
+        return Err("with `..` it is unclear whether the last bit counts; write it as 7:0".into());
+    }
+    let ends = [":", "-", "downto", "to"]
+        .into_iter()
+        .find_map(|mark| range.split_once(mark));
+    let (one, other) = ends.unwrap_or((range, range));
+    let ends = number(one).ok().zip(number(other).ok());
+    ends.and_then(|(one, other)| Bits::new(one, other))
+        .ok_or("expected the highest and the lowest bit, such as 31:8".into())
 }
 
 /// An IP address, which includes a GID as sysfs shows it, or a GID's 32 hexadecimal digits.
@@ -208,6 +227,25 @@ mod tests {
     }
 
     #[test]
+    fn bits_are_written_as_in_a_data_sheet() {
+        for text in [
+            "31:8",
+            "[31:8]",
+            " 8:31",
+            "8-31",
+            "31-8",
+            "(31 DOWNTO 8)",
+            "8 to 31",
+        ] {
+            assert_eq!(bits(text).ok(), Bits::new(31, 8), "{text}");
+        }
+        assert_eq!(bits("5").ok(), Bits::new(5, 5));
+        for bad in ["", "64:0", "-1", "0-", "0-7-9", "0..8"] {
+            assert!(bits(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
     fn a_gid_is_an_address_or_32_digits() {
         for text in [
             "192.0.2.7",
@@ -256,6 +294,7 @@ mod tests {
         }
         assert_eq!(seconds_as_ms("0.0001"), Ok(1));
         assert_eq!(seconds_as_ms("0"), Ok(0));
+        assert_eq!(seconds_as_ms("0.5 h"), seconds_as_ms("30min"));
         for bad in ["0", "-1", "nan", "inf", "1e9", "1m", "1,5", "s"] {
             assert!(positive_seconds_as_ms(bad).is_err(), "{bad}");
         }

@@ -4,6 +4,7 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::OnceLock;
 
 use crate::error::Operation;
 use crate::{
@@ -20,6 +21,8 @@ use crate::{
 #[derive(Debug)]
 pub struct Connection {
     file: OwnedFd,
+    /// Its [`Entry::id`](crate::Entry::id), once that has been looked up.
+    pub(crate) id: OnceLock<u64>,
 }
 
 /// How long [`Connection::shutdown`] waits.
@@ -196,7 +199,10 @@ impl AsRawFd for Connection {
 /// Takes over an open `/dev/ferry`, such as one that another process has passed on.
 impl From<OwnedFd> for Connection {
     fn from(file: OwnedFd) -> Self {
-        Self { file }
+        Self {
+            file,
+            id: OnceLock::new(),
+        }
     }
 }
 

@@ -43,7 +43,7 @@ pub enum Event<'a> {
 #[derive(Debug)]
 pub struct Events {
     pub(crate) slots: Box<[sys::ferry_event]>,
-    pub(crate) data: Box<[u8]>,
+    pub(crate) data: Vec<u8>,
     pub(crate) count: usize,
 }
 
@@ -54,7 +54,7 @@ impl Events {
         let events = events.clamp(1, sys::FERRY_MAX_BATCH as usize);
         Self {
             slots: vec![Default::default(); events].into(),
-            data: vec![0; bytes.min(u32::MAX as usize)].into(),
+            data: vec![0; bytes.min(u32::MAX as usize)],
             count: 0,
         }
     }
@@ -72,6 +72,14 @@ impl Events {
     /// Our operations in the order of their submission, then arrivals in theirs.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Event<'_>> {
         self.slots[..self.count].iter().map(|raw| self.decode(raw))
+    }
+
+    /// Gives up the buffer for `other`, which saves copying a long message out of it. The first
+    /// message is at its start. The events are gone afterwards.
+    pub fn exchange_buffer(&mut self, mut other: Vec<u8>) -> Vec<u8> {
+        other.resize(self.data.len(), 0);
+        self.count = 0;
+        std::mem::replace(&mut self.data, other)
     }
 
     fn decode(&self, raw: &sys::ferry_event) -> Event<'_> {

@@ -253,7 +253,8 @@ fn with_figures(operation: &Operation, errno: Errno, status: &Status) -> Option<
             format!("the message is larger than this connection's limit of {max_message} bytes")
         }
         (_, Errno::OVERFLOW) => format!(
-            "the peer sent a message of more than {max_message} bytes; raise the message size"
+            "the peer's MTU is not ours, or it sent a message of more than {max_message} bytes; \
+             give both ends one MTU, or raise the message size"
         ),
         (_, Errno::TIME) => format!(
             "no message for {:.1} s, with {} receives posted; if the peer is sending, check the \

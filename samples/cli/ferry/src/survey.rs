@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::device::unpadded;
 use crate::error::Operation;
 use crate::explain::{self, Setup};
-use crate::{ioctl, sys, Cause, Errno, Error, Result, State, Status, Wire};
+use crate::{ioctl, sys, Cause, Connection, Errno, Error, Result, State, Status, Wire};
 
 /// Entries that one call fetches.
 const PAGE: usize = 128;
@@ -176,6 +176,27 @@ pub fn survey(detail: Detail) -> Result<Vec<Entry>> {
         if count < PAGE {
             return Ok(entries);
         }
+    }
+}
+
+impl Connection {
+    /// Where a fixed connection stands, if it is connected. It may cost a firmware command.
+    pub fn position(&self) -> Result<Option<Position>> {
+        if self.id.get().is_none() {
+            let ours = self.endpoint()?;
+            let place = (Some(ours.source.device), Some(ours.qpn));
+            // The newest, since one that has ended may have had the same number.
+            let mut entries = survey(Detail::FromFerry)?.into_iter();
+            let entry = entries.rfind(|entry| (entry.device.clone(), entry.qpn) == place);
+            entry.map(|entry| self.id.set(entry.id));
+        }
+        let Some(&id) = self.id.get() else {
+            return Ok(None);
+        };
+        let mut page = [sys::ferry_survey_entry::default()];
+        let ask = || ioctl::survey(self.as_fd(), id, sys::FERRY_ASK_DEVICE, &mut page);
+        rustix::io::retry_on_intr(ask).map_err(|errno| Error::new(Operation::Survey, errno))?;
+        Ok(Entry::from(&page[0]).position.filter(|_| page[0].id == id))
     }
 }
 

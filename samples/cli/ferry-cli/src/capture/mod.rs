@@ -1,125 +1,157 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `ferry capture`: saves the frames that a device SENDs, or WRITEs into a ring.
+//! `ferry capture`: saves the frames that devices SEND, or WRITE into a ring.
+//!
+//! Each device is a *module*, with a thread of its own. Its frames go from the `feed` through the
+//! `recorder` and its `sequencer` to the `journal`, and so to the `writer`.
 
 mod args;
-mod bits;
-mod quarantine;
+mod counter;
+mod feed;
+mod files;
+mod gauge;
+mod hooks;
+mod journal;
+mod link;
+mod module;
+mod plan;
+mod port;
 mod recorder;
-mod ring;
+mod report;
+mod sequencer;
+mod signals;
 mod summary;
+mod supervisor;
 mod watch;
+mod witness;
 mod writer;
 
-use std::fs::File;
-use std::io::IsTerminal;
+use std::collections::BTreeMap;
+use std::thread;
 
-use anyhow::{ensure, Context, Result};
-use ferry::{Config, Connection, Mode};
+use anyhow::{Context, Error, Result};
+use ferry::capture::now_ns;
+use ferry::Connection;
 use indicatif::ProgressStyle;
+use serde_json::{json, Value};
 
 pub use self::args::Args;
-use self::bits::Sequence;
-use self::quarantine::Quarantine;
-use self::recorder::{Feed, Recorder};
-use self::ring::{Geometry, Ring};
-use self::watch::Watch;
+use self::counter::Counter;
+use self::files::Claim;
+use self::gauge::{Gauge, Orders};
+use self::journal::Journal;
+use self::link::Link;
+use self::module::Module;
+use self::plan::Plan;
+use self::recorder::Recorder;
+use self::signals::Signals;
+use self::supervisor::Supervisor;
 use self::writer::Writer;
-use crate::{output, qp, stdio};
+use crate::output;
 
-const DEFAULT_SIZE: u32 = 65536;
-/// An announcement uses up a receive, but none of its buffer.
-const RING_MESSAGE_SIZE: u32 = 256;
-const MAX_DEFAULT_DEPTH: u32 = 4096;
-const MAX_DEFAULT_RECEIVE_BYTES: u32 = 64 << 20;
+pub fn run(args: Args) -> Result<()> {
+    let plan = Plan::new(args)?;
+    // All that can be refused is, before any device is touched.
+    let counters = plan.for_each(|_, args| Counter::from_args(&args.frames))?;
+    let connections = plan.for_each(|_, args| {
+        let (source, config) = (args.source.to_source(), args.frames.config()?);
+        Ok(Connection::create_fixed_with(
+            &source,
+            &config,
+            args.frames.mode(),
+        )?)
+    })?;
+    let endpoints = plan.for_each(|index, _| Ok(connections[index].endpoint()?))?;
+    let mut links =
+        plan.for_each(|index, args| Link::new(args, &connections[index], &endpoints))?;
+    let claims = plan.for_each(|_, args| Claim::new(&args.files))?;
+    plan.for_each(|index, _| links[index].connect())?;
 
-pub fn run(args: &Args) -> Result<()> {
-    let geometry = Geometry::from_args(args)?;
-    let sequence = sequence(args)?;
-    let mut mode = Mode::RECEIVE_ONLY;
-    mode.set(Mode::UNRELIABLE, args.uc);
-    let config = config(args, geometry);
-    let connection = Connection::create_fixed_with(&args.source.to_source(), &config, mode)?;
-    let ring = geometry
-        .map(|geometry| Ring::register(&connection, geometry))
-        .transpose()?;
-    // After the steps that mostly fail, so that those leave an older capture alone.
-    let writer = Writer::start(open_output(args)?, args.payload_only, args.buffer)?;
-    let grant = ring.as_ref().map(Ring::grant);
-    qp::meet_peer(
-        &connection,
-        &args.peer,
-        &args.attributes,
-        &stdio::input()?,
-        grant,
-    )?;
+    let signals = Signals::catch().context("cannot catch signals")?;
+    let (orders, start_ns) = (Orders::new(), now_ns());
+    let gauges: Vec<_> = links.iter().map(|_| Gauge::new()).collect();
+    let mut modules = Vec::new();
+    for (index, (link, claim)) in links.into_iter().zip(claims).enumerate() {
+        let (args, gauge) = (&plan.modules[index], &gauges[index]);
+        let (file, parts) = claim.begin()?;
+        let writer = Writer::start(file, parts, args.files.buffer, gauge.saved.clone())?;
+        let description = describe(&plan, args, &link, counters[index], start_ns);
+        let recorder = Recorder::new(
+            args,
+            counters[index],
+            Journal::new(&args.files, writer, description),
+        );
+        modules.push(Module::new(args, link, recorder, gauge, &orders));
+    }
 
-    let config = connection.status()?.config;
-    let feed = ring.zip(geometry).map_or(Feed::Sent, |(ring, geometry)| {
-        let quarantine = Quarantine::new(geometry.slots, config.recv_depth, !args.uc);
-        Feed::Written(ring, quarantine.into())
-    });
-    let mut recorder = Recorder::new(feed, writer, sequence, args.count);
-    let mut watch = Watch::new(&connection, &config, args)?;
     output::line("capturing");
-    output::LINE.set_style(ProgressStyle::with_template("{msg}, {bytes_per_sec}")?);
-    let watched = watch.run(&mut recorder);
-    output::LINE.finish_and_clear();
-    let (mut summary, written) = recorder.finish();
-    summary.seconds = watch.busy_time().as_secs_f64();
-    output::line(&match args.json {
-        true => serde_json::to_string(&summary)?,
-        false => summary.to_string(),
+    output::LINE.set_style(ProgressStyle::with_template(report::STYLE)?);
+    let mut problems = thread::scope(|scope| {
+        let recordings = modules
+            .into_iter()
+            .map(|module| scope.spawn(|| module.run()));
+        Supervisor::new(&plan, &gauges, &orders, signals).run(recordings.collect())
     });
-
-    written.and(watched)?;
-    let (saved, missing) = (summary.frames, summary.missing());
-    ensure!(
-        missing == 0,
-        "{missing} of {} frames were not saved",
-        saved + missing
-    );
-    let count = args.count.filter(|_| !watch.was_signalled()).unwrap_or(0);
-    ensure!(saved >= count, "only {saved} of {count} frames came");
-    Ok(())
+    report::show_summary(&plan, &gauges)?;
+    let last = problems.pop();
+    problems
+        .iter()
+        .for_each(|problem| output::note(format_args!("{problem:#}")));
+    last.map_or(Ok(()), Err)
 }
 
-fn sequence(args: &Args) -> Result<Option<Sequence>> {
-    let Some(bits) = args.sequence_bits else {
-        return Ok(None);
-    };
-    let expected = args.first_sequence;
-    ensure!(
-        expected <= Some(bits.max),
-        "--first-sequence does not fit in --sequence-bits"
-    );
-    Ok(Some(Sequence { bits, expected }))
-}
-
-fn config(args: &Args, geometry: Option<Geometry>) -> Config {
-    let max_message = geometry.map_or(args.size.unwrap_or(DEFAULT_SIZE), |_| RING_MESSAGE_SIZE);
-    let depth = match geometry {
-        // Then RC holds the device back before it reaches a slot that we have yet to copy.
-        Some(geometry) if !args.uc => (geometry.slots - 1) / 2,
-        _ => MAX_DEFAULT_RECEIVE_BYTES / max_message,
-    };
-    Config {
-        max_message,
-        recv_depth: args.depth.unwrap_or(depth.clamp(1, MAX_DEFAULT_DEPTH)),
-        send_depth: 1,
-        backlog: 1,
-        ..Default::default()
+impl Plan {
+    fn for_each<'a, T>(
+        &'a self,
+        mut step: impl FnMut(usize, &'a Args) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let modules = self.modules.iter().enumerate();
+        modules
+            .map(|(index, args)| step(index, args).map_err(|error| args.named(error)))
+            .collect()
     }
 }
 
-fn open_output(args: &Args) -> Result<File> {
-    if let Some(path) = &args.output {
-        return File::create(path).with_context(|| format!("cannot create {}", path.display()));
+impl Args {
+    fn named(&self, error: Error) -> Error {
+        match &self.name {
+            Some(name) => error.context(name.clone()),
+            None => error,
+        }
     }
-    let file = stdio::Output::open()?.into_file()?;
-    ensure!(
-        args.payload_only || !file.is_terminal(),
-        "a capture is binary; give --output FILE, or redirect standard output"
-    );
-    Ok(file)
+}
+
+/// What each of a module's files says of the run.
+fn describe(
+    plan: &Plan,
+    args: &Args,
+    link: &Link,
+    counter: Option<Counter>,
+    start_ns: u64,
+) -> Value {
+    let mut settings = BTreeMap::new();
+    for group in [json!(args.frames), json!(args.files), json!(args.run)] {
+        settings.extend(group.as_object().cloned().unwrap_or_default());
+    }
+    // Commands may hold passwords, and files travel.
+    settings.retain(|name, value| !value.is_null() && !["start", "stop"].contains(&name.as_str()));
+    let meta: BTreeMap<_, _> = args.files.meta.iter().cloned().collect();
+    let names: Vec<_> = plan
+        .modules
+        .iter()
+        .filter_map(|module| module.name.as_ref())
+        .collect();
+    let [host, device] = &link.ends;
+    json!({
+        "version": ferry::VERSION,
+        "run": format!("{start_ns}-{}", std::process::id()),
+        "start_ns": start_ns,
+        "name": args.name,
+        "modules": names,
+        "settings": settings,
+        "sequence_max": counter.map(|counter| counter.bits.max()),
+        "host": host,
+        "device": device,
+        "meta": meta,
+    })
 }

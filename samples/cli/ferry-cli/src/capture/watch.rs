@@ -1,164 +1,194 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The loop of a capture: reaps, waits, shows the rate and decides when to end.
+//! Looks at a module's queue pair and port now and then, for what the frames cannot show.
 
-use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use ferry::{Config, Connection, Errno, Events, Reap};
-use rustix::event::{PollFd, PollFlags};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
-use signal_hook::flag;
+use anyhow::Result;
+use ferry::Connection;
 
-use super::quarantine::Quarantine;
-use super::recorder::Recorder;
-use super::Args;
-use crate::link;
-use crate::output::LINE;
+use super::port::Port;
+use super::recorder::Break;
+use super::witness::{Look, Suspicion, Witness, PSNS};
+use crate::output;
 
-const MAX_BATCH: usize = 256;
-const MAX_BATCH_BYTES: usize = 4 << 20;
-/// The longest that a signal, a failed output or the progress line waits for us.
-const TICK: Duration = Duration::from_millis(100);
+pub const PERIOD: Duration = Duration::from_millis(25);
+/// The kernel serves a port's counts from a cache for 10 ms.
+const FRESH: Duration = Duration::from_millis(15);
+/// Longer than a device takes to resend.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How long it is trusted that the port has no other user.
+const ALONE_FOR: Duration = Duration::from_secs(1);
 
 pub struct Watch<'c> {
     connection: &'c Connection,
-    events: Events,
-    batch: usize,
-    depth: usize,
-    quit_after: Option<Duration>,
-    settle: Duration,
-    signalled: Arc<AtomicBool>,
-    first_arrival: Option<Instant>,
-    last_arrival: Instant,
+    port: Port,
+    is_reliable: bool,
+    witness: Witness,
+    psn: u32,
+    last: Look,
+    looked: Instant,
+    is_still: bool,
+    suspected: Option<Instant>,
+    company: Company,
 }
+
+/// Whether the port had another user, and when that was asked.
+#[derive(Default)]
+struct Company(Option<(bool, Instant)>);
 
 impl<'c> Watch<'c> {
-    pub fn new(connection: &'c Connection, config: &Config, args: &Args) -> Result<Self> {
-        let room = (config.max_message as usize).next_multiple_of(8);
-        let depth = config.recv_depth as usize;
-        let batch = (MAX_BATCH_BYTES / room).min(depth).clamp(1, MAX_BATCH);
-        let from_ms = |ms: u32| Duration::from_millis(ms.into());
-        Ok(Self {
+    pub fn new(connection: &'c Connection, port: Port, is_reliable: bool) -> Self {
+        Self {
             connection,
-            events: Events::new(batch, batch * room),
-            batch,
-            depth,
-            quit_after: args.quit_after_ms.map(from_ms),
-            settle: from_ms(args.ring.settle_ms),
-            signalled: catch_signals().context("cannot catch signals")?,
-            first_arrival: None,
-            last_arrival: Instant::now(),
-        })
+            witness: Witness::new(Look::default(), port.has_siblings()),
+            port,
+            is_reliable,
+            psn: 0,
+            last: Look::default(),
+            looked: Instant::now(),
+            is_still: true,
+            suspected: None,
+            company: Company::default(),
+        }
     }
 
-    pub fn run(&mut self, recorder: &mut Recorder) -> Result<()> {
-        let mut runs = self.complete_runs()?;
-        let mut reaped_since_signal = 0;
-        while !recorder.is_done() {
-            // Taken first, so that the reap covers all that came before them.
-            let (quiet, signalled) = (self.last_arrival.elapsed(), self.was_signalled());
-            let count = match self.connection.reap_with(&mut self.events, Reap::DONT_WAIT) {
-                Ok(count) => count,
-                Err(error) if error.errno() == Errno::AGAIN => 0,
-                Err(error) if error.errno() == Errno::INTR => continue,
-                Err(error) => {
-                    // A connection reports its failure after all that arrived.
-                    if error
-                        .status()
-                        .is_some_and(|status| status.error == Some(error.errno()))
-                    {
-                        recorder.review(Quarantine::settle);
-                    }
-                    return Err(error.into());
-                }
-            };
-            recorder.record(&self.events);
-            if count < self.batch {
-                recorder.review(|quarantine| quarantine.caught_up(runs));
+    /// Starts afresh, with a device that sends from `psn`.
+    pub fn connected(&mut self, psn: u32, arrivals: u64) {
+        self.last = Look {
+            accepted: 0,
+            arrivals,
+            ..self.count()
+        };
+        self.witness = Witness::new(self.last, self.port.has_siblings());
+        (self.psn, self.suspected) = (psn, None);
+    }
+
+    /// After a reap, before which so many arrivals were `taken`.
+    pub fn reaped(&mut self, taken: u64) -> Result<()> {
+        if self.is_reliable {
+            let status = self.connection.status()?;
+            if status.received_messages >= taken + u64::from(status.config.recv_depth) {
+                self.last.exhausted_at = status.received_messages;
             }
-            if count > 0 {
-                if recorder.quarantine().is_some() {
-                    runs = self.complete_runs()?;
-                    recorder.review(|quarantine| quarantine.end_reap(runs));
-                }
-                self.last_arrival = Instant::now();
-                self.first_arrival.get_or_insert(self.last_arrival);
-            } else {
-                self.idle(recorder, quiet)?;
-            }
-            if signalled {
-                // What has arrived already is still saved.
-                reaped_since_signal += count;
-                if count < self.batch || reaped_since_signal >= self.depth {
-                    recorder.stop();
-                }
-            }
-            show_progress(recorder);
         }
         Ok(())
     }
 
-    pub fn was_signalled(&self) -> bool {
-        self.signalled.load(Ordering::Relaxed)
+    /// `has_arrivals` says that frames wait to be recorded, before which a restart must be known.
+    pub fn is_due(&self, has_arrivals: bool) -> bool {
+        self.looked.elapsed() >= PERIOD || (has_arrivals && self.is_still && self.is_reliable)
     }
 
-    /// From the first arrival to the last.
-    pub fn busy_time(&self) -> Duration {
-        self.first_arrival
-            .map_or(Duration::ZERO, |first| self.last_arrival - first)
-    }
-
-    fn idle(&self, recorder: &mut Recorder, quiet: Duration) -> Result<()> {
-        let mut wait = TICK;
-        if quiet >= self.settle {
-            recorder.review(Quarantine::settle);
-        } else if recorder
-            .quarantine()
-            .is_some_and(|quarantine| !quarantine.is_settled())
+    /// If the device has restarted, returns how many arrivals came before that.
+    pub fn look(&mut self, is_last: bool) -> Result<Option<(u64, Break)>> {
+        if (is_last && self.is_reliable) || self.witness.suspicion() == Some(Suspicion::Duplicates)
         {
-            wait = wait.min(self.settle - quiet);
+            thread::sleep(FRESH.saturating_sub(self.looked.elapsed()));
         }
-        match self.quit_after {
-            Some(limit) if quiet >= limit => recorder.stop(),
-            Some(limit) => wait = wait.min(limit - quiet),
-            None => {}
+        // The port first, so that no fault is counted after the progress that healed it.
+        let mut look = self.count();
+        if let Some(position) = self.connection.position()? {
+            look.accepted += u64::from(position.expected_psn.wrapping_sub(self.psn)) % PSNS;
+            self.psn = position.expected_psn;
         }
-        if !recorder.is_done() {
-            link::poll(
-                &mut [PollFd::new(self.connection, PollFlags::IN)],
-                Some(wait),
-            )?;
+        look.arrivals = self.connection.status()?.received_messages;
+        self.is_still = look.accepted == self.last.accepted;
+        let is_held_back = look.not_ready != self.last.not_ready && !self.port.has_siblings();
+        (self.last, self.looked) = (look, Instant::now());
+        if !self.is_reliable {
+            return Ok(None);
         }
-        Ok(())
+
+        let restart = self
+            .witness
+            .observe(look, || self.company.is_alone(&self.port));
+        if self.witness.suspicion().is_none() || is_held_back {
+            self.suspected = None;
+        } else if self.suspected.is_none() {
+            self.suspected = Some(self.looked);
+            // Now, since a neighbour may leave before the verdict.
+            self.company.is_alone(&self.port);
+        }
+        if !self.is_still {
+            self.company
+                .0
+                .take_if(|(_, asked)| asked.elapsed() > ALONE_FOR);
+        }
+        let words =
+            "the device has restarted, and the adapter dropped its first frames as duplicates";
+        Ok(restart.map(|arrivals| (arrivals, Break::new(Break::RESTART, words))))
     }
 
-    /// The runs of the driver's tasklet that emptied the completion queue, or may yet do so.
-    fn complete_runs(&self) -> Result<u64> {
-        let status = self.connection.status()?;
-        Ok(status.poll_runs.wrapping_sub(status.budget_reached))
+    pub fn has_lost_patience(&self) -> bool {
+        self.suspected
+            .is_some_and(|since| since.elapsed() >= PATIENCE)
+    }
+
+    /// What is wrong if the device stays as it is, and whether that may be a neighbour's fault.
+    pub fn suspicion(&mut self) -> Result<Option<(Break, bool)>> {
+        let suspicion = match self.witness.suspicion() {
+            // With no receive posted, it is we who hold it up.
+            _ if self.connection.status()?.receives_posted == 0 => return Ok(None),
+            None => return Ok(None),
+            Some(Suspicion::Duplicates) => Break::new(
+                Break::RESTART,
+                "the device sent packets that count as duplicates, and none that are new: it has \
+                 restarted, starts from another PSN, or gets no acknowledgements",
+            ),
+            Some(Suspicion::OutOfSequence) => Break::new(
+                "stall",
+                format!(
+                    "the device is out of sequence and stalled: it has not sent PSN {} again",
+                    self.psn
+                ),
+            ),
+        };
+        Ok(Some((suspicion, !self.company.is_alone(&self.port))))
+    }
+
+    /// The packets that the device has sent since the connect, up to the last that was accepted.
+    pub fn accepted(&self) -> u64 {
+        self.last.accepted
+    }
+
+    /// What the port has counted during the run.
+    pub fn counters(&self) -> [(&'static str, u64); 3] {
+        [
+            ("port_duplicates", self.last.duplicates),
+            ("port_out_of_sequence", self.last.out_of_sequence),
+            ("port_not_ready", self.last.not_ready),
+        ]
+    }
+
+    fn count(&self) -> Look {
+        let [duplicates, out_of_sequence, not_ready, packets] = self.port.read();
+        Look {
+            duplicates,
+            out_of_sequence,
+            not_ready,
+            packets,
+            ..self.last
+        }
     }
 }
 
-fn show_progress(recorder: &Recorder) {
-    if !LINE.is_hidden() {
-        let summary = recorder.summary();
-        LINE.set_position(summary.bytes);
-        LINE.set_message(summary.to_string());
+impl Company {
+    /// A neighbour is remembered until our device moves on.
+    fn is_alone(&mut self, port: &Port) -> bool {
+        if self
+            .0
+            .is_none_or(|(has_neighbours, asked)| !has_neighbours && asked.elapsed() > ALONE_FOR)
+        {
+            let has_neighbours = port.has_neighbours().unwrap_or_else(|error| {
+                output::note(format_args!(
+                    "warning: the port is taken to have no other user: {error:#}"
+                ));
+                false
+            });
+            self.0 = Some((has_neighbours, Instant::now()));
+        }
+        self.0.is_some_and(|(has_neighbours, _)| !has_neighbours)
     }
-}
-
-fn catch_signals() -> io::Result<Arc<AtomicBool>> {
-    let signalled = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        // A second one kills, for when the output never takes what is queued.
-        flag::register_conditional_default(signal, Arc::clone(&signalled))?;
-        flag::register(signal, Arc::clone(&signalled))?;
-    }
-    // So that `ulimit -f` fails the write as a full disk does.
-    flag::register(SIGXFSZ, Arc::default())?;
-    Ok(signalled)
 }

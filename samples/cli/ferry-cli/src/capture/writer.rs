@@ -1,195 +1,220 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The thread that writes frames out, so that a stalled output never stops the reaping.
+//! The thread that writes records out, so that an output which stalls for a while stops nothing.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Write};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::io::{self, ErrorKind, IoSlice, Write};
+use std::mem;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, Context, Result};
-use ferry::capture::{self, Frame};
+use ferry::capture::Header;
 
+use super::files::Parts;
 use crate::tally::Count;
 
-/// Small frames are gathered into writes of about this size.
-const CHUNK: usize = 256 << 10;
+/// With two slices each, as many as one system call takes.
+const MAX_PIECES: usize = 512;
+/// Waking the thread for each frame costs more than writing it, so this much is gathered first.
+const BATCH_BYTES: usize = 1 << 20;
+const BATCH_TIME: Duration = Duration::from_millis(20);
+const CANNOT_WRITE: &str = "cannot write the capture";
 
-pub struct Writer {
-    queue: Sender<Frame>,
-    capacity: usize,
-    shared: Arc<Shared>,
-    thread: JoinHandle<io::Result<()>>,
+/// A record, or the bare bytes of something else.
+#[derive(Default)]
+pub struct Piece {
+    pub header: Option<[u8; Header::SIZE]>,
+    pub bytes: Vec<u8>,
+    pub is_whole_frame: bool,
+    pub starts_file: bool,
 }
 
-struct Shared {
-    queued_bytes: AtomicUsize,
-    saved: Count,
+pub struct Writer {
+    batch: Vec<Piece>,
+    batch_cost: usize,
+    last_batch: Instant,
+    queue: Sender<Vec<Piece>>,
+    written: Receiver<Vec<Piece>>,
+    /// The memory of the pieces that have not come back.
+    used: usize,
+    capacity: usize,
+    thread: JoinHandle<Result<()>>,
+}
+
+impl Piece {
+    fn cost(&self) -> usize {
+        size_of::<Self>() + self.bytes.capacity()
+    }
+
+    fn slices(&self) -> [&[u8]; 2] {
+        [
+            self.header.as_ref().map_or(&[], |header| header),
+            &self.bytes,
+        ]
+    }
 }
 
 impl Writer {
-    pub fn start(mut file: File, payload_only: bool, capacity: usize) -> Result<Self> {
-        if !payload_only {
-            file.write_all(&capture::file_header())
-                .context("cannot write the capture")?;
-        }
-        let (queue, frames) = mpsc::channel();
-        let shared = Arc::new(Shared {
-            queued_bytes: AtomicUsize::new(0),
-            saved: Count::new(),
-        });
-        let for_thread = Arc::clone(&shared);
-        let thread = thread::Builder::new()
-            .spawn(move || for_thread.write_all(&frames, &file, payload_only))
-            .context("cannot start a thread")?;
+    /// `saved` counts the frames that are whole in the output.
+    pub fn start(file: File, parts: Parts, capacity: usize, saved: Arc<Count>) -> Result<Self> {
+        let ((queue, batches), (done, written)) = (mpsc::channel(), mpsc::channel());
+        let output = Output {
+            file,
+            parts,
+            saved,
+            syncing: None,
+        };
+        let thread = thread::Builder::new().spawn(move || output.run(&batches, &done));
         Ok(Self {
+            batch: Vec::new(),
+            batch_cost: 0,
+            last_batch: Instant::now(),
             queue,
+            written,
+            used: 0,
             capacity,
-            shared,
-            thread,
+            thread: thread.context("cannot start a thread")?,
         })
     }
 
-    /// Queues the frame, or returns false. An empty queue takes a frame of any size.
-    pub fn offer(&self, frame: Frame) -> bool {
-        let queued = self.shared.queued_bytes.load(Ordering::Relaxed);
-        if queued > 0 && queued.saturating_add(cost(&frame)) > self.capacity {
-            return false;
+    /// An empty buffer has room for a frame of any size.
+    pub fn has_room(&self) -> bool {
+        self.used < self.capacity.max(1)
+    }
+
+    pub fn percent_used(&self) -> usize {
+        (self.used.saturating_mul(100) / self.capacity.max(1)).min(100)
+    }
+
+    /// Takes it whether or not there is room.
+    pub fn push(&mut self, piece: Piece) {
+        self.used += piece.cost();
+        self.batch_cost += piece.cost();
+        self.batch.push(piece);
+    }
+
+    /// Passes on a batch that is due, waits up to `wait` for something to be written, and gives the
+    /// buffers of the frames that were to `recycle`.
+    pub fn exchange(&mut self, wait: Duration, mut recycle: impl FnMut(Vec<u8>)) {
+        let is_full = self.batch_cost > BATCH_BYTES.min(self.capacity / 4);
+        if is_full || self.last_batch.elapsed() >= BATCH_TIME {
+            self.pass_on();
         }
-        self.shared
-            .queued_bytes
-            .fetch_add(cost(&frame), Ordering::Relaxed);
-        self.queue.send(frame).is_ok()
+        let first = (!wait.is_zero()).then(|| self.written.recv_timeout(wait).ok());
+        for piece in first
+            .flatten()
+            .into_iter()
+            .chain(self.written.try_iter())
+            .flatten()
+        {
+            self.used -= piece.cost();
+            if piece.is_whole_frame {
+                recycle(piece.bytes);
+            }
+        }
     }
 
     pub fn has_failed(&self) -> bool {
         self.thread.is_finished()
     }
 
-    /// The frames that are whole in the output, and their payload.
-    pub fn saved(&self) -> (u64, u64) {
-        self.shared.saved()
-    }
-
-    /// Waits until the queue is written out, and returns the last of [`Self::saved`].
-    pub fn finish(self) -> ((u64, u64), Result<()>) {
+    /// Waits until all is written and synced.
+    pub fn finish(mut self) -> Result<()> {
+        self.pass_on();
         drop(self.queue);
-        let result = match self.thread.join() {
-            Ok(result) => result.context("cannot write the capture"),
-            Err(_) => Err(anyhow!("the thread that writes the capture has died")),
-        };
-        (self.shared.saved(), result)
+        join(self.thread)
+    }
+
+    pub fn pass_on(&mut self) {
+        if !self.batch.is_empty() {
+            (self.batch_cost, self.last_batch) = (0, Instant::now());
+            // A thread that has gone tells why when it is joined.
+            let _ = self.queue.send(mem::take(&mut self.batch));
+        }
     }
 }
 
-fn cost(frame: &Frame) -> usize {
-    size_of::<Frame>() + frame.payload.len()
+fn join(thread: JoinHandle<Result<()>>) -> Result<()> {
+    thread
+        .join()
+        .map_err(|_| anyhow!("a thread that writes the capture has died"))?
 }
 
-impl Shared {
-    fn saved(&self) -> (u64, u64) {
-        (self.saved.messages(), self.saved.bytes())
-    }
+struct Output {
+    file: File,
+    parts: Parts,
+    saved: Arc<Count>,
+    /// The last file's sync, which may take longer than the buffer lasts.
+    syncing: Option<JoinHandle<Result<()>>>,
+}
 
-    fn write_all(
-        &self,
-        frames: &Receiver<Frame>,
-        file: &File,
-        payload_only: bool,
-    ) -> io::Result<()> {
-        let (mut chunk, mut records) = (Vec::new(), Vec::new());
-        while let Ok(first) = frames.recv() {
-            for frame in [first].into_iter().chain(frames.try_iter()) {
-                if payload_only {
-                    chunk.extend_from_slice(&frame.payload);
-                } else {
-                    frame.append_to(&mut chunk);
-                }
-                records.push((chunk.len(), frame.payload.len()));
-                self.queued_bytes.fetch_sub(cost(&frame), Ordering::Relaxed);
-                if chunk.len() + size_of_val(&records[..]) >= CHUNK {
-                    break;
-                }
+impl Output {
+    fn run(mut self, batches: &Receiver<Vec<Piece>>, done: &Sender<Vec<Piece>>) -> Result<()> {
+        while let Ok(mut batch) = batches.recv() {
+            while batch.len() < MAX_PIECES {
+                let Ok(more) = batches.try_recv() else { break };
+                batch.extend(more);
             }
-            let mut output = Counting { file, written: 0 };
-            let result = output.write_all(&chunk);
-            for (_, length) in records.drain(..).filter(|&(end, _)| end <= output.written) {
-                self.saved.add(length);
+            for pieces in batch.chunk_by(|_, next| !next.starts_file) {
+                if pieces[0].starts_file {
+                    self.rotate()?;
+                }
+                let written = pieces
+                    .chunks(MAX_PIECES)
+                    .try_for_each(|some| self.write(some));
+                written.context(CANNOT_WRITE)?;
             }
-            result?;
-            chunk.clear();
+            let _ = done.send(batch);
         }
-        // Some file systems report a full disk only now. Pipes and terminals cannot be synced.
-        match file.sync_data() {
-            Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
-            result => result,
-        }
-    }
-}
-
-/// Tells how far a failed write got.
-struct Counting<'a> {
-    file: &'a File,
-    written: usize,
-}
-
-impl Write for Counting<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file
-            .write(bytes)
-            .inspect(|count| self.written += count)
+        self.syncing.map_or(Ok(()), join).and(sync(&self.file))
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::fd::OwnedFd;
-    use std::os::unix::net::UnixStream;
-
-    use super::*;
-
-    fn frame(number: u64) -> Frame {
-        Frame {
-            number,
-            payload: vec![7; 10_000],
-            ..Default::default()
-        }
+    fn rotate(&mut self) -> Result<()> {
+        self.syncing.take().map_or(Ok(()), join)?;
+        let full = mem::replace(&mut self.file, self.parts.create_next()?);
+        let thread = thread::Builder::new().spawn(move || sync(&full));
+        self.syncing = Some(thread.context("cannot start a thread")?);
+        Ok(())
     }
 
-    #[test]
-    fn a_stalled_output_refuses_frames_and_keeps_those_it_took() {
-        let (ours, theirs) = UnixStream::pair().unwrap();
-        let writer = Writer::start(OwnedFd::from(ours).into(), false, 50_000).unwrap();
-        let taken: Vec<_> = (0..5000)
-            .filter(|&number| writer.offer(frame(number)))
+    /// Counts the frames that got there, even if it fails.
+    fn write(&mut self, pieces: &[Piece]) -> io::Result<()> {
+        let mut slices: Vec<_> = pieces
+            .iter()
+            .flat_map(Piece::slices)
+            .map(IoSlice::new)
             .collect();
-        assert!((1..5000).contains(&taken.len()));
-
-        let reader = thread::spawn(|| {
-            let frames = capture::Reader::new(theirs).unwrap();
-            frames
-                .map(|frame| frame.unwrap().number)
-                .collect::<Vec<_>>()
-        });
-        let ((frames, _), result) = writer.finish();
-        result.unwrap();
-        assert_eq!(frames, taken.len() as u64);
-        assert_eq!(reader.join().unwrap(), taken);
+        let (mut left, mut counted) = (&mut slices[..], 0);
+        IoSlice::advance_slices(&mut left, 0);
+        loop {
+            let whole = pieces.len() - left.len().div_ceil(2);
+            for piece in pieces[counted..whole]
+                .iter()
+                .filter(|piece| piece.is_whole_frame)
+            {
+                self.saved.add(piece.bytes.len());
+            }
+            counted = whole;
+            if left.is_empty() {
+                return Ok(());
+            }
+            match self.file.write_vectored(left) {
+                Ok(0) => return Err(ErrorKind::WriteZero.into()),
+                Ok(count) => IoSlice::advance_slices(&mut left, count),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
     }
+}
 
-    #[test]
-    fn a_full_disk_is_an_error_and_saves_nothing() {
-        let full = File::options().write(true).open("/dev/full").unwrap();
-        let writer = Writer::start(full, true, 50_000).unwrap();
-        writer.offer(frame(0));
-        let (saved, result) = writer.finish();
-        assert_eq!(saved, (0, 0));
-        assert!(format!("{:#}", result.unwrap_err()).contains("No space left"));
+/// Some file systems report a full disk only now. Pipes and terminals cannot be synced.
+fn sync(file: &File) -> Result<()> {
+    match file.sync_data() {
+        Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
+        result => result.context(CANNOT_WRITE),
     }
 }

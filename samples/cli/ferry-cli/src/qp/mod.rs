@@ -10,11 +10,11 @@ mod record;
 use std::fs::File;
 
 use anyhow::Result;
-use ferry::{Connection, Mode};
+use ferry::{ConnectOptions, Connection, Mode, Peer};
 use serde::Serialize;
 
 pub use self::args::{Args, AttributeArgs, PeerArgs};
-use self::record::LocalRecord;
+pub use self::record::LocalRecord;
 use crate::link::Link;
 use crate::{output, relay, stdio};
 
@@ -24,6 +24,13 @@ struct Introduction<T> {
     record: LocalRecord,
     #[serde(flatten)]
     extra: T,
+}
+
+/// What a connection was connected with.
+#[derive(Clone, Copy)]
+pub struct Meeting {
+    pub peer: Peer,
+    pub options: ConnectOptions,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -43,7 +50,7 @@ pub fn meet_peer(
     attributes: &AttributeArgs,
     input: &File,
     extra: impl Serialize,
-) -> Result<()> {
+) -> Result<Meeting> {
     let endpoint = connection.endpoint()?;
     let mut options = attributes.to_options();
     let record = LocalRecord::new(&endpoint, &options);
@@ -57,5 +64,6 @@ pub fn meet_peer(
         }
         (None, None) => exchange::from_start_of(input)?.apply(endpoint.mtu, &mut options)?,
     };
-    Ok(connection.connect_fixed(&peer, &options)?)
+    connection.connect_fixed(&peer, &options)?;
+    Ok(Meeting { peer, options })
 }

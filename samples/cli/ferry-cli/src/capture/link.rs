@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A module's connection to its device, and what the files say of both ends.
+
+use anyhow::{anyhow, Result};
+use ferry::{Connection, Endpoint, Errno};
+use serde::Serialize;
+use serde_json::{json, Value};
+
+use super::feed::{Feed, Grant};
+use super::port::Port;
+use super::watch::Watch;
+use super::Args;
+use crate::qp::{self, LocalRecord, Meeting};
+use crate::{output, stdio};
+
+pub struct Link<'a> {
+    args: &'a Args,
+    pub connection: &'a Connection,
+    pub feed: Feed<'a>,
+    pub watch: Watch<'a>,
+    meeting: Option<Meeting>,
+    mtu: u32,
+    /// Ours and the device's, as of the last connect.
+    pub ends: [Value; 2],
+}
+
+/// What the set-up script learns besides our endpoint.
+#[derive(Serialize)]
+struct Extra<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<&'a str>,
+    #[serde(flatten)]
+    grant: Option<Grant>,
+}
+
+impl<'a> Link<'a> {
+    /// `run` has the endpoints of all modules.
+    pub fn new(args: &'a Args, connection: &'a Connection, run: &[Endpoint]) -> Result<Self> {
+        let endpoint = connection.endpoint()?;
+        let port = Port::open(&endpoint, run);
+        if !args.frames.uc && !port.counts_rc_faults() {
+            output::note(format_args!(
+                "warning: {} has no counters that would show a device's restart or stall",
+                endpoint.source.device
+            ));
+        }
+        Ok(Self {
+            args,
+            connection,
+            feed: Feed::new(connection, &args.frames)?,
+            watch: Watch::new(connection, port, !args.frames.uc),
+            meeting: None,
+            mtu: endpoint.mtu,
+            ends: Default::default(),
+        })
+    }
+
+    /// Connects for the first time, or after a reset.
+    pub fn connect(&mut self) -> Result<()> {
+        let Self {
+            args, connection, ..
+        } = *self;
+        let meeting = match self.meeting.filter(|_| args.peer.setup.is_none()) {
+            Some(known) => connection
+                .connect_fixed(&known.peer, &known.options)
+                .map(|()| known)?,
+            None => {
+                let extra = Extra {
+                    name: args.name.as_deref(),
+                    grant: self.feed.grant(),
+                };
+                qp::meet_peer(
+                    connection,
+                    &args.peer,
+                    &args.attributes,
+                    &stdio::input()?,
+                    extra,
+                )?
+            }
+        };
+        let (Meeting { peer, options }, endpoint) = (meeting, connection.endpoint()?);
+        (self.meeting, self.mtu) = (Some(meeting), endpoint.mtu);
+        self.feed.connected(endpoint.mtu);
+        self.watch
+            .connected(peer.send_psn, connection.status()?.received_messages);
+
+        let mut ours = json!(LocalRecord::new(&endpoint, &options));
+        ours["mtu"] = endpoint.mtu.into();
+        ours["device"] = endpoint.source.device.into();
+        ours["port"] = endpoint.source.port.into();
+        let theirs = json!({"gid": peer.gid, "ip": peer.gid.to_ip(), "lid": peer.lid, "qpn": peer.qpn, "send_psn": peer.send_psn});
+        self.ends = [ours, theirs];
+        Ok(())
+    }
+
+    /// A packet of the wrong length fails the connection in many guises.
+    pub fn explain(&self, error: ferry::Error) -> anyhow::Error {
+        match error.errno() {
+            Errno::OVERFLOW | Errno::CONNABORTED | Errno::IO | Errno::REMOTEIO => {
+                anyhow!(
+                    "{error} (the MTU here is {}, and the device's must be the same)",
+                    self.mtu
+                )
+            }
+            _ => error.into(),
+        }
+    }
+
+    /// Why no frame may have come.
+    pub fn hint(&self) -> String {
+        match (self.watch.accepted(), &self.feed) {
+            (0, _) => format!(
+                "check that the device is started, and its address, QPN, first PSN, transport and \
+                 MTU, which is {} here",
+                self.mtu
+            ),
+            (packets, Feed::Written(..)) => format!(
+                "{packets} packets came, but no WRITE with an immediate value, which must announce \
+                 each frame"
+            ),
+            (packets, Feed::Sent(_)) => format!(
+                "{packets} packets came, but no whole SEND; check the MTU, which is {} here",
+                self.mtu
+            ),
+        }
+    }
+}

@@ -11,11 +11,8 @@ import ferry
 
 
 def main(path: str) -> None:
-    try:
-        for frame in ferry.read_capture(path):
-            print(frame.number, len(frame.payload), zlib.crc32(frame.payload))
-    except ferry.CaptureCutShort as cut:
-        print(f"warning: {cut}", file=sys.stderr)
+    for frame in ferry.read_capture(path):
+        print(frame.number, len(frame.payload), zlib.crc32(frame.payload))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,9 @@ import json
 import os
 import select
 import signal
+import struct
 import subprocess
+import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -25,6 +27,15 @@ PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 def wait_for_messages(connection, count):
     while connection.status()["unread_messages"] < count:
         select.select([], [], [], 0.01)
+
+
+def gid_index():
+    gids = Path("/sys/class/infiniband/rxe0/ports/1/gids")
+    return next(n for n in range(8) if "ffff:c000:0201" in (gids / str(n)).read_text())
+
+
+def detector_frame(number):
+    return struct.pack("=16I", *((number + word * 0x9E3779B1) % 2**32 for word in range(16)))
 
 
 class InGuest(unittest.TestCase):
@@ -97,8 +108,7 @@ class InGuest(unittest.TestCase):
             self.assertEqual((qp.stdout.read(), qp.wait()), (b"pong", 0))
 
     def test_a_device_writes_into_a_region(self):
-        gids = Path("/sys/class/infiniband/rxe0/ports/1/gids")
-        index = next(n for n in range(8) if "ffff:c000:0201" in (gids / str(n)).read_text())
+        index = gid_index()
         # Frames of 8 bytes, in 4 slots that are 64 bytes apart.
         command = f"detector rxe0 {index} rc 1024 8 4 64 2 1".split()
         link = ferry.fixed(None, SMALL, device="rxe0", gid_index=index, receive_only=True)
@@ -114,6 +124,63 @@ class InGuest(unittest.TestCase):
         link.revoke(region)
         self.assertEqual((link.status()["regions"], region.base), (0, 0x10000))
         self.assertEqual(region.memory[0:192:64], bytes([0, 1, 2]))
+
+    def start_detector(self, link, ours, transport, count):
+        """It WRITEs frames of 64 bytes to 8 slots."""
+        command = f"detector rxe0 {gid_index()} {transport} 1024 64 8 64 3 1".split()
+        device = self.enterContext(subprocess.Popen(command, text=True, **PIPES))
+        link.connect({"ip": RXE, "qpn": device.stdout.readline(), "send_psn": 0, "mtu": 1024})
+        device.stdin.write(f"{RXE} {ours['qpn']} {ours['rkey']} {ours['base']}\n0 {count}\n")
+        device.stdin.flush()
+        return device
+
+    def ring(self, **options):
+        layout = {"slots": 8, "size": 64, "slot_bits": "2:0", "sequence_bits": "31:3"}
+        return self.enterContext(ferry.Capture(local=RXE, **layout, **options))
+
+    def test_a_slow_program_gets_each_frame_of_a_ring_to_keep(self):
+        # More than the pipe and the buffer hold, so that the device must wait.
+        capture, frames = self.ring(count=1000, buffer="4k"), []
+        self.start_detector(capture, capture.endpoint, "rc", 1000)
+        for frame in capture:
+            frames.append(frame)
+            time.sleep(0.002)
+        self.assertEqual([each.payload for each in frames], [*map(detector_frame, range(1000))])
+        self.assertEqual((capture.summary["frames"], capture.summary["lost"]), (1000, 0))
+
+    def test_an_overrun_raises_and_the_frames_go_on(self):
+        capture = self.ring(count=100, uc=True)
+        device = self.start_detector(capture, capture.endpoint, "uc", 0)
+        device.stdout.readline()
+        os.kill(capture._process.pid, signal.SIGSTOP)
+        device.communicate("0 100\n")
+        time.sleep(1)
+        with self.assertLogs("ferry", "WARNING"):
+            os.kill(capture._process.pid, signal.SIGCONT)
+            self.assertRaisesRegex(ferry.FramesMissing, "from 0 on: 93 overruns", next, capture)
+            frames = [next(capture).payload for _ in range(7)]
+            self.assertRaisesRegex(ferry.FramesMissing, "not complete", next, capture)
+            self.assertEqual(list(capture), [])
+        self.assertEqual(frames, [*map(detector_frame, range(93, 100))])
+
+    def test_a_bare_region_that_is_overwritten_raises(self):
+        link = self.enterContext(ferry.fixed(RXE, receive_only=True))
+        ours = vars(link.register(8 * 64, write=True)) | vars(link.endpoint())
+        self.start_detector(link, ours, "rc", 20)
+        wait_for_messages(link, 20)
+        with self.assertRaises(ferry.Overrun) as raised:
+            link.recv_batch(2)
+        self.assertEqual([message.immediate for message in raised.exception.messages], [0, 9])
+
+    def test_a_start_command_may_outlive_its_capture(self):
+        capture = self.ring(count=3, start="sleep 600 & echo $! >/tmp/helper")
+        self.start_detector(capture, capture.endpoint, "rc", 3)
+        self.assertEqual((len(list(capture)), capture.summary["frames"]), (3, 3))
+        os.kill(int(Path("/tmp/helper").read_text()), signal.SIGKILL)
+
+    def test_a_capture_that_cannot_start_says_why(self):
+        with self.assertRaisesRegex(ferry.CaptureError, "--slot-bits"):
+            ferry.Capture(local=RXE, slots=8, size=64, slot_bits="1:0")
 
     def test_a_shutdown_is_an_end_and_a_close_is_a_cut(self):
         for ip in (RXE, SIW):

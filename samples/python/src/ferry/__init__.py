@@ -10,28 +10,43 @@ What the kernel refuses is an OSError, and a value that cannot be understood a V
 
 from ._abi import VERSION
 from ._by_address import AddressedConnection, Listener, connect, listen
-from ._capture import CaptureCutShort, CaptureError, Frame, read_capture
-from ._connection import Config, Connection, Message, Region
+from ._capture import CaptureWarning, read_capture, read_records
+from ._connection import Config, Connection, Message, Overrun, Region
 from ._endpoint import Endpoint, Peer
+from ._events import Event, read_events
+from ._export import Exported, export
 from ._fixed import FixedConnection, fixed
+from ._live import Capture, FramesMissing
+from ._records import CaptureCutShort, CaptureError, Frame, Note, Partial
 
 __version__ = VERSION
 
 __all__ = [
     "AddressedConnection",
+    "Capture",
     "CaptureCutShort",
     "CaptureError",
+    "CaptureWarning",
     "Config",
     "Connection",
     "Endpoint",
+    "Event",
+    "Exported",
     "FixedConnection",
     "Frame",
+    "FramesMissing",
     "Listener",
     "Message",
+    "Note",
+    "Overrun",
+    "Partial",
     "Peer",
     "Region",
     "connect",
+    "export",
     "fixed",
     "listen",
     "read_capture",
+    "read_events",
+    "read_records",
 ]

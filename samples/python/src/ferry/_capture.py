@@ -1,91 +1,105 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Reads the files of `ferry capture`, as Documentation/capture-format.rst specifies them."""
+"""Reads the files of `ferry capture`."""
 
 import os
-import struct
-import zlib
-from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import IO
 
-_MAGIC = b"FERRYCAP"
-_VERSION = 1
-_FILE_HEADER = struct.Struct("<8sIHH")
-_RECORD_HEADER = struct.Struct("<IIQQII")
-_MAX_PAYLOAD = 1 << 30
-_HAS_IMMEDIATE = 1
-_CHUNK = 1 << 20
+from ._records import CaptureCutShort, Frame, Note, Parser, Partial, Record
+
+Path = str | os.PathLike[str]
+Source = Path | IO[bytes]
 
 
-class Frame(NamedTuple):
-    """One record of a capture."""
-
-    number: int
-    """Its place in the device's stream, from 0. A jump shows frames that were not saved."""
-    time_ns: int
-    """When it was reaped, since 1970 UTC."""
-    immediate: int | None
-    payload: bytes
+class CaptureWarning(UserWarning):
+    """The files are sound, but frames of the run are not in them."""
 
 
-class CaptureError(ValueError):
-    """The file cannot be read any further. It is whole up to the byte `offset`."""
+def read_records(*sources: Source | Sequence[Source]) -> Iterator[Record]:
+    """Yields every record of these paths or binary files in turn, and then raises for a bad rest.
 
-    def __init__(self, problem: str, offset: int = 0) -> None:
-        super().__init__(problem)
-        self.offset = offset
-
-
-class CaptureCutShort(CaptureError):
-    """The file ends inside a record, as after a full disk or a killed capture."""
-
-
-def read_capture(source: str | os.PathLike[str] | BinaryIO) -> Iterator[Frame]:
-    """Yields each whole frame of a path or a binary file, and then raises for a bad rest."""
-    if isinstance(source, str | os.PathLike):
-        with open(source, "rb") as file:
-            yield from _frames(file, repr(os.fspath(source)))
-    else:
-        yield from _frames(source, "the input")
-
-
-def _frames(file: BinaryIO, name: str) -> Iterator[Frame]:
-    offset = 0
-
-    def whole(data: bytes, length: int) -> bytes:
-        if len(data) < length:
-            raise CaptureCutShort(f"{name} is cut short, and whole up to byte {offset}", offset)
-        return data
-
-    def damaged() -> CaptureError:
-        return CaptureError(f"{name} is damaged, and whole up to byte {offset}", offset)
-
-    header = _read_up_to(file, _FILE_HEADER.size)
-    if not _MAGIC.startswith(header[: len(_MAGIC)]):
-        raise CaptureError(f"{name} is not a capture file")
-    _, version, size, record_size = _FILE_HEADER.unpack(whole(header, _FILE_HEADER.size))
-    if version != _VERSION:
-        raise CaptureError(f"{name} has version {version}, and only {_VERSION} is known here")
-    if size < _FILE_HEADER.size or record_size < _RECORD_HEADER.size:
-        raise damaged()
-    whole(header + _read_up_to(file, size - len(header)), size)
-    offset = size
-
-    while header := _read_up_to(file, record_size):
-        fields = _RECORD_HEADER.unpack_from(whole(header, record_size))
-        crc, length, number, time_ns, immediate, flags = fields
-        if length > _MAX_PAYLOAD:
-            raise damaged()
-        payload = whole(_read_up_to(file, length), length)
-        if zlib.crc32(payload, zlib.crc32(header[4:])) != crc:
-            raise damaged()
-        yield Frame(number, time_ns, immediate if flags & _HAS_IMMEDIATE else None, payload)
-        offset += record_size + length
+    A file that is cut short raises only after the files that follow it have been read.
+    """
+    cut = None
+    for source in flatten(sources):
+        with ExitStack() as stack:
+            if isinstance(source, str | os.PathLike):
+                parser = Parser(stack.enter_context(open(source, "rb")), repr(os.fspath(source)))
+            else:
+                parser = Parser(source, "the input")
+            try:
+                yield from parser
+            except CaptureCutShort as error:
+                cut = cut or error
+    if cut:
+        raise cut
 
 
-def _read_up_to(file: BinaryIO, length: int) -> bytes:
-    """A pipe may give less at a time, and memory grows only with what is really there."""
-    chunks = []
-    while length and (chunk := file.read(min(length, _CHUNK))):
-        chunks.append(chunk)
-        length -= len(chunk)
-    return b"".join(chunks)
+def read_capture(source: Source | Sequence[Source], *more: Source) -> Iterator[Frame]:
+    """As `read_records`, for the whole frames alone. A CaptureWarning tells if any is missing."""
+    audit, is_told = Audit(), False
+    for record in read_records(source, *more):
+        audit.follow(record)
+        if audit.problem and not is_told:
+            warnings.warn(audit.problem, CaptureWarning, stacklevel=2)
+            is_told = True
+        if isinstance(record, Frame):
+            yield record
+    if not is_told and (problem := audit.conclude()):
+        warnings.warn(problem, CaptureWarning, stacklevel=2)
+
+
+def flatten(sources: Sequence[Source | Sequence[Source]]) -> list[Source]:
+    flat: list[Source] = []
+    for each in sources:
+        flat += each if isinstance(each, Sequence) and not isinstance(each, str) else [each]
+    if not flat:
+        raise ValueError("no capture file is given")
+    return flat
+
+
+def flaw_of(record: Record) -> str | None:
+    """What a record says is missing."""
+    if isinstance(record, Partial):
+        return f"frame {record.frame.number} is partial"
+    if not isinstance(record, Note):
+        return None
+    details = record.details
+    if record.kind == "gap":
+        counts = ", ".join(f"{count} {why}" for why, count in details.items() if count)
+        return f"frames are missing from {record.number} on: {counts}"
+    if record.kind == "break":
+        return f"frames may be missing before {record.number}: {details.get('words')!r}"
+    if record.kind == "trailer" and details.get("complete") is False:
+        return f"the run is not complete: {details.get('problem') or 'see its totals'!r}"
+    return None
+
+
+class Audit:
+    """Finds the first sign that a module's records are not all of its run."""
+
+    def __init__(self) -> None:
+        self.problem: str | None = None
+        # The run and the part that should come next.
+        self._awaited: tuple[object, object] | None = None
+        self._next_number = 0
+
+    def follow(self, record: Record) -> None:
+        self.problem = self.problem or flaw_of(record)
+        if isinstance(record, Frame):
+            # A jump is all that version 1 shows of a gap.
+            if record.number > self._next_number:
+                self.problem = self.problem or f"frames are missing from {self._next_number} on"
+            self._next_number = record.number + 1
+        elif isinstance(record, Note) and record.kind == "description":
+            run, part = record.details.get("run"), record.details.get("part", 0)
+            if (run, part) != (self._awaited or (run, 0)):
+                self.problem = self.problem or f"a file is missing before part {part}"
+            self._awaited = run, part + 1
+        elif isinstance(record, Note) and record.kind == "trailer":
+            self._awaited = self._awaited if record.details.get("last") is False else None
+
+    def conclude(self) -> str | None:
+        return self.problem or ("the run goes on in a further file" if self._awaited else None)

@@ -2,6 +2,7 @@
 """Messages and regions, on a connection of either kind."""
 
 import ctypes
+import errno
 import mmap
 import os
 import threading
@@ -53,6 +54,15 @@ class Message(NamedTuple):
     """The length of a WRITE, and None for a SEND."""
 
 
+class Overrun(OSError):
+    """The peer has written over some of these `messages` in their region, before they were read."""
+
+    def __init__(self, messages: list[Message]) -> None:
+        problem = "the peer has written over frames that were not yet read; use ferry.Capture"
+        super().__init__(errno.ENOBUFS, problem)
+        self.messages = messages
+
+
 @dataclass(frozen=True)
 class Region:
     """Memory that the peer reaches at the addresses from `base` on, with the key `rkey`."""
@@ -69,6 +79,7 @@ class Connection(File):
     def __init__(self, fd: int | None = None) -> None:
         super().__init__(fd)
         self._batch_lock = threading.Lock()
+        self._writable_bytes = 0
 
     def send(self, message: bytes | bytearray | memoryview) -> None:
         """Queues one message, and waits while the backlog is full. An empty one is not sent."""
@@ -85,7 +96,10 @@ class Connection(File):
             return os.read(self.fileno(), self._buffer_size)
 
     def recv_batch(self, most: int = 256) -> list[Message]:
-        """Waits for one message, and returns up to `most`. The list is empty at the end."""
+        """Waits for one message, and returns up to `most`. The list is empty at the end.
+
+        It raises Overrun if the WRITEs that wait are more than the regions hold.
+        """
         if not 1 <= most <= _abi.FERRY_MAX_BATCH:
             raise ValueError(f"most: expected 1 to {_abi.FERRY_MAX_BATCH}")
         events = (_abi.ferry_event * most)()
@@ -107,7 +121,16 @@ class Connection(File):
                     messages.append(Message(payload, immediate, None))
                 elif event.kind == _abi.FERRY_EVENT_WRITTEN:
                     messages.append(Message(b"", immediate, event.length))
+            self._check_room(messages)
             return messages
+
+    def _check_room(self, messages: list[Message]) -> None:
+        lengths = [message.written for message in messages if message.written]
+        if lengths:
+            status = self._status()
+            unread = 0 if status.next_message_size else status.unread_messages
+            if sum(lengths) + unread * min(lengths) > self._writable_bytes > 0:
+                raise Overrun(messages)
 
     def flush(self) -> None:
         """Waits until every earlier send has completed, and raises if one has failed."""
@@ -137,6 +160,7 @@ class Connection(File):
             region.flags |= _abi.FERRY_SET_BASE
             region.base = number("base", base, 64, is_size=True)
         self._ioctl("register memory", _abi.FERRY_CMD_REGISTER, region)
+        self._writable_bytes += write * length
         return Region(memory, region.base, region.rkey, region.handle)
 
     def revoke(self, region: Region) -> None:

@@ -24,7 +24,7 @@ _MEANINGS = {
     errno.ENOTCONN: "the connection is idle; connect it first",
     errno.ENXIO: "there is no such RDMA device or port; `ferry devices` lists them",
     errno.EOPNOTSUPP: "the device or this kind of connection cannot do that",
-    errno.EOVERFLOW: "the peer sent a message larger than max_message",
+    errno.EOVERFLOW: "the peer's MTU is not ours, or it sent a message larger than max_message",
     errno.EPERM: "the listener rejected the request",
     errno.EPIPE: "our direction has been shut down, or the peer has disconnected",
     errno.EPROTO: "the peer broke a rule of the paced wire",

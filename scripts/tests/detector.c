@@ -3,7 +3,8 @@
  * A detector on plain libibverbs, with no connection manager, for the tests of
  * `ferry capture`.
  *
- *   detector DEVICE GID_INDEX rc|uc MTU FRAME_SIZE [SLOTS STRIDE SLOT_BITS PIECES]
+ *   detector [--alike] DEVICE GID_INDEX rc|uc MTU FRAME_SIZE
+ *            [SLOTS STRIDE SLOT_BITS PIECES]
  *
  * It prints its queue pair number, and sends from PSN 0. Its input is a line
  * "IP QPN RKEY BASE" with the host's end, then lines "FIRST COUNT". For each it
@@ -14,7 +15,7 @@
  * in the low SLOT_BITS bits, and above them as much of the number as fits.
  *
  * Each 32-bit word of a frame holds the frame's number plus its own index times
- * WORD_STEP.
+ * WORD_STEP. With --alike all are zeros, which cost nothing to make.
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -30,7 +31,7 @@
 #define PORT 1
 
 struct detector {
-	bool reliable;
+	bool reliable, alike;
 	unsigned int gid_index, mtu, frame_size;
 	unsigned int slots, stride, slot_bits, pieces;
 	unsigned int rkey;
@@ -125,7 +126,7 @@ static void post_frame(struct detector *d, uint32_t number)
 	char *frame = (char *)d->frames->addr + number % FRAMES_IN_FLIGHT * d->frame_size;
 	unsigned int slot = d->slots ? number % d->slots : 0;
 
-	for (uint32_t index = 0; index < d->frame_size / 4; index++)
+	for (uint32_t index = 0; !d->alike && index < d->frame_size / 4; index++)
 		((uint32_t *)frame)[index] = number + index * WORD_STEP;
 
 	for (unsigned int piece = 0; piece < d->pieces; piece++) {
@@ -189,8 +190,11 @@ int main(int argc, char **argv)
 	struct detector d = { .pieces = 1 };
 	uint32_t first, count;
 
+	d.alike = argc > 1 && !strcmp(argv[1], "--alike");
+	argc -= d.alike;
+	argv += d.alike;
 	if (argc != 6 && argc != 10)
-		errx(2, "usage: detector DEVICE GID_INDEX rc|uc MTU FRAME_SIZE %s",
+		errx(2, "usage: detector [--alike] DEVICE GID_INDEX rc|uc MTU FRAME_SIZE %s",
 		     "[SLOTS STRIDE SLOT_BITS PIECES]");
 	d.gid_index = atoi(argv[2]);
 	d.reliable = !strcmp(argv[3], "rc");

@@ -4,9 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::os::fd::FromRawFd;
 use std::process::{Child, Command};
-use std::ptr::{null, null_mut};
 
 use crate::fixture::*;
 
@@ -185,15 +183,7 @@ fn a_host_name() {
 }
 
 fn a_progress_line_on_a_terminal() {
-    let (mut screen, mut terminal) = (0, 0);
-    // SAFETY: The optional arguments are null, and both descriptors are new.
-    let [mut screen, terminal] = unsafe {
-        assert_eq!(
-            libc::openpty(&mut screen, &mut terminal, null_mut(), null(), null()),
-            0
-        );
-        [screen, terminal].map(|fd| File::from_raw_fd(fd))
-    };
+    let (mut screen, terminal) = pseudo_terminal();
     let data = pattern(6, 3 << 10);
     let (server, at) = start_listener(&mut listen(Provider::Rxe, "--recv-only --depth 4"));
     let client = connect(&at, "--depth 4")

@@ -13,6 +13,9 @@ mod batches;
 mod bundles;
 mod c_api;
 mod c_samples;
+mod capture_faults;
+mod capture_property;
+mod capture_runs;
 mod close;
 mod command_address_errors;
 mod command_bench;
@@ -157,6 +160,9 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     accelerator::TESTS,
     command_rping::TESTS,
     command_capture::TESTS,
+    capture_faults::TESTS,
+    capture_runs::TESTS,
+    capture_property::TESTS,
     command_bench::TESTS,
     library::TESTS,
     limits::TESTS,

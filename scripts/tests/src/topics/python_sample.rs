@@ -5,12 +5,15 @@
 use std::fs;
 use std::process::Child;
 
+use serde_json::json;
+
 use crate::fixture::*;
 
 tests![
     the_modules_own_tests_pass on Stock,
     the_fpga_example_takes_a_devices_frames on Stock,
     the_frames_example_reads_what_the_command_captured on Stock,
+    four_modules_go_to_one_hdf5_file on Stock,
 ];
 
 const SIZE: usize = 9000;
@@ -19,7 +22,8 @@ const COUNT: u32 = 50;
 fn python(arguments: &str) -> Child {
     // Without `site`, whose search of the root file system is much of a start in the guest.
     let mut python = command(&format!("python3 -BS /src/samples/python/{arguments}"));
-    python.env("PYTHONPATH", "/job/python").spawn().unwrap()
+    let path = "/job/python:/usr/lib/python3/dist-packages";
+    python.env("PYTHONPATH", path).spawn().unwrap()
 }
 
 fn detector() -> Detector {
@@ -66,11 +70,56 @@ fn the_frames_example_reads_what_the_command_captured() {
     Ended::of(capture).succeeded();
 
     // As a full disk would leave it.
-    let bytes = fs::read(FILE).unwrap();
-    fs::write(FILE, &bytes[..bytes.len() - 1]).unwrap();
-    let ended = Ended::of(python(&format!("examples/frames.py {FILE}"))).succeeded();
+    let file = CaptureFile::at(FILE);
+    let last =
+        file.of_kind("frame").pop().unwrap().payload.as_ptr() as usize - file.0.as_ptr() as usize;
+    fs::write(FILE, &file.0[..last + SIZE - 1]).unwrap();
+    let ended = Ended::of(python(&format!("examples/frames.py {FILE}")));
     assert_eq!(ended.output, listing(COUNT - 1));
-    let whole = bytes.len() - SIZE - 32;
-    let warning = format!("warning: '{FILE}' is cut short, and whole up to byte {whole}\n");
-    assert_eq!(ended.errors, warning);
+    ended.failed_saying(&[&format!("cut short, and whole up to byte {}", last - 40)]);
+}
+
+fn four_modules_go_to_one_hdf5_file() {
+    let wire = WirePeer::new();
+    fs::create_dir("/tmp/run").unwrap();
+    std::env::set_current_dir("/tmp/run").unwrap();
+    let setup = format!("jq -r .name >>log; echo '{}'", Fpga::RECORD);
+    for (name, text) in [("setup", &*setup), ("trigger", "echo $1 >>log")] {
+        fs::write(name, format!("#!/bin/sh\n{text}\n")).unwrap();
+        run(&format!("chmod +x {name}"));
+    }
+    let line = "ferry capture --config /src/samples/python/examples/modules.toml --count 30 --rotate-frames 20";
+    let capture = Capture::start(&mut command(line));
+    wait_until("it is triggered", || {
+        fs::read_to_string("log").unwrap().ends_with("on\n")
+    });
+    let mut modules = Vec::from_iter(
+        capture
+            .records
+            .iter()
+            .map(|record| Fpga::new(&wire, record, true)),
+    );
+    for number in 0..30 {
+        for (index, fpga) in (0..).zip(&mut modules) {
+            if (index, number) != (1, 0) && (index, number) != (3, 22) {
+                fpga.send(&detector_frame(100 * index + number, 1024), Some(number));
+            }
+        }
+    }
+    let ended = capture
+        .ended()
+        .expect(1, "west: 1 of 30", json!({"frames": 118, "lost": 2}));
+    assert_eq!(ended.summary["modules"]["north"]["frames"], 29);
+    assert_eq!(
+        fs::read_to_string("log").unwrap(),
+        "east\nnorth\nsouth\nwest\non\noff\n"
+    );
+
+    let files = run("find . -name run7-*.cap");
+    let ended = Ended::of(python(&format!("examples/to_hdf5.py run7.h5 {files}")));
+    assert_eq!(
+        ended.output, "run7.h5 has 30 events\nevent 0 lacks north\nevent 22 lacks west\n",
+        "{ended:?}"
+    );
+    ended.failed_saying(&["2 of 30 events"]);
 }

@@ -7,6 +7,7 @@ use std::{fmt, thread};
 
 use anyhow::{ensure, Result};
 
+use crate::capture::{self, Recorder};
 use crate::clock::Clock;
 use crate::kernel::{self, Device, Loaded};
 use crate::link::Link;
@@ -32,6 +33,10 @@ pub enum Contender {
     Idle {
         shared: bool,
     },
+    /// A detector's frames, saved to a file.
+    Capture(Recorder),
+    /// The memory of `ferry capture` in a run of this many times a short one.
+    CaptureMemory(u64),
     /// `ibv_rc_pingpong`, with these flags.
     Pingpong(&'static str),
     /// `ib_send_lat`, with these flags.
@@ -101,6 +106,11 @@ impl Contender {
                 bytes: idle::bytes_each(shared, run.connections(1000))?,
                 ..Default::default()
             }),
+            Self::Capture(recorder) => capture::rate(recorder, run),
+            Self::CaptureMemory(times) => Ok(Reading {
+                bytes: capture::peak_bytes(times, run)?,
+                ..Default::default()
+            }),
             Self::Pingpong(flags) => peers::pingpong(flags, run),
             Self::SendLatency(flags) => peers::send_latency(flags, run),
             Self::SendLatencyBesideFlood(flags) => {
@@ -138,13 +148,13 @@ impl Contender {
     pub fn has_length(self) -> bool {
         !matches!(
             self,
-            Self::FerryConnect { .. } | Self::Ucmatose | Self::Idle { .. }
+            Self::FerryConnect { .. } | Self::Ucmatose | Self::Idle { .. } | Self::CaptureMemory(_)
         )
     }
 
     /// Memory hardly varies, and takes long to measure.
     pub fn is_timed(self) -> bool {
-        !matches!(self, Self::Idle { .. })
+        !matches!(self, Self::Idle { .. } | Self::CaptureMemory(_))
     }
 }
 
@@ -215,6 +225,9 @@ impl fmt::Display for Contender {
             Self::PageStore => "ferry_page_store.ko".into(),
             Self::Idle { shared: true } => "Ferry, shared buffers".into(),
             Self::Idle { shared: false } => "Ferry, no shared buffers".into(),
+            Self::Capture(Recorder::Ferry) => "ferry capture".into(),
+            Self::Capture(Recorder::Bare) => "receiver.c".into(),
+            Self::CaptureMemory(times) => format!("ferry capture, {times} x 1,000 frames"),
             Self::Pingpong(flags) => format!("ibv_rc_pingpong {flags}"),
             Self::SendLatency(flags) => format!("ib_send_lat {flags}"),
             Self::SendLatencyBesideFlood(flags) => format!("ib_send_lat {flags}, flooded"),

@@ -2,6 +2,7 @@
 
 //! Measures Ferry beside its peers. `scripts/bench/run` starts it in the guest.
 
+mod capture;
 mod chart;
 mod clock;
 mod contender;

@@ -2,6 +2,7 @@
 
 //! Other programs. Command lines are split at white space.
 
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -19,9 +20,16 @@ pub struct Running {
 
 impl Running {
     pub fn start(line: &str) -> Result<Self> {
+        Self::start_with(line, &[])
+    }
+
+    /// `words` follow the line, and are not split.
+    pub fn start_with(line: &str, words: &[&str]) -> Result<Self> {
         let child = Command::new("timeout")
             .arg(TIME_LIMIT.as_secs().to_string())
             .args(line.split_whitespace())
+            .args(words)
+            .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
@@ -30,6 +38,20 @@ impl Running {
             line: line.into(),
             child: Some(child),
         })
+    }
+
+    pub fn tell(&mut self, line: &str) -> Result<()> {
+        let input = self.child.as_mut().and_then(|child| child.stdin.as_mut());
+        Ok(writeln!(input.context("no child")?, "{line}")?)
+    }
+
+    pub fn next_line(&mut self) -> Result<String> {
+        line_of(self.child.as_mut().and_then(|child| child.stdout.as_mut()))
+    }
+
+    /// The next line of its standard error.
+    pub fn next_complaint(&mut self) -> Result<String> {
+        line_of(self.child.as_mut().and_then(|child| child.stderr.as_mut()))
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -59,6 +81,11 @@ impl Drop for Running {
             let _ = child.wait();
         }
     }
+}
+
+fn line_of(stream: Option<impl Read>) -> Result<String> {
+    let mut lines = BufReader::with_capacity(1, stream.context("no child")?).lines();
+    Ok(lines.next().context("a program has ended early")??)
 }
 
 pub fn run(line: &str) -> Result<String> {

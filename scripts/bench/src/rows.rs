@@ -4,6 +4,7 @@
 
 use anyhow::{bail, Result};
 
+use crate::capture::{Recorder, FRAME};
 use crate::clock::Clock;
 use crate::contender::Contender::{self, *};
 use crate::contender::Reading;
@@ -244,6 +245,20 @@ pub const ROWS: &[Row] = &[
             Perftest("ib_read_bw -e", LARGE),
             Perftest("ib_read_bw -e -l 32", LARGE),
         ]],
+    },
+    Row {
+        name: "capture-64k",
+        title: "64 KiB frames to a file",
+        unit: Unit::MibPerSecond(FRAME),
+        ferry: Capture(Recorder::Ferry),
+        peers: &[&[Capture(Recorder::Bare)]],
+    },
+    Row {
+        name: "capture-memory",
+        title: "A capture ten times as long",
+        unit: Unit::Bytes,
+        ferry: CaptureMemory(10),
+        peers: &[&[CaptureMemory(1)]],
     },
     Row {
         name: "kernel-rate-64",

@@ -78,7 +78,7 @@ impl Witness {
     /// If the device has restarted, returns how many arrivals came before that.
     pub fn observe(&mut self, look: Look, mut is_alone: impl FnMut() -> bool) -> Option<u64> {
         let last = std::mem::replace(&mut self.last, look);
-        self.is_still = look.accepted == last.accepted;
+        let was_still = std::mem::replace(&mut self.is_still, look.accepted == last.accepted);
         let refusals = look.not_ready.saturating_sub(last.not_ready);
         let refused = refusals > 0;
         // A sender that is held back repeats its frame, and the ones behind it are out of sequence.
@@ -98,7 +98,8 @@ impl Witness {
             let is_owed =
                 refused || (self.was_refused && (has_given_up || look.packets != last.packets));
             self.is_out_of_sequence |= skipped || (is_owed && !self.has_siblings);
-            self.duplicates += duplicates;
+            // The port's counts lag, so at first they may be of a resend that has led to progress.
+            self.duplicates += if was_still { duplicates } else { 0 };
         } else {
             (self.duplicates, self.is_out_of_sequence, self.was_refused) = (0, skipped, refused);
         }
@@ -240,7 +241,8 @@ mod tests {
             [99, 90, 9, 30],
         ];
         let once = [[4, 0, 0, 0], [4, 0, 0, 0], [16, 3, 1, 1], [16, 3, 1, 1]];
-        for looks in [resent, held, in_a_burst, once] {
+        let counted_late = [[50, 0, 1, 0], [50, 0, 1, 0], [60, 0, 1, 0], [60, 5, 1, 0]];
+        for looks in [resent, counted_late, held, in_a_burst, once] {
             assert_eq!(judge(true, &looks), (vec![], None));
         }
     }

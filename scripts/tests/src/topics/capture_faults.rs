@@ -3,6 +3,7 @@
 //! What `ferry capture` says when a hand-made device or its link misbehaves.
 
 use std::fs;
+use std::ops::Range;
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -13,6 +14,7 @@ tests![
     an_rc_device_that_reboots_breaks_the_run on Stock long on Debug,
     a_packet_that_is_never_resent_is_a_stall on Stock long on Debug,
     a_restart_just_before_the_count_is_a_break on Stock,
+    a_frame_that_spans_a_restart_is_partial on Stock,
     a_burst_that_ignores_a_refusal_is_a_stall on Stock,
     what_is_resent_is_no_fault on Stock,
     a_neighbours_faults_fail_only_its_own_run on Stock,
@@ -75,6 +77,47 @@ fn a_restart_just_before_the_count_is_a_break() {
     let counts = json!({"frames": 21, "lost": null, "breaks": 1});
     let ended = capture.ended().expect(1, "restarted", counts);
     assert_eq!(ended.file.notes("break")[0].0, 20);
+}
+
+/// The adapter joins the start of the first life's frame 2 to the end of the second life's.
+fn a_frame_that_spans_a_restart_is_partial() {
+    let wire = WirePeer::new();
+    // Several times, since the port's counts are at times too old to show so short a replay.
+    for ring in ["", "--slots 32"].repeat(3) {
+        let (capture, mut fpga) =
+            Capture::of_fpga(&wire, &format!("{NUMBERED} --mtu 256 --size 512 {ring}"));
+        let send_halves = |fpga: &mut Fpga, halves: Range<u32>, life: u8| {
+            for (number, is_last) in halves.map(|half| (half / 2, half % 2 == 1)) {
+                let (data, value) = ([life; 256], is_last.then_some(number));
+                let address = 512 * number as usize + 256 * usize::from(is_last);
+                match (ring, is_last) {
+                    ("", false) => fpga.packet(SEND_FIRST, &data),
+                    ("", true) => fpga.packet(
+                        SEND_LAST_WITH_VALUE,
+                        &[&number.to_be_bytes()[..], &data].concat(),
+                    ),
+                    _ => fpga.write(address, &data, value),
+                }
+            }
+        };
+        send_halves(&mut fpga, 0..5, 1);
+        fpga.reboot();
+        send_halves(&mut fpga, 0..6, 2);
+        fpga.settle();
+        send_halves(&mut fpga, 6..12, 2);
+        let counts = json!({"lost": null, "breaks": 1});
+        let ended = capture.end_after(&fpga).expect(1, "restarted", counts);
+        let numbers = |kind| Vec::from_iter(ended.file.of_kind(kind).iter().map(|it| it.number));
+        // Frame 3 is in doubt too if the restart is found only after frame 2 has come.
+        let kinds = [numbers("partial"), numbers("frame")];
+        assert!(
+            kinds == [vec![2], vec![0, 1, 3, 4, 5]] || kinds == [vec![2, 3], vec![0, 1, 4, 5]],
+            "{kinds:?} {ended:?}"
+        );
+        for frame in ended.file.of_kind("frame") {
+            assert_eq!(frame.payload, [1 + u8::from(frame.number > 2); 512]);
+        }
+    }
 }
 
 fn a_burst_that_ignores_a_refusal_is_a_stall() {

@@ -184,10 +184,23 @@ impl<'c> Feed<'c> {
         })
     }
 
-    pub fn has_unfinished_frame(&mut self) -> bool {
+    /// Whether some of the `sent` packets are in no frame that has been reaped.
+    pub fn has_unfinished_frame(&mut self, sent: u64) -> bool {
         match self {
-            Self::Sent(_) => false,
+            Self::Sent(_) => self.missing_packets(sent) > Some(0),
             Self::Written(ring, _) => ring.has_unfinished_frame(),
+        }
+    }
+
+    /// For a frame that may have been begun before a restart, and finished after it.
+    pub fn doubt(&self, content: Content) -> Content {
+        let is_one_packet = |length| match self {
+            Self::Sent(messages) => messages.length_bits.is_none() && length <= messages.mtu,
+            Self::Written(..) => false,
+        };
+        match content {
+            Content::Whole(payload) if !is_one_packet(payload.len()) => Content::Partial(payload),
+            other => other,
         }
     }
 }

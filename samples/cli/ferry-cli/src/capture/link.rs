@@ -2,6 +2,8 @@
 
 //! A module's connection to its device, and what the files say of both ends.
 
+use std::ops::Range;
+
 use anyhow::{anyhow, Result};
 use ferry::{Connection, Endpoint, Errno};
 use serde::Serialize;
@@ -21,6 +23,8 @@ pub struct Link<'a> {
     pub watch: Watch<'a>,
     meeting: Option<Meeting>,
     mtu: u32,
+    /// The packets before the device's last pause, and whether that was inside a frame.
+    pause: Option<(u64, bool)>,
     /// Ours and the device's, as of the last connect.
     pub ends: [Value; 2],
 }
@@ -52,6 +56,7 @@ impl<'a> Link<'a> {
             watch: Watch::new(connection, port, !args.frames.uc),
             meeting: None,
             mtu: endpoint.mtu,
+            pause: None,
             ends: Default::default(),
         })
     }
@@ -80,7 +85,7 @@ impl<'a> Link<'a> {
             }
         };
         let (Meeting { peer, options }, endpoint) = (meeting, connection.endpoint()?);
-        (self.meeting, self.mtu) = (Some(meeting), endpoint.mtu);
+        (self.meeting, self.mtu, self.pause) = (Some(meeting), endpoint.mtu, None);
         self.feed.connected(endpoint.mtu);
         self.watch
             .connected(peer.send_psn, connection.status()?.received_messages);
@@ -92,6 +97,25 @@ impl<'a> Link<'a> {
         let theirs = json!({"gid": peer.gid, "ip": peer.gid.to_ip(), "lid": peer.lid, "qpn": peer.qpn, "send_psn": peer.send_psn});
         self.ends = [ours, theirs];
         Ok(())
+    }
+
+    /// Looks for a restart, if it is time to. `has_arrivals` says that frames wait to be recorded.
+    pub fn look(&mut self, has_arrivals: bool) -> Result<Option<Range<u64>>> {
+        if !self.watch.is_due(has_arrivals) {
+            return Ok(None);
+        }
+        let mut restart = self.watch.look(false)?;
+        let was_in_frame = self.pause.is_some_and(|(_, is_in_frame)| is_in_frame);
+        if was_in_frame && restart.is_none() && self.watch.standstill().is_none() {
+            // Stale counts could hide that it is the device's next life that goes on with the frame.
+            restart = self.watch.look(true)?;
+        }
+        // A slot is dear to search, and stays empty while the device stands still.
+        self.pause = self.watch.standstill().map(|sent| {
+            let is_known = self.pause == Some((sent, false));
+            (sent, !is_known && self.feed.has_unfinished_frame(sent))
+        });
+        Ok(restart)
     }
 
     /// A packet of the wrong length fails the connection in many guises.

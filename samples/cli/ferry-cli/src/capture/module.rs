@@ -3,6 +3,7 @@
 //! The thread that records one device.
 
 use std::mem;
+use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -29,8 +30,10 @@ pub struct Module<'a> {
     orders: &'a Orders,
     /// Reaped, and not yet recorded.
     arrivals: Vec<Arrival>,
-    /// A restart, and how many arrivals came before it.
-    restart: Option<(u64, Break)>,
+    /// The arrivals of which one is the first after a restart that is not yet marked.
+    restart: Option<Range<u64>>,
+    /// Where those end, once it is.
+    doubted: u64,
     is_connected: bool,
     last_setup: Instant,
     /// Of the first arrival and of the last.
@@ -63,6 +66,7 @@ impl<'a> Module<'a> {
             orders,
             arrivals: Vec::new(),
             restart: None,
+            doubted: 0,
             is_connected: true,
             last_setup: now,
             times: None,
@@ -107,9 +111,8 @@ impl<'a> Module<'a> {
         if reaped {
             self.link.watch.reaped(self.recorder.arrivals)?;
         }
-        if self.link.watch.is_due(reaped) {
-            self.restart = self.restart.take().or(self.link.watch.look(false)?);
-        }
+        let restart = self.link.look(reaped)?;
+        self.note_restart(restart);
         let has_restarted = self.restart.is_some();
         self.record()?;
         if has_restarted && self.keeps() {
@@ -152,8 +155,11 @@ impl<'a> Module<'a> {
             self.has_told_suspicion = false;
         }
         let (mut arrivals, mut result) = (mem::take(&mut self.arrivals), Ok(()));
-        for arrival in arrivals.drain(..) {
+        for mut arrival in arrivals.drain(..) {
             self.mark_restart();
+            if self.recorder.arrivals < self.doubted {
+                arrival.content = self.link.feed.doubt(arrival.content);
+            }
             result = result.and(self.recorder.record(arrival));
         }
         self.mark_restart();
@@ -161,12 +167,20 @@ impl<'a> Module<'a> {
         result
     }
 
+    fn note_restart(&mut self, found: Option<Range<u64>>) {
+        if let Some(found) = found {
+            self.restart.get_or_insert(found.clone()).end = found.end;
+        }
+    }
+
     fn mark_restart(&mut self) {
-        if let Some((before, why)) = self
-            .restart
-            .take_if(|(before, _)| *before <= self.recorder.arrivals)
-        {
-            self.recorder.restart_after(before, &why);
+        let recorded = self.recorder.arrivals;
+        if let Some(after) = self.restart.take_if(|after| after.start <= recorded) {
+            let words =
+                "the device has restarted, and the adapter dropped its first frames as duplicates";
+            self.recorder
+                .restart_after(after.start, &Break::new(Break::RESTART, words));
+            self.doubted = after.end;
         }
     }
 
@@ -240,6 +254,10 @@ impl<'a> Module<'a> {
         // Where it cannot be stopped, what has arrived by now must do.
         let _ = rustix::io::retry_on_intr(reset);
         let arrived = connection.status()?.received_messages;
+        // A suspected replay may have ended since the last look.
+        let is_replay = why.as_ref().is_some_and(|why| why.cause == Break::RESTART);
+        let unseen = self.link.watch.arrivals()..arrived;
+        self.note_restart(Some(unseen).filter(|unseen| is_replay && !unseen.is_empty()));
         let mut result = self.record();
         while self.recorder.arrivals < arrived {
             match self.link.feed.reap(&mut self.arrivals) {
@@ -264,6 +282,7 @@ impl<'a> Module<'a> {
             return thread::sleep(PERIOD);
         }
         self.link.feed.restart();
+        self.doubted = 0;
         let connected = self.link.connect();
         (self.last_setup, self.warned) = (Instant::now(), Instant::now());
         match connected {
@@ -303,13 +322,14 @@ impl<'a> Module<'a> {
         let is_quiet = self.waiting.elapsed() >= 2 * PERIOD && !self.recorder.is_done();
         if was_connected {
             let looked = self.link.watch.look(true).and_then(|restart| {
-                self.restart = self.restart.take().or(restart);
+                self.note_restart(restart);
                 why = self.suspicion()?;
                 Ok(())
             });
             looked.and(self.disconnect(why.take()))?;
         }
-        let missing_packets = self.link.feed.missing_packets(self.link.watch.accepted());
+        let sent = self.link.watch.accepted();
+        let missing_packets = self.link.feed.missing_packets(sent);
         let totals = &mut self.recorder.journal.totals;
         let counters = self
             .link
@@ -329,10 +349,7 @@ impl<'a> Module<'a> {
         }
         let was_signalled = self.orders.was_signalled.load(Ordering::Relaxed);
         self.recorder.verdict(was_signalled)?;
-        if is_quiet
-            && was_connected
-            && (missing_packets > Some(0) || self.link.feed.has_unfinished_frame())
-        {
+        if is_quiet && was_connected && self.link.feed.has_unfinished_frame(sent) {
             let words =
                 "packets were sent that are in no frame: before the first, or after the last";
             self.recorder.interrupt(&Break::new("unfinished", words));

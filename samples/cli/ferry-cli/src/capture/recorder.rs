@@ -238,7 +238,7 @@ impl<'a> Recorder<'a> {
             Content::Partial(payload) => {
                 let length = payload.len();
                 self.warn(format_args!(
-                    "frame {number} is partial: it has holes, or should not be {length} bytes long"
+                    "frame {number} is partial: it has holes, may span a restart, or should not be {length} bytes long"
                 ));
                 (Kind::Partial, payload)
             }

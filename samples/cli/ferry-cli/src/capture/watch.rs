@@ -2,6 +2,7 @@
 
 //! Looks at a module's queue pair and port now and then, for what the frames cannot show.
 
+use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -78,13 +79,12 @@ impl<'c> Watch<'c> {
 
     /// `has_arrivals` says that frames wait to be recorded, before which a restart must be known.
     pub fn is_due(&self, has_arrivals: bool) -> bool {
-        self.looked.elapsed() >= PERIOD || (has_arrivals && self.is_still && self.is_reliable)
+        self.looked.elapsed() >= PERIOD || (has_arrivals && self.standstill().is_some())
     }
 
-    /// If the device has restarted, returns how many arrivals came before that.
-    pub fn look(&mut self, is_last: bool) -> Result<Option<(u64, Break)>> {
-        if (is_last && self.is_reliable) || self.witness.suspicion() == Some(Suspicion::Duplicates)
-        {
+    /// Returns a restart as [`Witness::observe`] does. Counts that are `fresh` take a wait.
+    pub fn look(&mut self, fresh: bool) -> Result<Option<Range<u64>>> {
+        if (fresh && self.is_reliable) || self.witness.suspicion() == Some(Suspicion::Duplicates) {
             thread::sleep(FRESH.saturating_sub(self.looked.elapsed()));
         }
         // The port first, so that no fault is counted after the progress that healed it.
@@ -116,9 +116,12 @@ impl<'c> Watch<'c> {
                 .0
                 .take_if(|(_, asked)| asked.elapsed() > ALONE_FOR);
         }
-        let words =
-            "the device has restarted, and the adapter dropped its first frames as duplicates";
-        Ok(restart.map(|arrivals| (arrivals, Break::new(Break::RESTART, words))))
+        Ok(restart)
+    }
+
+    /// Where an RC device stands, if it has not moved between the last two looks.
+    pub fn standstill(&self) -> Option<u64> {
+        (self.is_still && self.is_reliable).then_some(self.last.accepted)
     }
 
     pub fn has_lost_patience(&self) -> bool {
@@ -151,6 +154,11 @@ impl<'c> Watch<'c> {
     /// The packets that the device has sent since the connect, up to the last that was accepted.
     pub fn accepted(&self) -> u64 {
         self.last.accepted
+    }
+
+    /// The arrivals up to the last look.
+    pub fn arrivals(&self) -> u64 {
+        self.last.arrivals
     }
 
     /// What the port has counted during the run.

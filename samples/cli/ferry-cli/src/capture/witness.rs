@@ -8,6 +8,8 @@
 //!
 //! Only the port counts either. So the evidence is what it counts while our own PSN stands still.
 
+use std::ops::Range;
+
 /// How many PSNs there are.
 pub const PSNS: u64 = 1 << 24;
 /// Fewer duplicates than this, among packets that are accepted, are taken for a resend.
@@ -75,8 +77,12 @@ impl Witness {
         }
     }
 
-    /// If the device has restarted, returns how many arrivals came before that.
-    pub fn observe(&mut self, look: Look, mut is_alone: impl FnMut() -> bool) -> Option<u64> {
+    /// If the device has restarted, returns the arrivals of which one is the first after that.
+    pub fn observe(
+        &mut self,
+        look: Look,
+        mut is_alone: impl FnMut() -> bool,
+    ) -> Option<Range<u64>> {
         let last = std::mem::replace(&mut self.last, look);
         let was_still = std::mem::replace(&mut self.is_still, look.accepted == last.accepted);
         let refusals = look.not_ready.saturating_sub(last.not_ready);
@@ -121,15 +127,14 @@ impl Witness {
             let is_unmistakable = point.stood && point.age > 0 && 10 * repeats <= 11 * packets;
             repeats >= least && 10 * repeats >= 9 * packets && (is_unmistakable || is_alone())
         });
-        let restart = replayed.map(|point| point.arrivals);
+        let restart = replayed.map(|point| point.arrivals..look.arrivals + 1);
         // The port's counts may be a little late, so each point gets a second look.
         self.points
             .retain(|point| restart.is_none() && point.age < 2);
-        if !self.is_still {
-            self.points.push(Point::at(
-                look,
-                if restart.is_none() { duplicates } else { 0 },
-            ));
+        if restart.is_some() {
+            self.points.push(Point::at(look, 0));
+        } else if !self.is_still {
+            self.points.push(Point::at(look, duplicates));
         }
         restart
     }
@@ -190,7 +195,7 @@ mod tests {
                 packets,
             };
             let restart = witness.observe(look, || is_alone);
-            restart.map(|arrivals| arrivals * PACKETS_PER_FRAME)
+            restart.map(|arrivals| arrivals.start * PACKETS_PER_FRAME)
         };
         (
             looks.iter().filter_map(observe).collect(),
@@ -228,6 +233,17 @@ mod tests {
         assert_eq!(judge(true, &wrapped).0, [PSNS + 8]);
         let then_held = [[100, 0, 0, 0], [100, 0, 0, 0], [120, 115, 5, 5]];
         assert_eq!(judge(true, &then_held), (vec![100], None));
+    }
+
+    #[test]
+    fn a_second_restart_is_found_with_no_look_between() {
+        let looks = [
+            [100, 0, 0, 0],
+            [100, 0, 0, 0],
+            [100, 100, 0, 0],
+            [300, 220, 0, 0],
+        ];
+        assert_eq!(judge(true, &looks).0, [100, 100]);
     }
 
     #[test]

@@ -52,7 +52,8 @@ pub struct Arrival {
     pub content: Content,
 }
 
-/// What could be had of a frame. It never holds another frame's bytes.
+/// What could be had of a frame. It holds no other frame's bytes, unless an RC device has
+/// restarted in the middle of one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Content {
     /// Exactly what the device sent.
@@ -67,7 +68,8 @@ pub enum Content {
 
 /// A ring whose frames are copied out and checked. It must be its connection's only reader.
 ///
-/// With [`Layout::config`], an RC device waits for a slow reader and nothing is overrun.
+/// With [`Layout::config`], an RC device waits for a slow reader and nothing is overrun. That such a
+/// device has restarted or stalled shows only in the port's counters, which this does not read.
 pub struct Ring<'c> {
     connection: &'c Connection,
     region: Region<'c>,

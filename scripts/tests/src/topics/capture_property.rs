@@ -59,11 +59,20 @@ impl Device<'_> {
         }
     }
 
-    /// The last frame has no fault, since nothing on UC would show its loss.
-    fn live(&mut self, frames: u32, rng: &mut Rng) {
+    /// The last frame has no fault, since nothing on UC would show its loss. If the life `is_cut`,
+    /// one more follows that lacks its last piece.
+    fn live(&mut self, frames: u32, is_cut: bool, rng: &mut Rng) {
+        // On RC, a restart that loses over a tenth of its replay cannot be told from a resend.
+        let spared = if self.round.is_reliable && self.round.lives > 1 {
+            10
+        } else {
+            0
+        };
         let mut number = 0;
         while number < frames {
-            match (number + 2 < frames && rng.u32(..self.round.rarity) == 0).then(|| rng.u32(..3)) {
+            let has_fault =
+                (spared..frames - 2).contains(&number) && rng.u32(..self.round.rarity) == 0;
+            match has_fault.then(|| rng.u32(..3)) {
                 None => self.transmit(number, None),
                 Some(0) => self.transmit(number, Some(rng.u32(..self.pieces()))),
                 Some(1) => (0..2).for_each(|_| self.transmit(number, None)),
@@ -79,7 +88,10 @@ impl Device<'_> {
                 (owed..number).for_each(|number| self.transmit(number, None));
             }
         }
-        self.earlier += frames;
+        if is_cut {
+            self.transmit(frames, Some(self.pieces() - 1));
+        }
+        self.earlier += frames + u32::from(is_cut);
     }
 }
 
@@ -103,8 +115,10 @@ fn each_frame_is_saved_or_counted_or_the_loss_unknown() {
 fn play(wire: &WirePeer, round: Round, rng: &mut Rng) -> bool {
     let transport = if round.is_reliable { "" } else { "--uc" };
     let ring = if round.has_ring { "--slots 32" } else { "" };
+    // The device ignores RNR, so there is a receive for each frame that it may send.
     let options = format!(
-        "{transport} {ring} --size {SIZE} --sequence-bits 15:0 --first-sequence 0 --settle 60"
+        "{transport} {ring} --size {SIZE} --sequence-bits 15:0 --first-sequence 0 --settle 60 \
+         --depth 1024"
     );
     let (capture, fpga) = Capture::of_fpga(wire, &options);
     let mut device = Device {
@@ -116,7 +130,8 @@ fn play(wire: &WirePeer, round: Round, rng: &mut Rng) -> bool {
         if life > 0 {
             device.fpga.reboot();
         }
-        device.live(rng.u32(20..100), rng);
+        let is_cut = life + 1 < round.lives && rng.bool();
+        device.live(rng.u32(20..100), is_cut, rng);
     }
     let (sent, ended) = (device.earlier, capture.end_after(&device.fpga));
     let story = format!("{round:?}, {sent} frames: {}", ended.said);

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues, and the notices that interrupts deliver.
+//! Completing requests, polling and arming.
 
 use super::{
-    profile::MAX_COMPLETIONS,
-    ring::Ring,
-    Extra,
-    Model, //
+    completion_queue::Armed,
+    Completion,
+    CompletionQueue,
+    Model,
+    Notice,
+    Queue, //
 };
 use crate::sys;
 use core::mem;
@@ -14,86 +16,6 @@ use kernel::{
     prelude::*,
     rbtree::RBTreeNode, //
 };
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Queue {
-    #[default]
-    Send,
-    Receive,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Completion {
-    pub(crate) id: u64,
-    pub(crate) pair: u32,
-    /// What the consumer knows the queue pair by.
-    pub(crate) handle: usize,
-    pub(crate) queue: Queue,
-    pub(crate) status: sys::ib_wc_status,
-    /// This and the two that follow are defined only on success.
-    pub(crate) opcode: sys::ib_wc_opcode,
-    pub(crate) len: Option<u32>,
-    pub(crate) extra: Extra,
-    pub(super) solicited: bool,
-    pub(super) shared_queue: Option<u32>,
-    /// How many slots polling it frees.
-    pub(super) slots: usize,
-}
-
-impl Completion {
-    pub(super) fn failed(status: sys::ib_wc_status) -> Self {
-        Self {
-            status,
-            ..Self::default()
-        }
-    }
-}
-
-/// A call that the consumer of an object is owed.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Notice {
-    #[default]
-    Completion,
-    Overflow,
-    PairEvent(sys::ib_event_type),
-}
-
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Armed {
-    No,
-    Solicited,
-    Any,
-}
-
-pub(crate) struct CompletionQueue {
-    entries: Ring<Completion>,
-    armed: Armed,
-    /// A [`Notice::Completion`] is on its way.
-    ringing: bool,
-    overflowed: bool,
-}
-
-impl CompletionQueue {
-    pub(crate) fn new(size: u32) -> Result<Self> {
-        if size > MAX_COMPLETIONS {
-            return Err(EINVAL);
-        }
-        Ok(Self {
-            entries: Ring::new(size)?,
-            armed: Armed::No,
-            ringing: false,
-            overflowed: false,
-        })
-    }
-
-    /// Turns what has not been polled into flushes.
-    pub(super) fn spoil(&mut self) {
-        self.entries.retain(|entry| {
-            entry.status = sys::IB_WC_WR_FLUSH_ERR;
-            true
-        });
-    }
-}
 
 impl Model {
     pub(crate) fn add_completion_queue(&mut self, node: RBTreeNode<u32, CompletionQueue>) {

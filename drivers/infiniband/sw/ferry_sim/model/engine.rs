@@ -4,60 +4,25 @@
 
 use super::{
     fault::Fault,
-    queue_pair::Path,
+    profile::Fatal,
+    queue_pair::{
+        Obstacle,
+        Wait, //
+    },
     transfer::Failure,
     Completion,
+    CompletionQueue,
     Extra,
     Model,
     Notice,
     Queue,
     QueuePair,
     Request,
-    Work,
-    TICK_MS, //
+    Stall,
+    Work, //
 };
 use crate::sys;
 use core::mem;
-
-/// As a count of RNR retries.
-const FOREVER: u8 = 7;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Obstacle {
-    /// Packets are lost, or dropped by a responder that does not expect them.
-    Silence,
-    NoReceive,
-}
-
-/// A RoCE requester that is retrying.
-#[derive(Clone, Copy)]
-pub(super) struct Wait {
-    obstacle: Obstacle,
-    /// `None` if it never gives up.
-    ticks_left: Option<u64>,
-}
-
-impl Wait {
-    fn new(obstacle: Obstacle, path: &Path, rnr_timer: u8) -> Self {
-        let microseconds = match obstacle {
-            Obstacle::Silence if path.ack_timeout == 0 => None,
-            Obstacle::Silence => {
-                Some((4u64 << path.ack_timeout) * (u64::from(path.retry_count) + 1))
-            }
-            Obstacle::NoReceive if path.rnr_retry == FOREVER => None,
-            Obstacle::NoReceive => {
-                // Each second code doubles the time, and 0 stands for the longest.
-                let code = if rnr_timer == 0 { 32 } else { rnr_timer };
-                Some(((10 + 5 * u64::from(code % 2)) << (code / 2)) * u64::from(path.rnr_retry))
-            }
-        };
-        let ticks_left = microseconds.map(|time| time.div_ceil(u64::from(TICK_MS) * 1000));
-        Self {
-            obstacle,
-            ticks_left,
-        }
-    }
-}
 
 impl Model {
     pub(super) fn want_tick(&mut self) {
@@ -77,6 +42,32 @@ impl Model {
             }
             model.tick_stream(number);
         });
+    }
+
+    pub(crate) fn stall(&mut self, stall: Stall) {
+        self.stall = stall;
+        self.for_each_pair(Self::run);
+    }
+
+    /// Fails the whole device, until it is unplugged.
+    pub(crate) fn die(&mut self) {
+        if mem::replace(&mut self.dead, true) {
+            return;
+        }
+        self.stall = Stall::None;
+        self.for_each_pair(|model, number| {
+            match (model.profile.fatal, model.pairs.get_mut(&number)) {
+                (Fatal::Event(event), _) => model.notify(number, Notice::PairEvent(event)),
+                (Fatal::Silent, Some(pair)) => pair.sends.rewind(),
+                (Fatal::Silent, None) => {}
+            }
+            model.fail(number);
+        });
+        if self.profile.fatal == Fatal::Silent {
+            self.completion_queues
+                .values_mut()
+                .for_each(CompletionQueue::spoil);
+        }
     }
 
     /// Takes a send queue as far as it can go.

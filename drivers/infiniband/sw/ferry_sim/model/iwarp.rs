@@ -5,13 +5,16 @@
 use super::{
     fault::Fault,
     profile::MAX_READ_DEPTH,
+    stream::Stream,
     Change,
+    CmEvent,
+    Manager,
     Model,
     Notice,
+    Terms,
     TICK_MS, //
 };
 use crate::sys;
-use core::net::SocketAddr;
 use kernel::{
     prelude::*,
     rbtree::RBTreeNodeReservation, //
@@ -20,39 +23,6 @@ use kernel::{
 /// How long a request waits for its answer.
 const ANSWER_TICKS: u32 = 10_000 / TICK_MS;
 const MAX_PRIVATE_DATA: usize = 252;
-
-/// What one side says in its request or its answer.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Terms<'a> {
-    pub(crate) private_data: &'a [u8],
-    pub(crate) reads_out: u8,
-    pub(crate) reads_in: u8,
-}
-
-/// The terms in an event are the peer's.
-#[derive(Clone, Copy)]
-pub(crate) enum CmEvent<'a> {
-    /// Has the connector's number, and its handle for the addresses.
-    Request(u32, &'a dyn Manager, Terms<'a>),
-    Reply(Result, Terms<'a>),
-    Established(Terms<'a>),
-    Disconnect,
-    Close(Result),
-}
-
-/// A reference to a handle of the connection manager.
-pub(crate) trait Manager: Send {
-    /// Ours and the peer's.
-    fn addresses(&self) -> [Option<SocketAddr>; 2];
-    /// Only queues the event. Fails if a listener's backlog is full, or private data finds no memory.
-    fn raise(&self, event: CmEvent<'_>) -> Result;
-}
-
-pub(super) struct Stream {
-    manager: KBox<dyn Manager>,
-    /// `None` once the request has been accepted.
-    ticks_left: Option<u32>,
-}
 
 fn listens_for(listener: &dyn Manager, connector: &dyn Manager) -> bool {
     let ([Some(local), _], [_, Some(wanted)]) = (listener.addresses(), connector.addresses())

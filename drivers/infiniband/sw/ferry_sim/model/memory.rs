@@ -1,110 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Regions: their keys, their rights, and the way from their addresses to the bus.
+//! Mapping, registering and invalidating regions, and checking accesses by key.
 
 use super::{
     fault::Fault,
+    region::{
+        PageList,
+        PAGE, //
+    },
     Model,
+    Region,
     Registration,
     Segment, //
 };
 use crate::sys;
 use core::iter;
 use kernel::{
-    page::PAGE_SIZE,
     prelude::*,
     rbtree::{
         RBTreeNode,
         RBTreeNodeReservation, //
     }, //
 };
-
-const PAGE: u64 = PAGE_SIZE as u64;
-
-/// The host's memory, by DMA address. Each access returns `None` if it finds nothing there.
-pub(crate) trait Bus: Send {
-    fn read(&self, from: u64, out: &mut [u8]) -> Option<()>;
-    fn write(&self, to: u64, bytes: &[u8]) -> Option<()>;
-    fn copy(&self, to: u64, from: u64, len: usize) -> Option<()>;
-    /// Reads by the CPU's address, as a driver does for inline data.
-    fn read_virtual(&self, from: u64, out: &mut [u8]) -> Option<()>;
-}
-
-/// The DMA addresses of pages, and where the first byte lies in the first.
-struct PageList {
-    pages: KVec<u64>,
-    offset: u64,
-}
-
-pub(crate) struct Region {
-    domain: usize,
-    valid: bool,
-    terms: Registration,
-    /// What was last mapped, and what was last registered. `None` if addresses are the bus's own.
-    lists: Option<(PageList, KVec<u64>)>,
-    max_pages: usize,
-}
-
-impl Region {
-    /// All that the device can reach.
-    pub(crate) fn whole_bus(domain: usize, rights: u32) -> Self {
-        let terms = Registration {
-            rights,
-            len: u64::MAX,
-            ..Default::default()
-        };
-        Self {
-            domain,
-            valid: true,
-            terms,
-            lists: None,
-            max_pages: 0,
-        }
-    }
-
-    /// One for fast registration.
-    pub(crate) fn of_pages(domain: usize, max_pages: usize) -> Result<Self> {
-        let list = || KVec::with_capacity(max_pages, GFP_KERNEL);
-        let lists = Some((
-            PageList {
-                pages: list()?,
-                offset: 0,
-            },
-            list()?,
-        ));
-        Ok(Self {
-            domain,
-            valid: false,
-            terms: Registration::default(),
-            lists,
-            max_pages,
-        })
-    }
-
-    fn check(&self, domain: usize, address: u64, len: u64, right: u32) -> Result<(), Fault> {
-        let Registration { base, rights, .. } = self.terms;
-        if self.domain != domain {
-            return Err(Fault::OtherDomain);
-        }
-        if rights & right != right {
-            return Err(Fault::Rights);
-        }
-        let end = address.checked_add(len).ok_or(Fault::Wrap)?;
-        (address >= base && end - base <= self.terms.len)
-            .then_some(())
-            .ok_or(Fault::Bounds)
-    }
-
-    /// The DMA address of a checked `address`, and how many bytes follow it without a gap.
-    fn translate(&self, address: u64) -> Option<(u64, u64)> {
-        let Some((_, pages)) = &self.lists else {
-            return Some((address, u64::MAX));
-        };
-        let offset = address - (self.terms.base & !(PAGE - 1));
-        let page = pages.get((offset / PAGE) as usize)?;
-        Some((page + offset % PAGE, PAGE - offset % PAGE))
-    }
-}
 
 impl Model {
     /// Returns the region's first key.

@@ -5,10 +5,14 @@
 //! All of it lives under one spinlock and never calls a consumer. It asks for interrupts through
 //! [`Model::take_signals`], and the provider fetches the [`Notice`]s from there. Objects name each
 //! other by numbers, which are unique across all kinds.
+//!
+//! [`Model`] holds the objects, whose files know nothing of it. `completion`, `engine`, `iwarp`,
+//! `memory`, `post`, `states` and `transfer` have what it does with them.
 
 #![forbid(unsafe_code)]
 
 mod completion;
+mod completion_queue;
 mod engine;
 mod fault;
 mod iwarp;
@@ -17,36 +21,34 @@ mod memory;
 mod post;
 pub(crate) mod profile;
 mod queue_pair;
+mod region;
 mod request;
 #[cfg(CONFIG_KUNIT = "y")]
 mod rig;
 mod ring;
 mod states;
+mod stream;
 #[cfg(CONFIG_KUNIT = "y")]
 mod tests;
 mod transfer;
 mod work_queue;
 
-pub(crate) use completion::{
+pub(crate) use completion_queue::{
     Completion,
     CompletionQueue,
     Notice,
     Queue, //
 };
-pub(crate) use iwarp::{
-    CmEvent,
-    Manager,
-    Terms, //
-};
 pub(crate) use ledger::Countdown;
-pub(crate) use memory::{
-    Bus,
-    Region, //
-};
 pub(crate) use queue_pair::{
     Attachments,
     QueuePair,
-    SharedQueue, //
+    SharedQueue,
+    TICK_MS, //
+};
+pub(crate) use region::{
+    Bus,
+    Region, //
 };
 pub(crate) use request::{
     Extra,
@@ -57,7 +59,13 @@ pub(crate) use request::{
     Work, //
 };
 pub(crate) use states::Change;
+pub(crate) use stream::{
+    CmEvent,
+    Manager,
+    Terms, //
+};
 
+use crate::sys;
 use core::mem;
 use kernel::{
     prelude::*,
@@ -65,14 +73,11 @@ use kernel::{
 };
 use ledger::Ledger;
 use profile::{
-    Fatal,
     Profile,
     MAX_QUEUES, //
 };
 use ring::Ring;
-
-/// The time between calls of [`Model::tick`].
-pub(crate) const TICK_MS: u32 = 10;
+use work_queue::WorkQueue;
 
 /// Queue pair numbers and the indices of keys have 24 bits. Queue pairs 0 and 1 are special.
 const NUMBERS: core::ops::Range<u32> = 2..1 << 24;
@@ -189,6 +194,22 @@ impl Model {
         ]
     }
 
+    pub(crate) fn state_of(&self, number: u32) -> Result<sys::ib_qp_state> {
+        Ok(self.pairs.get(&number).ok_or(EINVAL)?.state)
+    }
+
+    /// The queue from which `pair` takes its receives, and the domain of their keys.
+    pub(super) fn receives_of<'a>(&'a self, pair: &'a QueuePair) -> (&'a WorkQueue<u64>, usize) {
+        match pair
+            .attached
+            .shared_queue
+            .and_then(|number| self.shared_queues.get(&number))
+        {
+            Some(shared) => (&shared.receives, shared.domain),
+            None => (&pair.receives, pair.attached.domain),
+        }
+    }
+
     /// Calls `step` with the number of each queue pair.
     fn for_each_pair(&mut self, mut step: impl FnMut(&mut Self, u32)) {
         let mut from = 0;
@@ -199,32 +220,6 @@ impl Model {
         {
             step(self, number);
             from = number + 1;
-        }
-    }
-
-    pub(crate) fn stall(&mut self, stall: Stall) {
-        self.stall = stall;
-        self.for_each_pair(Self::run);
-    }
-
-    /// Fails the whole device, until it is unplugged.
-    pub(crate) fn die(&mut self) {
-        if mem::replace(&mut self.dead, true) {
-            return;
-        }
-        self.stall = Stall::None;
-        self.for_each_pair(|model, number| {
-            match (model.profile.fatal, model.pairs.get_mut(&number)) {
-                (Fatal::Event(event), _) => model.notify(number, Notice::PairEvent(event)),
-                (Fatal::Silent, Some(pair)) => pair.sends.rewind(),
-                (Fatal::Silent, None) => {}
-            }
-            model.fail(number);
-        });
-        if self.profile.fatal == Fatal::Silent {
-            self.completion_queues
-                .values_mut()
-                .for_each(CompletionQueue::spoil);
         }
     }
 

@@ -3,22 +3,23 @@
 //! Queue pairs and shared receive queues.
 
 use super::{
-    engine::Wait,
-    iwarp::Stream,
     profile::{
         Profile,
         MAX_DEPTH, //
     },
+    stream::Stream,
     work_queue::WorkQueue,
-    Model,
     Queue,
     Request, //
 };
 use crate::sys;
-use kernel::{
-    prelude::*,
-    rbtree::RBTreeNode, //
-};
+use kernel::prelude::*;
+
+/// The time between calls of [`Model::tick`](super::Model::tick).
+pub(crate) const TICK_MS: u32 = 10;
+
+/// As a count of RNR retries.
+const FOREVER: u8 = 7;
 
 /// What a queue pair is tied to for all its life.
 #[derive(Clone, Copy, Default)]
@@ -47,6 +48,43 @@ pub(super) struct Path {
     pub(super) retry_count: u8,
     pub(super) rnr_retry: u8,
     pub(super) rnr_timer: u8,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Obstacle {
+    /// Packets are lost, or dropped by a responder that does not expect them.
+    Silence,
+    NoReceive,
+}
+
+/// A RoCE requester that is retrying.
+#[derive(Clone, Copy)]
+pub(super) struct Wait {
+    pub(super) obstacle: Obstacle,
+    /// `None` if it never gives up.
+    pub(super) ticks_left: Option<u64>,
+}
+
+impl Wait {
+    pub(super) fn new(obstacle: Obstacle, path: &Path, rnr_timer: u8) -> Self {
+        let microseconds = match obstacle {
+            Obstacle::Silence if path.ack_timeout == 0 => None,
+            Obstacle::Silence => {
+                Some((4u64 << path.ack_timeout) * (u64::from(path.retry_count) + 1))
+            }
+            Obstacle::NoReceive if path.rnr_retry == FOREVER => None,
+            Obstacle::NoReceive => {
+                // Each second code doubles the time, and 0 stands for the longest.
+                let code = if rnr_timer == 0 { 32 } else { rnr_timer };
+                Some(((10 + 5 * u64::from(code % 2)) << (code / 2)) * u64::from(path.rnr_retry))
+            }
+        };
+        let ticks_left = microseconds.map(|time| time.div_ceil(u64::from(TICK_MS) * 1000));
+        Self {
+            obstacle,
+            ticks_left,
+        }
+    }
 }
 
 pub(crate) struct QueuePair {
@@ -123,52 +161,5 @@ impl SharedQueue {
             receives: receive_queue(profile, depth, segments)?,
             starved: false,
         })
-    }
-}
-
-impl Model {
-    pub(crate) fn add_pair(&mut self, node: RBTreeNode<u32, QueuePair>) {
-        self.queues += 1;
-        self.pairs.insert(node);
-    }
-
-    /// Nothing is reported for the requests that are left. Dropping the result sleeps.
-    pub(crate) fn remove_pair(&mut self, number: u32) -> Option<RBTreeNode<u32, QueuePair>> {
-        self.end_stream(number, Err(ECONNRESET));
-        if self.profile.purges_completions {
-            self.purge(number);
-        }
-        self.forget_queue(number);
-        self.pairs.remove_node(&number)
-    }
-
-    pub(crate) fn add_shared_queue(&mut self, node: RBTreeNode<u32, SharedQueue>) {
-        self.queues += 1;
-        self.shared_queues.insert(node);
-    }
-
-    /// Dropping the result sleeps.
-    pub(crate) fn remove_shared_queue(
-        &mut self,
-        number: u32,
-    ) -> Option<RBTreeNode<u32, SharedQueue>> {
-        self.forget_queue(number);
-        self.shared_queues.remove_node(&number)
-    }
-
-    pub(crate) fn state_of(&self, number: u32) -> Result<sys::ib_qp_state> {
-        Ok(self.pairs.get(&number).ok_or(EINVAL)?.state)
-    }
-
-    /// The queue from which `pair` takes its receives, and the domain of their keys.
-    pub(super) fn receives_of<'a>(&'a self, pair: &'a QueuePair) -> (&'a WorkQueue<u64>, usize) {
-        match pair
-            .attached
-            .shared_queue
-            .and_then(|number| self.shared_queues.get(&number))
-        {
-            Some(shared) => (&shared.receives, shared.domain),
-            None => (&pair.receives, pair.attached.domain),
-        }
     }
 }

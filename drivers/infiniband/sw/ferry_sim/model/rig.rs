@@ -3,7 +3,6 @@
 //! A model with two connected queue pairs and no host, for the KUnit suite.
 
 use super::*;
-use crate::sys;
 use core::{
     iter,
     net::{

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The states of a queue pair, and flushing it.
+//! Adding and removing a queue pair or a shared queue, the states of the former, and flushing it.
 
 use super::{
     profile::{
@@ -12,11 +12,16 @@ use super::{
     Model,
     Notice,
     Queue,
+    QueuePair,
+    SharedQueue,
     Stall, //
 };
 use crate::sys;
 use core::mem;
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    rbtree::RBTreeNode, //
+};
 
 /// The arguments of `ib_modify_qp`.
 pub(crate) struct Change<'a> {
@@ -100,6 +105,35 @@ impl Change<'_> {
 }
 
 impl Model {
+    pub(crate) fn add_pair(&mut self, node: RBTreeNode<u32, QueuePair>) {
+        self.queues += 1;
+        self.pairs.insert(node);
+    }
+
+    /// Nothing is reported for the requests that are left. Dropping the result sleeps.
+    pub(crate) fn remove_pair(&mut self, number: u32) -> Option<RBTreeNode<u32, QueuePair>> {
+        self.end_stream(number, Err(ECONNRESET));
+        if self.profile.purges_completions {
+            self.purge(number);
+        }
+        self.forget_queue(number);
+        self.pairs.remove_node(&number)
+    }
+
+    pub(crate) fn add_shared_queue(&mut self, node: RBTreeNode<u32, SharedQueue>) {
+        self.queues += 1;
+        self.shared_queues.insert(node);
+    }
+
+    /// Dropping the result sleeps.
+    pub(crate) fn remove_shared_queue(
+        &mut self,
+        number: u32,
+    ) -> Option<RBTreeNode<u32, SharedQueue>> {
+        self.forget_queue(number);
+        self.shared_queues.remove_node(&number)
+    }
+
     /// `is_allowed` is InfiniBand's table of the steps between two states.
     pub(crate) fn modify(
         &mut self,

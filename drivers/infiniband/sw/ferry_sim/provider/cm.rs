@@ -4,8 +4,10 @@
 
 use super::{
     adapter::Consumer,
-    device::adapter_of,
-    Object, //
+    object::{
+        adapter_of,
+        Object, //
+    }, //
 };
 use crate::{
     model::{

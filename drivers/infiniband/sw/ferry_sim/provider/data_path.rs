@@ -2,8 +2,8 @@
 
 //! The verbs that post and poll.
 
-use super::{
-    device::adapter_of,
+use super::object::{
+    adapter_of,
     number_of, //
 };
 use crate::{

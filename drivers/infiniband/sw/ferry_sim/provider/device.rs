@@ -5,10 +5,15 @@
 use super::{
     cm,
     data_path,
+    object::{
+        adapter_of,
+        Object,
+        Registered,
+        PORT, //
+    },
     queues,
     regions,
-    Adapter,
-    Object, //
+    Adapter, //
 };
 use crate::{
     model::{
@@ -35,22 +40,7 @@ use kernel::{
     types::ScopeGuard, //
 };
 
-pub(super) const PORT: u32 = 1;
 const ROCE_GIDS: c_int = 32;
-
-#[repr(C)]
-struct Registered {
-    raw: sys::ib_device,
-    adapter: *const Adapter,
-}
-
-/// # Safety
-///
-/// `device` must be that of a [`Device`] which outlives `'a`, as it does any verb.
-pub(super) unsafe fn adapter_of<'a>(device: *mut sys::ib_device) -> &'a Adapter {
-    // SAFETY: By the invariant of `Device`, this is a `Registered` whose adapter is alive.
-    unsafe { &*(*device.cast::<Registered>()).adapter }
-}
 
 /// An adapter as the RDMA core knows it. Dropping it unplugs it, and waits for all clients.
 ///

@@ -14,27 +14,9 @@ mod cm;
 mod data_path;
 mod device;
 mod hardware;
+mod object;
 mod queues;
 mod regions;
 
 pub(crate) use adapter::Adapter;
 pub(crate) use device::Device;
-
-use kernel::sync::atomic::Atomic;
-
-/// An object of the core, which comes first, with its number in the model.
-#[repr(C)]
-struct Object<T> {
-    raw: T,
-    number: u32,
-    /// The connection manager's references to a queue pair.
-    references: Atomic<u32>,
-}
-
-/// # Safety
-///
-/// `raw` must be the start of an [`Object`].
-unsafe fn number_of<T>(raw: *mut T) -> u32 {
-    // SAFETY: The caller promises the type, and the number never changes once it is in use.
-    unsafe { (*raw.cast::<Object<T>>()).number }
-}

@@ -4,13 +4,13 @@
 
 use super::{
     adapter::Consumer,
-    device::{
+    object::{
         adapter_of,
+        number_of,
+        Object,
         PORT, //
     },
-    number_of,
-    Adapter,
-    Object, //
+    Adapter, //
 };
 use crate::{
     model::{

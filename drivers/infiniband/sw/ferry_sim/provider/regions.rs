@@ -2,8 +2,8 @@
 
 //! The verbs of memory regions.
 
-use super::{
-    device::adapter_of,
+use super::object::{
+    adapter_of,
     number_of,
     Object, //
 };

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! From Ferry's devices to mlx5_core: the wrapper layer, with all of the module's `unsafe` code.
+//! From Ferry's devices to mlx5_core: the wrapper layer, with all of the module's `unsafe` blocks.
 
 use crate::{
+    fpga::FPGAS,
     record::Record,
     sys,
     Capabilities,
@@ -17,16 +18,8 @@ use ferry::{
 use kernel::{
     device,
     prelude::*,
-    sync::{
-        global_lock,
-        Arc, //
-    }, //
+    sync::Arc, //
 };
-
-global_lock! {
-    // SAFETY: `watch` initialises it, before the module's other code can be called.
-    pub(crate) unsafe(uninit) static FPGAS: Mutex<KVec<Arc<Fpga>>> = KVec::new();
-}
 
 /// Keeps [`FPGAS`] up to date. To be called once, as the module loads.
 pub(crate) fn watch(module: &'static ThisModule) -> Result<Registration> {

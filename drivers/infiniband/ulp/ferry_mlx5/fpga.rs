@@ -3,7 +3,6 @@
 //! The FPGAs that are present.
 
 use crate::{
-    adapter::FPGAS,
     command::{
         Channel,
         Firmware, //
@@ -15,11 +14,17 @@ use ferry::Device;
 use kernel::{
     prelude::*,
     sync::{
+        global_lock,
         new_mutex,
         Arc,
         Mutex, //
     }, //
 };
+
+global_lock! {
+    // SAFETY: `adapter::watch` initialises it, before the module's other code can be called.
+    pub(crate) unsafe(uninit) static FPGAS: Mutex<KVec<Arc<Fpga>>> = KVec::new();
+}
 
 /// The FPGA of an Innova adapter. The value outlives the adapter, and then answers `ENODEV`.
 #[pin_data]

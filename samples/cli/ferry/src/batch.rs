@@ -4,7 +4,7 @@
 
 use std::os::fd::AsFd;
 
-use crate::error::Operation;
+use crate::operation::Operation;
 use crate::{ioctl, sys, Connection, Events, Op, Result};
 
 bitflags::bitflags! {

@@ -2,14 +2,14 @@
 
 //! A connection, however it was set up.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
 
-use crate::error::Operation;
+use crate::operation::Operation;
 use crate::{
-    ioctl, sys, Config, ConnectOptions, DialOptions, Endpoint, Errno, Error, Mode, Peer, Result,
-    Source, State, Status,
+    ioctl, query, sys, Config, ConnectOptions, Endpoint, Errno, Error, Mode, Peer, Result, Source,
+    Status,
 };
 
 /// A connection that carries whole messages in order, reliably unless its [`Mode`] says otherwise.
@@ -38,25 +38,6 @@ pub enum Until {
 }
 
 impl Connection {
-    /// Connects to the first of the addresses that accepts. [`DialOptions`] has more to choose.
-    pub fn connect(addresses: impl ToSocketAddrs) -> Result<Self> {
-        DialOptions::new().connect(addresses)
-    }
-
-    /// The outcome of a [non-blocking](DialOptions::nonblocking) connect, or [`Errno::AGAIN`]
-    /// while it is under way.
-    pub fn finish_connect(&self) -> Result<()> {
-        let status = self.status()?;
-        // A quick peer may have connected, had its say and gone.
-        let was_connected = status.received_messages > 0 || status.input_ended;
-        let errno = match status.error {
-            Some(errno) if !was_connected => errno,
-            None if status.state == State::Connecting => Errno::AGAIN,
-            _ => return Ok(()),
-        };
-        Err(self.error(Operation::Dial(self.peer_addr()?), errno))
-    }
-
     /// Fails as a send would, if the connection has ended. This tells why `poll` shows a hang-up.
     pub fn check_alive(&self) -> Result<()> {
         match self.status()?.error {
@@ -124,7 +105,7 @@ impl Connection {
 
     /// The state and the counters.
     pub fn status(&self) -> Result<Status> {
-        Status::of(self.as_fd())
+        query::status(self.as_fd())
     }
 
     /// Queues one whole message, waiting while the backlog is full. An empty one sends nothing.
@@ -180,7 +161,7 @@ impl Connection {
     }
 
     pub(crate) fn error(&self, operation: Operation, errno: Errno) -> Error {
-        Error::on_file(self.as_fd(), operation, errno)
+        query::error(self.as_fd(), operation, errno)
     }
 }
 

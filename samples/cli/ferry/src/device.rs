@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 
 use serde::Serialize;
 
-use crate::error::Operation;
+use crate::operation::Operation;
 use crate::{ioctl, sys, Error, Gid, Mac, Result};
 
 kernel_enum! {

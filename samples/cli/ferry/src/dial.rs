@@ -6,8 +6,29 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use crate::error::Operation;
-use crate::{ioctl, socket_address, sys, Config, Connection, Errno, Result};
+use crate::operation::Operation;
+use crate::{ioctl, socket_address, sys, Config, Connection, Errno, Result, State};
+
+impl Connection {
+    /// Connects to the first of the addresses that accepts. [`DialOptions`] has more to choose.
+    pub fn connect(addresses: impl ToSocketAddrs) -> Result<Self> {
+        DialOptions::new().connect(addresses)
+    }
+
+    /// The outcome of a [non-blocking](DialOptions::nonblocking) connect, or [`Errno::AGAIN`]
+    /// while it is under way.
+    pub fn finish_connect(&self) -> Result<()> {
+        let status = self.status()?;
+        // A quick peer may have connected, had its say and gone.
+        let was_connected = status.received_messages > 0 || status.input_ended;
+        let errno = match status.error {
+            Some(errno) if !was_connected => errno,
+            None if status.state == State::Connecting => Errno::AGAIN,
+            _ => return Ok(()),
+        };
+        Err(self.error(Operation::Dial(self.peer_addr()?), errno))
+    }
+}
 
 /// The ways to vary [`Connection::connect`].
 ///

@@ -2,12 +2,11 @@
 
 //! The error type: an errno, the call that got it, and the status at that moment.
 
-use std::net::SocketAddr;
-use std::os::fd::BorrowedFd;
 use std::{fmt, io};
 
 use crate::explain::{self, Setup};
-use crate::{ioctl, Errno, Gid, Source, Status, DEVICE_PATH};
+use crate::operation::Operation;
+use crate::{Errno, Status};
 
 /// The result of a call to Ferry.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -22,34 +21,6 @@ pub struct Error {
     peer_data: Option<Box<[u8]>>,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum Operation {
-    Open,
-    List,
-    Survey,
-    Abort(u64),
-    Create(Source),
-    Query,
-    Connect(Gid),
-    /// Holds the resolver's complaint.
-    Resolve(String),
-    Dial(SocketAddr),
-    Listen(SocketAddr),
-    AwaitRequest,
-    Accept,
-    Reject,
-    Shutdown,
-    Reset,
-    Send,
-    Receive,
-    Flush,
-    SetNonblocking,
-    Map(usize),
-    Register,
-    Revoke,
-    Submit,
-}
-
 impl Error {
     pub(crate) fn new(operation: Operation, errno: Errno) -> Self {
         Self {
@@ -60,18 +31,11 @@ impl Error {
         }
     }
 
-    /// Adds what `file` can tell about the failure.
-    pub(crate) fn on_file(file: BorrowedFd, operation: Operation, errno: Errno) -> Self {
-        let error = Self::new(operation, errno);
-        // Routine in an event loop, so they must cost no second system call.
-        if matches!(errno, Errno::AGAIN | Errno::INTR | Errno::NOMSG) {
-            return error;
-        }
-        let addresses = ioctl::get_addresses(file, Default::default()).ok();
+    pub(crate) fn with_detail(self, status: Option<Status>, peer_data: Option<&[u8]>) -> Self {
         Self {
-            status: Status::of(file).ok().map(Box::new),
-            peer_data: addresses.map(|addresses| addresses.private_data.bytes().into()),
-            ..error
+            status: status.map(Box::new),
+            peer_data: peer_data.map(Box::from),
+            ..self
         }
     }
 
@@ -121,35 +85,5 @@ impl std::error::Error for Error {}
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         Self::new(error.errno.kind(), error)
-    }
-}
-
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Open => write!(f, "open {DEVICE_PATH}"),
-            Self::List => f.write_str("list the RDMA devices"),
-            Self::Survey => f.write_str("list the connections"),
-            Self::Abort(id) => write!(f, "abort connection {id}"),
-            Self::Create(source) => write!(f, "create a connection from {source}"),
-            Self::Query => f.write_str("query the connection"),
-            Self::Connect(gid) => write!(f, "connect to {}", gid.to_ip()),
-            Self::Resolve(_) => f.write_str("resolve the address"),
-            Self::Dial(peer) => write!(f, "connect to {peer}"),
-            Self::Listen(local) => write!(f, "listen on {local}"),
-            Self::AwaitRequest => f.write_str("wait for a request"),
-            Self::Accept => f.write_str("accept a request"),
-            Self::Reject => f.write_str("reject a request"),
-            Self::Shutdown => f.write_str("end the transfer"),
-            Self::Reset => f.write_str("reset the connection"),
-            Self::Send => f.write_str("send"),
-            Self::Receive => f.write_str("receive"),
-            Self::Flush => f.write_str("deliver what was sent"),
-            Self::SetNonblocking => f.write_str("change the blocking mode"),
-            Self::Map(length) => write!(f, "map {length} bytes of memory"),
-            Self::Register => f.write_str("register memory"),
-            Self::Revoke => f.write_str("revoke a region"),
-            Self::Submit => f.write_str("submit an operation"),
-        }
     }
 }

@@ -2,7 +2,7 @@
 
 //! Puts an errno and the status behind it into words.
 
-use crate::error::Operation;
+use crate::operation::Operation;
 use crate::{Cause, Errno, Field, Status};
 
 /// How the file was set up, which decides what an errno means and what may help.

@@ -112,7 +112,9 @@ mod listener;
 #[expect(unsafe_code)]
 mod memory;
 mod op;
+mod operation;
 mod private_data;
+mod query;
 mod region;
 mod socket_address;
 mod status;

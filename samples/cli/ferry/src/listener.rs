@@ -6,8 +6,10 @@ use std::iter;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use crate::error::Operation;
-use crate::{ioctl, socket_address, sys, Config, Connection, Errno, Error, Result, Status, Wire};
+use crate::operation::Operation;
+use crate::{
+    ioctl, query, socket_address, sys, Config, Connection, Errno, Error, Result, Status, Wire,
+};
 
 /// A queue of requests to connect, like [`std::net::TcpListener`].
 ///
@@ -189,7 +191,7 @@ impl Listener {
 
     /// The state, and how many requests wait or were turned away.
     pub fn status(&self) -> Result<Status> {
-        Status::of(self.as_fd())
+        query::status(self.as_fd())
     }
 
     /// Makes calls fail with [`Errno::AGAIN`] where they would wait for a request.
@@ -199,7 +201,7 @@ impl Listener {
     }
 
     fn error(&self, operation: Operation, errno: Errno) -> Error {
-        Error::on_file(self.as_fd(), operation, errno)
+        query::error(self.as_fd(), operation, errno)
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use rustix::mm::{MapFlags, ProtFlags};
 
-use crate::error::Operation;
+use crate::operation::Operation;
 use crate::{Error, Result};
 
 const WORD: usize = size_of::<u64>();

@@ -5,8 +5,8 @@
 use std::ops::{Bound, Range, RangeBounds};
 use std::os::fd::AsFd;
 
-use crate::error::Operation;
 use crate::memory::check_copy;
+use crate::operation::Operation;
 use crate::{ioctl, sys, Connection, Errno, Error, Memory, Remote, Result, Segment};
 
 bitflags::bitflags! {

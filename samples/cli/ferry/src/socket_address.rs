@@ -4,7 +4,7 @@
 
 use std::net::{IpAddr, SocketAddr, SocketAddrV6, ToSocketAddrs};
 
-use crate::error::Operation;
+use crate::operation::Operation;
 use crate::{sys, Errno, Error, Gid, Result};
 
 impl From<SocketAddr> for sys::ferry_address {

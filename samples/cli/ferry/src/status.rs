@@ -2,11 +2,9 @@
 
 //! A connection's state, counters and the detail of its errors.
 
-use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use crate::error::Operation;
-use crate::{ioctl, sys, Config, Errno, Error, Result};
+use crate::{sys, Config, Errno};
 
 kernel_enum! {
     /// Where a connection is in its life.
@@ -212,12 +210,6 @@ pub struct Status {
 }
 
 impl Status {
-    pub(crate) fn of(file: BorrowedFd) -> Result<Self> {
-        ioctl::get_status(file, Default::default())
-            .map(Self::from)
-            .map_err(|errno| Error::new(Operation::Query, errno))
-    }
-
     /// The rule that the peer broke, if that is what ended the connection.
     pub fn violation(&self) -> Option<Violation> {
         (self.cause == Some(Cause::Protocol)).then(|| self.cause_code.into())

@@ -7,8 +7,8 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use crate::device::unpadded;
-use crate::error::Operation;
 use crate::explain::{self, Setup};
+use crate::operation::Operation;
 use crate::{ioctl, sys, Cause, Connection, Errno, Error, Result, State, Status, Wire};
 
 /// Entries that one call fetches.

@@ -4,11 +4,24 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use super::Content;
 use crate::Region;
 
 pub(super) const WORD: usize = size_of::<u64>();
 const BLOCK: usize = 16 << 10;
+
+/// What could be had of a frame. It holds no other frame's bytes, unless an RC device has
+/// restarted in the middle of one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Content {
+    /// Exactly what the device sent.
+    Whole(Vec<u8>),
+    /// It has holes, which are zeros here, or an unexpected length.
+    Partial(Vec<u8>),
+    /// The device may have come round to its slot again before it was copied.
+    Overrun,
+    /// It does not fit the layout, for this reason.
+    Invalid(&'static str),
+}
 
 pub(super) struct Filler {
     word: [u8; WORD],

@@ -26,6 +26,7 @@ mod slots;
 mod window;
 
 pub use self::bits::Bits;
+pub use self::filler::Content;
 pub use self::format::{checksum, file_header, now_ns, Frame, Header, Kind, Note, Record};
 pub use self::reader::{ReadError, Reader};
-pub use self::ring::{Arrival, Content, Layout, Ring};
+pub use self::ring::{Arrival, Layout, Ring};

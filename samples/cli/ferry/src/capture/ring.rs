@@ -6,10 +6,10 @@ use std::collections::VecDeque;
 
 use serde::Serialize;
 
-use super::filler::{Claim, Filler, WORD};
+use super::filler::{Claim, Content, Filler, WORD};
 use super::slots::{Slots, Strays};
 use super::{now_ns, Bits};
-use crate::error::Operation;
+use crate::operation::Operation;
 use crate::{
     sys, Config, Connection, Errno, Error, Event, Events, Memory, Mode, Reap, Region, Remote,
     Result, Rights,
@@ -50,20 +50,6 @@ pub struct Arrival {
     pub immediate: Option<u32>,
     /// The frame.
     pub content: Content,
-}
-
-/// What could be had of a frame. It holds no other frame's bytes, unless an RC device has
-/// restarted in the middle of one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Content {
-    /// Exactly what the device sent.
-    Whole(Vec<u8>),
-    /// It has holes, which are zeros here, or an unexpected length.
-    Partial(Vec<u8>),
-    /// The device may have come round to its slot again before it was copied.
-    Overrun,
-    /// It does not fit the layout, for this reason.
-    Invalid(&'static str),
 }
 
 /// A ring whose frames are copied out and checked. It must be its connection's only reader.

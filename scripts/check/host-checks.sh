@@ -5,8 +5,8 @@
 # Those that wait for a kernel come last.
 # shellcheck disable=SC2034 # For scripts/check/run.
 host_checks=(
-	lint/{rustfmt,shellcheck,abi,docs,ruff,mypy,checkpatch,kernel_doc,clippy_programs}
-	unit/{cargo,judge,steps,mirror,abi_record,kernel_advice,python,misuse}
+	lint/{rustfmt,shellcheck,abi,docs,ruff,mypy,layers,checkpatch,kernel_doc,clippy_programs}
+	unit/{cargo,judge,steps,mirror,abi_record,layers,kernel_advice,python,misuse}
 	lint/{rustdoc,clippy_stock,clippy_kernel}
 )
 
@@ -38,8 +38,12 @@ lint_ruff() {
 }
 
 lint_mypy() {
-	mypy --strict --python-version 3.10 --cache-dir /out/mypy \
-		samples/python/{src/ferry,examples} scripts/check/abi-record
+	mypy --strict --python-version 3.10 --cache-dir /out/mypy --scripts-are-modules \
+		samples/python/{src/ferry,examples} scripts/check/{abi-record,layers}
+}
+
+lint_layers() {
+	scripts/check/layers
 }
 
 lint_checkpatch() {
@@ -111,6 +115,10 @@ unit_mirror() {
 unit_abi_record() {
 	scripts/check/abi-record
 	scripts/check/abi-record-test
+}
+
+unit_layers() {
+	scripts/check/layers-test
 }
 
 unit_kernel_advice() {

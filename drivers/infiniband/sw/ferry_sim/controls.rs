@@ -62,34 +62,36 @@ impl Slot {
     }
 
     fn status(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (census, ledger) = self.adapter.with(|model| (model.census(), model.ledger));
-        for (kind, count) in census {
+        let (object_counts, monitor) = self
+            .adapter
+            .with(|model| (model.object_counts(), model.monitor));
+        for (kind, count) in object_counts {
             writeln!(out, "{kind} {count}")?;
         }
-        writeln!(out, "executed {}", ledger.executed)?;
-        writeln!(out, "registrations {}", ledger.registrations)?;
-        writeln!(out, "fail_verb {}", ledger.fail_verb.0)?;
-        writeln!(out, "failed_verb {}", ledger.failed_verb.unwrap_or("none"))?;
-        writeln!(out, "fail_completion {}", ledger.fail_completion.0)?;
-        match ledger.terminate {
+        writeln!(out, "executed {}", monitor.executed)?;
+        writeln!(out, "registrations {}", monitor.registrations)?;
+        writeln!(out, "fail_verb {}", monitor.fail_verb.0)?;
+        writeln!(out, "failed_verb {}", monitor.failed_verb.unwrap_or("none"))?;
+        writeln!(out, "fail_completion {}", monitor.fail_completion.0)?;
+        match monitor.terminate {
             Some(sent) => writeln!(out, "terminate {} {} {}", sent.layer, sent.kind, sent.code)?,
             None => writeln!(out, "terminate none")?,
         }
-        writeln!(out, "violations {}", ledger.violations)?;
-        writeln!(out, "violation {}", ledger.violation.unwrap_or("none"))
+        writeln!(out, "violations {}", monitor.violations)?;
+        writeln!(out, "violation {}", monitor.violation.unwrap_or("none"))
     }
 
     fn fail_verb(&self, input: &mut UserSliceReader) -> Result {
         let countdown = Countdown(parse(input)?);
         self.adapter
-            .with(|model| model.ledger.fail_verb = countdown);
+            .with(|model| model.monitor.fail_verb = countdown);
         Ok(())
     }
 
     fn fail_completion(&self, input: &mut UserSliceReader) -> Result {
         let countdown = Countdown(parse(input)?);
         self.adapter
-            .with(|model| model.ledger.fail_completion = countdown);
+            .with(|model| model.monitor.fail_completion = countdown);
         Ok(())
     }
 

@@ -4,7 +4,7 @@
 
 use crate::{
     context::Context,
-    ledger::Owner,
+    qp_table::Owner,
     Fpga,
     QpCounters,
     QpState,
@@ -123,7 +123,7 @@ impl Fpga {
         };
         let prepare = || -> Result<_, SetupError> {
             let config = self.resolve(config)?;
-            let mac = self.with_ledger(|ledger| ledger.port_mac())?;
+            let mac = self.with_qps(|qps| qps.port_mac())?;
             let programmer = Programmer {
                 qp: qp.clone(),
                 mac,
@@ -188,24 +188,21 @@ pub struct FpgaQp {
 impl FpgaQp {
     /// Asks the firmware for its state.
     pub fn query(&self) -> Result<QpStatus> {
-        self.fpga.with_ledger(|ledger| ledger.query(self.owner))
+        self.fpga.with_qps(|qps| qps.query(self.owner))
     }
 
     /// Reads its counters.
     pub fn counters(&self) -> Result<QpCounters> {
-        self.fpga
-            .with_ledger(|ledger| ledger.counters(self.owner, false))
+        self.fpga.with_qps(|qps| qps.counters(self.owner, false))
     }
 
     /// Reads its counters and sets them to zero, in one command.
     pub fn take_counters(&self) -> Result<QpCounters> {
-        self.fpga
-            .with_ledger(|ledger| ledger.counters(self.owner, true))
+        self.fpga.with_qps(|qps| qps.counters(self.owner, true))
     }
 
     fn set_state(&self, state: QpState) -> Result {
-        self.fpga
-            .with_ledger(|ledger| ledger.set_state(self.owner, state))
+        self.fpga.with_qps(|qps| qps.set_state(self.owner, state))
     }
 }
 
@@ -225,7 +222,7 @@ impl RemoteQp for Programmer {
         }
         let FpgaQp { fpga, owner } = &self.qp;
         let QpStatus { qpn, gid, mac, .. } =
-            fpga.with_ledger(|ledger| ledger.create(*owner, &Context::new(context)))?;
+            fpga.with_qps(|qps| qps.create(*owner, &Context::new(context)))?;
         Ok(RemoteAddress { qpn, gid, mac })
     }
 
@@ -246,8 +243,8 @@ impl RemoteQp for Programmer {
 
     fn destroy(&mut self) {
         // An FPGA that is gone has had its queue pairs destroyed.
-        let _ = self.qp.fpga.with_ledger(|ledger| {
-            ledger.destroy(self.qp.owner);
+        let _ = self.qp.fpga.with_qps(|qps| {
+            qps.destroy(self.qp.owner);
             Ok(())
         });
     }

@@ -16,7 +16,7 @@ mod command;
 mod connect;
 mod context;
 mod fpga;
-mod ledger;
+mod qp_table;
 mod record;
 #[expect(unsafe_code)]
 mod sys;

@@ -7,7 +7,7 @@ use crate::{
         Channel,
         Firmware, //
     },
-    ledger::Ledger,
+    qp_table::QpTable,
     Capabilities, //
 };
 use ferry::Device;
@@ -33,7 +33,7 @@ pub struct Fpga {
     capabilities: Capabilities,
     /// Held across each command, so that the channel cannot go away during one.
     #[pin]
-    ledger: Mutex<Option<Ledger>>,
+    qps: Mutex<Option<QpTable>>,
 }
 
 impl Fpga {
@@ -70,11 +70,11 @@ impl Fpga {
         capabilities: Capabilities,
         channel: KBox<dyn Channel>,
     ) -> Result {
-        let ledger = Ledger::new(Firmware(channel), capabilities.max_qps);
+        let qps = QpTable::new(Firmware(channel), capabilities.max_qps);
         let fpga = pin_init!(Self {
             device: device.clone(),
             capabilities,
-            ledger <- new_mutex!(Some(ledger), "Fpga::ledger"),
+            qps <- new_mutex!(Some(qps), "Fpga::qps"),
         });
         let fpga = Arc::pin_init(fpga, GFP_KERNEL)?;
         Ok(FPGAS.lock().push(fpga, GFP_KERNEL)?)
@@ -91,11 +91,11 @@ impl Fpga {
         }
         drop(all);
         if let Some(fpga) = fpga {
-            *fpga.ledger.lock() = None;
+            *fpga.qps.lock() = None;
         }
     }
 
-    pub(crate) fn with_ledger<T>(&self, f: impl FnOnce(&mut Ledger) -> Result<T>) -> Result<T> {
-        f(Option::as_mut(&mut self.ledger.lock()).ok_or(ENODEV)?)
+    pub(crate) fn with_qps<T>(&self, f: impl FnOnce(&mut QpTable) -> Result<T>) -> Result<T> {
+        f(Option::as_mut(&mut self.qps.lock()).ok_or(ENODEV)?)
     }
 }

@@ -64,23 +64,21 @@ impl Model {
         queue: Queue,
         mut entry: Completion,
     ) -> Option<()> {
-        let pair = self.pairs.get_mut(&number)?;
-        let target = pair.completes_on(queue);
-        (entry.pair, entry.handle, entry.queue) = (number, pair.attached.handle, queue);
+        let qp = self.qps.get_mut(&number)?;
+        let target = qp.completes_on(queue);
+        (entry.qp, entry.handle, entry.queue) = (number, qp.attached.handle, queue);
         if queue == Queue::Send {
-            let request = pair.sends.take()?;
-            if entry.status == sys::IB_WC_SUCCESS
-                && !request.signalled
-                && !pair.attached.signals_all
+            let request = qp.sends.take()?;
+            if entry.status == sys::IB_WC_SUCCESS && !request.signalled && !qp.attached.signals_all
             {
                 return Some(());
             }
-            (entry.id, entry.slots) = (request.id, pair.sends.report());
+            (entry.id, entry.slots) = (request.id, qp.sends.report());
         } else {
-            entry.shared_queue = pair.attached.shared_queue;
+            entry.shared_queue = qp.attached.shared_queue;
             let receives = match entry.shared_queue {
                 Some(shared) => &mut self.shared_queues.get_mut(&shared)?.receives,
-                None => &mut pair.receives,
+                None => &mut qp.receives,
             };
             (entry.id, entry.slots) = (receives.take()?, receives.report());
         }
@@ -92,7 +90,7 @@ impl Model {
         let urgent = entry.solicited || entry.status != sys::IB_WC_SUCCESS;
         if !queue.entries.push(entry) {
             if !mem::replace(&mut queue.overflowed, true) {
-                self.ledger.violated("a completion queue overflows");
+                self.monitor.violated("a completion queue overflows");
                 self.notify(number, Notice::Overflow);
             }
         } else if queue.armed >= if urgent { Armed::Solicited } else { Armed::Any } {
@@ -107,14 +105,14 @@ impl Model {
     pub(crate) fn poll(&mut self, number: u32) -> Option<Completion> {
         loop {
             let entry = self.completion_queues.get_mut(&number)?.entries.pop()?;
-            let Some(pair) = self.pairs.get_mut(&entry.pair) else {
-                self.ledger
+            let Some(qp) = self.qps.get_mut(&entry.qp) else {
+                self.monitor
                     .violated("a completion is polled after its queue pair is destroyed");
                 continue;
             };
             match (entry.queue, entry.shared_queue) {
-                (Queue::Send, _) => pair.sends.free(entry.slots),
-                (Queue::Receive, None) => pair.receives.free(entry.slots),
+                (Queue::Send, _) => qp.sends.free(entry.slots),
+                (Queue::Receive, None) => qp.receives.free(entry.slots),
                 (Queue::Receive, Some(shared)) => self
                     .shared_queues
                     .get_mut(&shared)?
@@ -127,7 +125,7 @@ impl Model {
 
     /// Returns whether the consumer must look for completions that it has missed.
     pub(crate) fn arm(&mut self, number: u32, solicited_only: bool) -> Result<bool> {
-        self.ledger.verb("req_notify_cq")?;
+        self.monitor.verb("req_notify_cq")?;
         let queue = self.completion_queues.get_mut(&number).ok_or(EINVAL)?;
         if queue.armed != Armed::Any {
             queue.armed = if solicited_only {
@@ -150,18 +148,18 @@ impl Model {
     /// Takes the entries of a queue pair out of its completion queues.
     pub(super) fn purge(&mut self, number: u32) {
         for queue in [Queue::Send, Queue::Receive] {
-            let target = self.pairs.get(&number).map(|pair| pair.completes_on(queue));
+            let target = self.qps.get(&number).map(|qp| qp.completes_on(queue));
             let Some(target) = target.and_then(|target| self.completion_queues.get_mut(&target))
             else {
                 continue;
             };
             target.entries.retain(|entry| {
-                let shared = entry.shared_queue.filter(|_| entry.pair == number);
+                let shared = entry.shared_queue.filter(|_| entry.qp == number);
                 if let Some(shared) = shared.and_then(|shared| self.shared_queues.get_mut(&shared))
                 {
                     shared.receives.free(entry.slots);
                 }
-                entry.pair != number
+                entry.qp != number
             });
         }
     }

@@ -20,7 +20,7 @@ pub(crate) enum Queue {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Completion {
     pub(crate) id: u64,
-    pub(crate) pair: u32,
+    pub(crate) qp: u32,
     /// What the consumer knows the queue pair by.
     pub(crate) handle: usize,
     pub(crate) queue: Queue,
@@ -50,7 +50,7 @@ pub(crate) enum Notice {
     #[default]
     Completion,
     Overflow,
-    PairEvent(sys::ib_event_type),
+    QpEvent(sys::ib_event_type),
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]

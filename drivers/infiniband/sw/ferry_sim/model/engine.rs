@@ -31,11 +31,8 @@ impl Model {
 
     pub(crate) fn tick(&mut self) {
         self.ticking = false;
-        self.for_each_pair(|model, number| {
-            let wait = model
-                .pairs
-                .get_mut(&number)
-                .and_then(|pair| pair.wait.as_mut());
+        self.for_each_qp(|model, number| {
+            let wait = model.qps.get_mut(&number).and_then(|qp| qp.wait.as_mut());
             if let Some(wait) = wait {
                 wait.ticks_left = wait.ticks_left.map(|ticks| ticks.saturating_sub(1));
                 model.run(number);
@@ -46,7 +43,7 @@ impl Model {
 
     pub(crate) fn stall(&mut self, stall: Stall) {
         self.stall = stall;
-        self.for_each_pair(Self::run);
+        self.for_each_qp(Self::run);
     }
 
     /// Fails the whole device, until it is unplugged.
@@ -55,10 +52,10 @@ impl Model {
             return;
         }
         self.stall = Stall::None;
-        self.for_each_pair(|model, number| {
-            match (model.profile.fatal, model.pairs.get_mut(&number)) {
-                (Fatal::Event(event), _) => model.notify(number, Notice::PairEvent(event)),
-                (Fatal::Silent, Some(pair)) => pair.sends.rewind(),
+        self.for_each_qp(|model, number| {
+            match (model.profile.fatal, model.qps.get_mut(&number)) {
+                (Fatal::Event(event), _) => model.notify(number, Notice::QpEvent(event)),
+                (Fatal::Silent, Some(qp)) => qp.sends.rewind(),
                 (Fatal::Silent, None) => {}
             }
             model.fail(number);
@@ -77,17 +74,17 @@ impl Model {
 
     /// Returns `None` once the queue is empty, waits or has stopped.
     fn step(&mut self, number: u32) -> Option<()> {
-        let pair = self.pairs.get(&number)?;
-        let (request, data) = pair.sends.next()?;
-        if pair.flushed {
+        let qp = self.qps.get(&number)?;
+        let (request, data) = qp.sends.next()?;
+        if qp.flushed {
             self.flush(number);
             return None;
         }
-        if pair.state != sys::IB_QPS_RTS {
+        if qp.state != sys::IB_QPS_RTS {
             return None;
         }
-        let (work, len, peer) = (request.work, data.len() as u32, pair.path.peer);
-        if let Some(wait) = self.obstacle(number, pair, &work) {
+        let (work, len, peer) = (request.work, data.len() as u32, qp.path.peer);
+        if let Some(wait) = self.obstacle(number, qp, &work) {
             self.wait(number, wait);
             return None;
         }
@@ -99,31 +96,31 @@ impl Model {
         self.succeed(number, peer, &request, len)
     }
 
-    fn obstacle(&self, number: u32, pair: &QueuePair, work: &Work) -> Option<Wait> {
+    fn obstacle(&self, number: u32, qp: &QueuePair, work: &Work) -> Option<Wait> {
         if work.is_local() || self.profile.iwarp {
             return None;
         }
-        let responder = self.pairs.get(&pair.path.peer).filter(|responder| {
+        let responder = self.qps.get(&qp.path.peer).filter(|responder| {
             matches!(responder.state, sys::IB_QPS_RTR | sys::IB_QPS_RTS)
-                && pair.path.routed
+                && qp.path.routed
                 && responder.path.routed
                 && responder.path.peer == number
-                && responder.path.recv_psn == pair.path.send_psn
+                && responder.path.recv_psn == qp.path.send_psn
         });
         let Some(responder) = responder else {
-            return Some(Wait::new(Obstacle::Silence, &pair.path, 0));
+            return Some(Wait::new(Obstacle::Silence, &qp.path, 0));
         };
         let starved = work.takes_receive() && self.receives_of(responder).0.next().is_none();
-        starved.then(|| Wait::new(Obstacle::NoReceive, &pair.path, responder.path.rnr_timer))
+        starved.then(|| Wait::new(Obstacle::NoReceive, &qp.path, responder.path.rnr_timer))
     }
 
     fn wait(&mut self, number: u32, new: Wait) -> Option<()> {
-        let pair = self.pairs.get_mut(&number)?;
-        let wait = pair
+        let qp = self.qps.get_mut(&number)?;
+        let wait = qp
             .wait
             .filter(|old| old.obstacle == new.obstacle)
             .unwrap_or(new);
-        pair.wait = Some(wait);
+        qp.wait = Some(wait);
         if wait.ticks_left == Some(0) {
             let status = match wait.obstacle {
                 Obstacle::Silence => sys::IB_WC_RETRY_EXC_ERR,
@@ -133,9 +130,9 @@ impl Model {
             self.fail(number);
             return None;
         }
-        let peer = pair.path.peer;
+        let peer = qp.path.peer;
         self.want_tick();
-        let shared = self.pairs.get(&peer)?.attached.shared_queue?;
+        let shared = self.qps.get(&peer)?.attached.shared_queue?;
         self.shared_queues.get_mut(&shared)?.starved = true;
         None
     }
@@ -143,23 +140,23 @@ impl Model {
     /// `spent` is a key of the requester that the request invalidates as it ends.
     fn execute(&mut self, number: u32, work: &Work, spent: Option<u32>) -> Result<(), Failure> {
         const BROKEN: Failure = Failure::Local(Fault::Operation);
-        if self.ledger.fail_completion.strikes() {
+        if self.monitor.fail_completion.strikes() {
             return Err(Failure::Local(Fault::Injected));
         }
-        if work.takes_receive() && self.ledger.fail_completion.strikes() {
+        if work.takes_receive() && self.monitor.fail_completion.strikes() {
             return Err(Failure::Receive(Fault::Injected));
         }
-        let pair = self.pairs.get(&number).ok_or(BROKEN)?;
-        let domain = pair.attached.domain;
+        let qp = self.qps.get(&number).ok_or(BROKEN)?;
+        let domain = qp.attached.domain;
         match *work {
-            Work::Register(terms) => self.register(domain, terms).map_err(|rule| {
-                self.ledger.violated(rule);
+            Work::Register(attr) => self.register(domain, attr).map_err(|rule| {
+                self.monitor.violated(rule);
                 BROKEN
             }),
             Work::Invalidate(key) => self.invalidate_own(domain, key),
             _ => {
-                let responder = self.pairs.get(&pair.path.peer).ok_or(BROKEN)?;
-                self.transfer(pair, responder, work, pair.sends.next().ok_or(BROKEN)?.1)?;
+                let responder = self.qps.get(&qp.path.peer).ok_or(BROKEN)?;
+                self.transfer(qp, responder, work, qp.sends.next().ok_or(BROKEN)?.1)?;
                 spent.map_or(Ok(()), |key| self.invalidate_own(domain, key))
             }
         }
@@ -174,13 +171,13 @@ impl Model {
 
     fn succeed(&mut self, number: u32, peer: u32, request: &Request, len: u32) -> Option<()> {
         let work = &request.work;
-        self.ledger.executed += 1;
+        self.monitor.executed += 1;
         // Sequence numbers count messages and not packets, which is enough to tell a wrong start.
         let advance = |psn: &mut u32| *psn = (*psn + u32::from(!work.is_local())) & 0xff_ffff;
-        let pair = self.pairs.get_mut(&number)?;
-        pair.wait = None;
-        advance(&mut pair.path.send_psn);
-        if let Some(responder) = self.pairs.get_mut(&peer) {
+        let qp = self.qps.get_mut(&number)?;
+        qp.wait = None;
+        advance(&mut qp.path.send_psn);
+        if let Some(responder) = self.qps.get_mut(&peer) {
             advance(&mut responder.path.recv_psn);
         }
         if let Extra::Invalidate(key) = work.extra() {
@@ -212,10 +209,10 @@ impl Model {
         let iwarp = self.profile.iwarp;
         match (failure, work) {
             _ if fault == Fault::Bus => self
-                .ledger
+                .monitor
                 .violated("the device is given an address that is not mapped"),
             (Failure::Local(Fault::Rights), Work::Read(_)) if iwarp => {
-                self.ledger
+                self.monitor
                     .violated("the sink of a READ on iWARP is not registered for remote writes");
             }
             _ => {}
@@ -254,7 +251,7 @@ impl Model {
             Failure::Local(_) => self.fail(number),
             Failure::Remote(_) | Failure::Receive(_) => {
                 if let Failure::Remote(_) = failure {
-                    self.notify(peer, Notice::PairEvent(fault.event(iwarp)));
+                    self.notify(peer, Notice::QpEvent(fault.event(iwarp)));
                 }
                 self.fail(peer);
                 self.fail(number);

@@ -8,10 +8,10 @@ use super::{
     stream::Stream,
     Change,
     CmEvent,
-    Manager,
+    CmId,
+    ConnParam,
     Model,
     Notice,
-    Terms,
     TICK_MS, //
 };
 use crate::sys;
@@ -24,7 +24,7 @@ use kernel::{
 const ANSWER_TICKS: u32 = 10_000 / TICK_MS;
 const MAX_PRIVATE_DATA: usize = 252;
 
-fn listens_for(listener: &dyn Manager, connector: &dyn Manager) -> bool {
+fn listens_for(listener: &dyn CmId, connector: &dyn CmId) -> bool {
     let ([Some(local), _], [_, Some(wanted)]) = (listener.addresses(), connector.addresses())
     else {
         return false;
@@ -36,12 +36,12 @@ fn listens_for(listener: &dyn Manager, connector: &dyn Manager) -> bool {
 impl Model {
     pub(crate) fn listen(
         &mut self,
-        manager: KBox<dyn Manager>,
-        place: RBTreeNodeReservation<u32, KBox<dyn Manager>>,
+        cm_id: KBox<dyn CmId>,
+        place: RBTreeNodeReservation<u32, KBox<dyn CmId>>,
     ) -> Result<u32> {
         self.command("iw_create_listen")?;
         let number = self.fresh_number()?;
-        self.listeners.insert(place.into_node(number, manager));
+        self.listeners.insert(place.into_node(number, cm_id));
         Ok(number)
     }
 
@@ -50,52 +50,52 @@ impl Model {
     }
 
     /// Gives an idle queue pair its stream.
-    fn open_stream(&mut self, number: u32, stream: Stream, terms: Terms<'_>) -> Result {
-        let (pair, ledger) = (self.pairs.get_mut(&number).ok_or(EINVAL)?, &mut self.ledger);
-        if pair.state != sys::IB_QPS_INIT || pair.flushed || pair.stream.is_some() {
+    fn open_stream(&mut self, number: u32, stream: Stream, param: ConnParam<'_>) -> Result {
+        let (qp, monitor) = (self.qps.get_mut(&number).ok_or(EINVAL)?, &mut self.monitor);
+        if qp.state != sys::IB_QPS_INIT || qp.flushed || qp.stream.is_some() {
             return Err(EINVAL);
         }
-        let deepest = terms.reads_out.max(terms.reads_in);
-        ledger.require(
+        let deepest = param.reads_out.max(param.reads_in);
+        monitor.require(
             deepest <= MAX_READ_DEPTH,
             EINVAL,
             "a READ depth is past the device's",
         )?;
-        ledger.require(
-            terms.private_data.len() <= MAX_PRIVATE_DATA,
+        monitor.require(
+            param.private_data.len() <= MAX_PRIVATE_DATA,
             EINVAL,
             "private data is too long",
         )?;
-        (pair.path.reads_out, pair.path.reads_in) = (terms.reads_out, terms.reads_in);
-        pair.stream = Some(stream);
+        (qp.path.reads_out, qp.path.reads_in) = (param.reads_out, param.reads_in);
+        qp.stream = Some(stream);
         Ok(())
     }
 
-    fn manager_of(&self, number: u32) -> Option<&dyn Manager> {
-        Some(&*self.pairs.get(&number)?.stream.as_ref()?.manager)
+    fn cm_id_of(&self, number: u32) -> Option<&dyn CmId> {
+        Some(&*self.qps.get(&number)?.stream.as_ref()?.cm_id)
     }
 
     pub(crate) fn connect(
         &mut self,
         number: u32,
-        manager: KBox<dyn Manager>,
-        terms: Terms<'_>,
+        cm_id: KBox<dyn CmId>,
+        param: ConnParam<'_>,
     ) -> Result {
         self.command("iw_connect")?;
         self.open_stream(
             number,
             Stream {
-                manager,
+                cm_id,
                 ticks_left: Some(ANSWER_TICKS),
             },
-            terms,
+            param,
         )?;
-        let connector = self.manager_of(number).ok_or(EINVAL)?;
+        let connector = self.cm_id_of(number).ok_or(EINVAL)?;
         let listener = self
             .listeners
             .values()
             .find(|listener| listens_for(&***listener, connector));
-        let request = CmEvent::Request(number, connector, terms);
+        let request = CmEvent::Request(number, connector, param);
         let refusal = match listener.map(|listener| listener.raise(request)) {
             Some(Ok(())) => None,
             Some(Err(_)) => Some(ECONNRESET),
@@ -109,28 +109,25 @@ impl Model {
     }
 
     fn is_connecting(&self, number: u32) -> bool {
-        let stream = self
-            .pairs
-            .get(&number)
-            .and_then(|pair| pair.stream.as_ref());
+        let stream = self.qps.get(&number).and_then(|qp| qp.stream.as_ref());
         stream.is_some_and(|stream| stream.ticks_left.is_some())
     }
 
     /// Ends the attempt of `connector`, if that still waits.
     pub(crate) fn refuse(&mut self, connector: u32, error: Error, private_data: &[u8]) {
-        let pair = self.pairs.get_mut(&connector);
+        let qp = self.qps.get_mut(&connector);
         let Some(stream) =
-            pair.and_then(|pair| pair.stream.take_if(|stream| stream.ticks_left.is_some()))
+            qp.and_then(|qp| qp.stream.take_if(|stream| stream.ticks_left.is_some()))
         else {
             return;
         };
-        // The manager waits for a reply for ever, and one with no data needs no memory.
+        // The connection manager waits for a reply for ever. One with no data needs no memory.
         let reply = |private_data| {
-            stream.manager.raise(CmEvent::Reply(
+            stream.cm_id.raise(CmEvent::Reply(
                 Err(error),
-                Terms {
+                ConnParam {
                     private_data,
-                    ..Terms::default()
+                    ..ConnParam::default()
                 },
             ))
         };
@@ -141,8 +138,8 @@ impl Model {
         &mut self,
         connector: u32,
         number: u32,
-        manager: KBox<dyn Manager>,
-        terms: Terms<'_>,
+        cm_id: KBox<dyn CmId>,
+        param: ConnParam<'_>,
     ) -> Result {
         self.command("iw_accept")?;
         let waits =
@@ -151,50 +148,50 @@ impl Model {
         self.open_stream(
             number,
             Stream {
-                manager,
+                cm_id,
                 ticks_left: None,
             },
-            terms,
+            param,
         )?;
-        self.establish(connector, number, terms)
+        self.establish(connector, number, param)
             .inspect_err(|_| drop(self.take_stream(number)))
     }
 
-    fn establish(&mut self, connector: u32, acceptor: u32, answer: Terms<'_>) -> Result {
-        let path = self.pairs.get(&connector).ok_or(EINVAL)?.path;
-        let request = Terms {
+    fn establish(&mut self, connector: u32, acceptor: u32, answer: ConnParam<'_>) -> Result {
+        let path = self.qps.get(&connector).ok_or(EINVAL)?.path;
+        let request = ConnParam {
             private_data: &[],
             reads_out: path.reads_out,
             reads_in: path.reads_in,
         };
-        self.manager_of(connector)
+        self.cm_id_of(connector)
             .ok_or(EINVAL)?
             .raise(CmEvent::Reply(Ok(()), answer))?;
         for (number, peer, theirs) in [
             (connector, acceptor, answer),
             (acceptor, connector, request),
         ] {
-            let pair = self.pairs.get_mut(&number).ok_or(EINVAL)?;
-            (pair.state, pair.path.peer) = (sys::IB_QPS_RTS, peer);
-            pair.path.reads_out = pair.path.reads_out.min(theirs.reads_in);
-            pair.stream.as_mut().ok_or(EINVAL)?.ticks_left = None;
+            let qp = self.qps.get_mut(&number).ok_or(EINVAL)?;
+            (qp.state, qp.path.peer) = (sys::IB_QPS_RTS, peer);
+            qp.path.reads_out = qp.path.reads_out.min(theirs.reads_in);
+            qp.stream.as_mut().ok_or(EINVAL)?.ticks_left = None;
         }
-        self.manager_of(acceptor)
+        self.cm_id_of(acceptor)
             .ok_or(EINVAL)?
             .raise(CmEvent::Established(request))
     }
 
     fn take_stream(&mut self, number: u32) -> Option<Stream> {
-        self.pairs.get_mut(&number)?.stream.take()
+        self.qps.get_mut(&number)?.stream.take()
     }
 
     /// Ends a queue pair's attempt or connection, if it has one. An error makes it an abort.
     pub(super) fn end_stream(&mut self, number: u32, how: Result) {
         self.refuse(number, ECONNRESET, &[]);
-        let Some(pair) = self.pairs.get(&number).filter(|pair| pair.stream.is_some()) else {
+        let Some(qp) = self.qps.get(&number).filter(|qp| qp.stream.is_some()) else {
             return;
         };
-        for end in [number, pair.path.peer] {
+        for end in [number, qp.path.peer] {
             self.stop(
                 end,
                 if how.is_ok() {
@@ -204,8 +201,8 @@ impl Model {
                 },
             );
             if let Some(stream) = self.take_stream(end) {
-                // The manager keeps room for this event.
-                let _ = stream.manager.raise(CmEvent::Close(how));
+                // The connection manager keeps room for this event.
+                let _ = stream.cm_id.raise(CmEvent::Close(how));
             }
         }
     }
@@ -213,23 +210,23 @@ impl Model {
     /// Puts both ends in `state`, which the next tick ends. Returns the peer.
     fn wind_down(&mut self, number: u32, state: sys::ib_qp_state) -> Option<u32> {
         self.want_tick();
-        let pair = self.pairs.get_mut(&number)?;
-        pair.state = state;
-        let peer = pair.path.peer;
-        self.pairs.get_mut(&peer)?.state = state;
+        let qp = self.qps.get_mut(&number)?;
+        qp.state = state;
+        let peer = qp.path.peer;
+        self.qps.get_mut(&peer)?.state = state;
         Some(peer)
     }
 
     /// `number` has found `fault`, and says so to its peer, which gets no event.
     pub(super) fn terminate(&mut self, number: u32, fault: Fault, tagged: bool) {
-        self.ledger.terminate = Some(fault.terminate(tagged));
-        self.notify(number, Notice::PairEvent(fault.event(true)));
+        self.monitor.terminate = Some(fault.terminate(tagged));
+        self.notify(number, Notice::QpEvent(fault.event(true)));
         self.wind_down(number, sys::IB_QPS_SQE);
     }
 
     pub(super) fn tick_stream(&mut self, number: u32) -> Option<()> {
-        let pair = self.pairs.get_mut(&number)?;
-        match (pair.state, &mut pair.stream.as_mut()?.ticks_left) {
+        let qp = self.qps.get_mut(&number)?;
+        match (qp.state, &mut qp.stream.as_mut()?.ticks_left) {
             (sys::IB_QPS_SQD, _) => self.end_stream(number, Ok(())),
             (sys::IB_QPS_SQE, _) => self.end_stream(number, Err(ECONNRESET)),
             (_, Some(0)) => self.refuse(number, ETIMEDOUT, &[]),
@@ -250,36 +247,36 @@ impl Model {
             IB_QPS_SQD as CLOSING, //
         };
 
-        let pair = self.pairs.get_mut(&number).ok_or(EINVAL)?;
+        let qp = self.qps.get_mut(&number).ok_or(EINVAL)?;
         let sequenced = change.has(sys::IB_QP_SQ_PSN | sys::IB_QP_RQ_PSN);
-        self.ledger
+        self.monitor
             .require(!sequenced, EINVAL, "an iWARP queue pair is given a PSN")?;
         if change.has(sys::IB_QP_ACCESS_FLAGS) {
-            (pair.state == IDLE).then_some(()).ok_or(EIO)?;
-            pair.path.rights = change.attr.qp_access_flags as u32;
+            (qp.state == IDLE).then_some(()).ok_or(EIO)?;
+            qp.path.rights = change.attr.qp_access_flags as u32;
         }
         let next = match change.attr.qp_state {
-            _ if !change.has(sys::IB_QP_STATE) => pair.state,
-            sys::IB_QPS_RTR => pair.state,
+            _ if !change.has(sys::IB_QP_STATE) => qp.state,
+            sys::IB_QPS_RTR => qp.state,
             sys::IB_QPS_RESET => IDLE,
             next => next,
         };
-        match (pair.state, next) {
+        match (qp.state, next) {
             (now, _) if now == next => {}
             // An attempt to connect goes on all the same.
             (IDLE, ERROR) => self.stop(number, ERROR),
             (RTS | CLOSING, ERROR) => self.fail(number),
             (RTS, CLOSING) => {
-                if let Some(manager) = self
+                if let Some(cm_id) = self
                     .wind_down(number, CLOSING)
-                    .and_then(|peer| self.manager_of(peer))
+                    .and_then(|peer| self.cm_id_of(peer))
                 {
-                    let _ = manager.raise(CmEvent::Disconnect);
+                    let _ = cm_id.raise(CmEvent::Disconnect);
                 }
             }
-            (ERROR, IDLE) if pair.sends.is_empty() && pair.receives.is_empty() => pair.state = IDLE,
+            (ERROR, IDLE) if qp.sends.is_empty() && qp.receives.is_empty() => qp.state = IDLE,
             (IDLE, RTS) => {
-                self.ledger
+                self.monitor
                     .require(false, EINVAL, "an iWARP queue pair is connected by hand")?
             }
             _ => return Err(EINVAL),

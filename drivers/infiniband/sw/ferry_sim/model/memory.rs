@@ -33,7 +33,7 @@ impl Model {
     ) -> Result<u32> {
         self.command(verb)?;
         let number = self.fresh_number()?;
-        region.terms.key = number << 8;
+        region.attr.key = number << 8;
         self.regions.insert(place.into_node(number, region));
         Ok(number << 8)
     }
@@ -52,7 +52,7 @@ impl Model {
 
     /// Starts the list of pages for the next registration.
     pub(crate) fn begin_mapping(&mut self, number: u32) -> Result {
-        self.ledger.verb("map_mr_sg")?;
+        self.monitor.verb("map_mr_sg")?;
         self.mapped_list(number)?.0.pages.clear();
         Ok(())
     }
@@ -74,12 +74,12 @@ impl Model {
     pub(super) fn register(
         &mut self,
         domain: usize,
-        terms: Registration,
+        attr: Registration,
     ) -> Result<(), &'static str> {
         let require = |kept: bool, otherwise| kept.then_some(()).ok_or(otherwise);
         let region = self
             .regions
-            .get_mut(&terms.region)
+            .get_mut(&attr.region)
             .ok_or("a region is freed while its registration is posted")?;
         require(
             region.domain == domain,
@@ -87,23 +87,23 @@ impl Model {
         )?;
         require(!region.valid, "a valid region is registered again")?;
         require(
-            terms.key >> 8 == terms.region,
+            attr.key >> 8 == attr.region,
             "a registration changes more than a key's last byte",
         )?;
         let writes =
-            terms.rights & (sys::IB_ACCESS_REMOTE_WRITE | sys::IB_ACCESS_REMOTE_ATOMIC) != 0;
+            attr.rights & (sys::IB_ACCESS_REMOTE_WRITE | sys::IB_ACCESS_REMOTE_ATOMIC) != 0;
         require(
-            !writes || terms.rights & sys::IB_ACCESS_LOCAL_WRITE != 0,
+            !writes || attr.rights & sys::IB_ACCESS_LOCAL_WRITE != 0,
             "a region is writable by the peer alone",
         )?;
         let (mapped, pages) = region.lists.as_mut().ok_or("a DMA region is registered")?;
         require(
-            terms.base % PAGE == mapped.offset,
+            attr.base % PAGE == mapped.offset,
             "a region's base has lost its page offset",
         )?;
         let room = (mapped.pages.len() as u64 * PAGE).saturating_sub(mapped.offset);
         require(
-            terms.len <= room && terms.base.checked_add(terms.len).is_some(),
+            attr.len <= room && attr.base.checked_add(attr.len).is_some(),
             "a region ends past its pages or its address space",
         )?;
         pages.clear();
@@ -112,15 +112,15 @@ impl Model {
             .pages
             .iter()
             .for_each(|&page| drop(pages.push_within_capacity(page)));
-        (region.terms, region.valid) = (terms, true);
-        self.ledger.registrations += 1;
+        (region.attr, region.valid) = (attr, true);
+        self.monitor.registrations += 1;
         Ok(())
     }
 
     /// Whether `key` can be invalidated. Doing that twice is no error.
     pub(super) fn check_invalidation(&self, domain: usize, key: u32) -> Result<(), Fault> {
         let fits = |region: &Region| {
-            region.terms.key == key && region.domain == domain && region.lists.is_some()
+            region.attr.key == key && region.domain == domain && region.lists.is_some()
         };
         self.regions
             .get(&(key >> 8))
@@ -147,7 +147,7 @@ impl Model {
             .try_for_each(|segment| {
                 let region = self.regions.get(&(segment.lkey >> 8));
                 let region =
-                    region.filter(|region| region.valid && region.terms.key == segment.lkey);
+                    region.filter(|region| region.valid && region.attr.key == segment.lkey);
                 region.ok_or(Fault::UnknownKey)?.check(
                     domain,
                     segment.addr,

@@ -15,16 +15,16 @@ mod completion;
 mod completion_queue;
 mod engine;
 mod fault;
+#[cfg(CONFIG_KUNIT = "y")]
+mod fixture;
 mod iwarp;
-mod ledger;
 mod memory;
+mod monitor;
 mod post;
 pub(crate) mod profile;
 mod queue_pair;
 mod region;
 mod request;
-#[cfg(CONFIG_KUNIT = "y")]
-mod rig;
 mod ring;
 mod states;
 mod stream;
@@ -39,7 +39,7 @@ pub(crate) use completion_queue::{
     Notice,
     Queue, //
 };
-pub(crate) use ledger::Countdown;
+pub(crate) use monitor::Countdown;
 pub(crate) use queue_pair::{
     Attachments,
     QueuePair,
@@ -61,8 +61,8 @@ pub(crate) use request::{
 pub(crate) use states::Change;
 pub(crate) use stream::{
     CmEvent,
-    Manager,
-    Terms, //
+    CmId,
+    ConnParam, //
 };
 
 use crate::sys;
@@ -71,7 +71,7 @@ use kernel::{
     prelude::*,
     rbtree::RBTree, //
 };
-use ledger::Ledger;
+use monitor::Monitor;
 use profile::{
     Profile,
     MAX_QUEUES, //
@@ -101,11 +101,11 @@ pub(crate) struct Signals {
 pub(crate) struct Model {
     profile: &'static Profile,
     bus: KBox<dyn Bus>,
-    pairs: RBTree<u32, QueuePair>,
+    qps: RBTree<u32, QueuePair>,
     completion_queues: RBTree<u32, CompletionQueue>,
     shared_queues: RBTree<u32, SharedQueue>,
     regions: RBTree<u32, Region>,
-    listeners: RBTree<u32, KBox<dyn Manager>>,
+    listeners: RBTree<u32, KBox<dyn CmId>>,
     domains: u32,
     queues: u32,
     last_number: u32,
@@ -114,7 +114,7 @@ pub(crate) struct Model {
     ticking: bool,
     stall: Stall,
     dead: bool,
-    pub(crate) ledger: Ledger,
+    pub(crate) monitor: Monitor,
 }
 
 impl Model {
@@ -122,7 +122,7 @@ impl Model {
         Ok(Self {
             profile,
             bus,
-            pairs: RBTree::new(),
+            qps: RBTree::new(),
             completion_queues: RBTree::new(),
             shared_queues: RBTree::new(),
             regions: RBTree::new(),
@@ -136,7 +136,7 @@ impl Model {
             ticking: false,
             stall: Stall::None,
             dead: false,
-            ledger: Ledger::default(),
+            monitor: Monitor::default(),
         })
     }
 
@@ -146,14 +146,14 @@ impl Model {
 
     /// A verb that needs the firmware's answer.
     fn command(&mut self, verb: &'static str) -> Result {
-        self.ledger.verb(verb)?;
+        self.monitor.verb(verb)?;
         (!self.dead).then_some(()).ok_or(EIO)
     }
 
     fn fresh_number(&mut self) -> Result<u32> {
         let mut numbers = Iterator::chain(self.last_number + 1..NUMBERS.end, NUMBERS);
         let number = numbers.find(|number| {
-            self.pairs.get(number).is_none()
+            self.qps.get(number).is_none()
                 && self.completion_queues.get(number).is_none()
                 && self.shared_queues.get(number).is_none()
                 && self.regions.get(number).is_none()
@@ -183,11 +183,11 @@ impl Model {
     }
 
     /// How many objects of each kind there are.
-    pub(crate) fn census(&self) -> [(&'static str, usize); 6] {
+    pub(crate) fn object_counts(&self) -> [(&'static str, usize); 6] {
         [
             ("pd", self.domains as usize),
             ("cq", self.completion_queues.iter().count()),
-            ("qp", self.pairs.iter().count()),
+            ("qp", self.qps.iter().count()),
             ("srq", self.shared_queues.iter().count()),
             ("mr", self.regions.iter().count()),
             ("listeners", self.listeners.iter().count()),
@@ -195,29 +195,25 @@ impl Model {
     }
 
     pub(crate) fn state_of(&self, number: u32) -> Result<sys::ib_qp_state> {
-        Ok(self.pairs.get(&number).ok_or(EINVAL)?.state)
+        Ok(self.qps.get(&number).ok_or(EINVAL)?.state)
     }
 
     /// The queue from which `pair` takes its receives, and the domain of their keys.
-    pub(super) fn receives_of<'a>(&'a self, pair: &'a QueuePair) -> (&'a WorkQueue<u64>, usize) {
-        match pair
+    fn receives_of<'a>(&'a self, qp: &'a QueuePair) -> (&'a WorkQueue<u64>, usize) {
+        match qp
             .attached
             .shared_queue
             .and_then(|number| self.shared_queues.get(&number))
         {
             Some(shared) => (&shared.receives, shared.domain),
-            None => (&pair.receives, pair.attached.domain),
+            None => (&qp.receives, qp.attached.domain),
         }
     }
 
     /// Calls `step` with the number of each queue pair.
-    fn for_each_pair(&mut self, mut step: impl FnMut(&mut Self, u32)) {
+    fn for_each_qp(&mut self, mut step: impl FnMut(&mut Self, u32)) {
         let mut from = 0;
-        while let Some(number) = self
-            .pairs
-            .cursor_lower_bound(&from)
-            .map(|at| *at.current().0)
-        {
+        while let Some(number) = self.qps.cursor_lower_bound(&from).map(|at| *at.current().0) {
             step(self, number);
             from = number + 1;
         }
@@ -225,8 +221,8 @@ impl Model {
 
     /// To be called when every client has let go of the device.
     pub(crate) fn unplugged(&mut self) {
-        if self.census().iter().any(|&(_, count)| count > 0) {
-            self.ledger.violated("objects outlive their device");
+        if self.object_counts().iter().any(|&(_, count)| count > 0) {
+            self.monitor.violated("objects outlive their device");
         }
         (self.dead, self.stall) = (false, Stall::None);
     }

@@ -31,7 +31,7 @@ pub(super) struct PageList {
 pub(crate) struct Region {
     pub(super) domain: usize,
     pub(super) valid: bool,
-    pub(super) terms: Registration,
+    pub(super) attr: Registration,
     /// What was last mapped, and what was last registered. `None` if addresses are the bus's own.
     pub(super) lists: Option<(PageList, KVec<u64>)>,
     pub(super) max_pages: usize,
@@ -40,7 +40,7 @@ pub(crate) struct Region {
 impl Region {
     /// All that the device can reach.
     pub(crate) fn whole_bus(domain: usize, rights: u32) -> Self {
-        let terms = Registration {
+        let attr = Registration {
             rights,
             len: u64::MAX,
             ..Default::default()
@@ -48,7 +48,7 @@ impl Region {
         Self {
             domain,
             valid: true,
-            terms,
+            attr,
             lists: None,
             max_pages: 0,
         }
@@ -67,7 +67,7 @@ impl Region {
         Ok(Self {
             domain,
             valid: false,
-            terms: Registration::default(),
+            attr: Registration::default(),
             lists,
             max_pages,
         })
@@ -80,7 +80,7 @@ impl Region {
         len: u64,
         right: u32,
     ) -> Result<(), Fault> {
-        let Registration { base, rights, .. } = self.terms;
+        let Registration { base, rights, .. } = self.attr;
         if self.domain != domain {
             return Err(Fault::OtherDomain);
         }
@@ -88,7 +88,7 @@ impl Region {
             return Err(Fault::Rights);
         }
         let end = address.checked_add(len).ok_or(Fault::Wrap)?;
-        (address >= base && end - base <= self.terms.len)
+        (address >= base && end - base <= self.attr.len)
             .then_some(())
             .ok_or(Fault::Bounds)
     }
@@ -98,7 +98,7 @@ impl Region {
         let Some((_, pages)) = &self.lists else {
             return Some((address, u64::MAX));
         };
-        let offset = address - (self.terms.base & !(PAGE - 1));
+        let offset = address - (self.attr.base & !(PAGE - 1));
         let page = pages.get((offset / PAGE) as usize)?;
         Some((page + offset % PAGE, PAGE - offset % PAGE))
     }

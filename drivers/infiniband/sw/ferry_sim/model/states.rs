@@ -105,19 +105,19 @@ impl Change<'_> {
 }
 
 impl Model {
-    pub(crate) fn add_pair(&mut self, node: RBTreeNode<u32, QueuePair>) {
+    pub(crate) fn add_qp(&mut self, node: RBTreeNode<u32, QueuePair>) {
         self.queues += 1;
-        self.pairs.insert(node);
+        self.qps.insert(node);
     }
 
     /// Nothing is reported for the requests that are left. Dropping the result sleeps.
-    pub(crate) fn remove_pair(&mut self, number: u32) -> Option<RBTreeNode<u32, QueuePair>> {
+    pub(crate) fn remove_qp(&mut self, number: u32) -> Option<RBTreeNode<u32, QueuePair>> {
         self.end_stream(number, Err(ECONNRESET));
         if self.profile.purges_completions {
             self.purge(number);
         }
         self.forget_queue(number);
-        self.pairs.remove_node(&number)
+        self.qps.remove_node(&number)
     }
 
     pub(crate) fn add_shared_queue(&mut self, node: RBTreeNode<u32, SharedQueue>) {
@@ -141,54 +141,53 @@ impl Model {
         change: &Change<'_>,
         is_allowed: impl FnOnce(sys::ib_qp_state, sys::ib_qp_state) -> bool,
     ) -> Result {
-        self.ledger.verb("modify_qp")?;
+        self.monitor.verb("modify_qp")?;
         if self.profile.iwarp {
             return self.modify_iwarp(number, change);
         }
-        let pair = self.pairs.get_mut(&number).ok_or(EINVAL)?;
+        let qp = self.qps.get_mut(&number).ok_or(EINVAL)?;
         let next = if change.has(sys::IB_QP_STATE) {
             change.attr.qp_state
         } else {
-            pair.state
+            qp.state
         };
         if self.dead && !matches!(next, sys::IB_QPS_RESET | sys::IB_QPS_ERR) {
             return Err(EIO);
         }
         // The consumer cannot know in time that the device has moved it to the error state.
-        if !is_allowed(pair.state, next) {
-            if pair.state != sys::IB_QPS_ERR {
-                self.ledger
+        if !is_allowed(qp.state, next) {
+            if qp.state != sys::IB_QPS_ERR {
+                self.monitor
                     .violated("the state table forbids a change of a queue pair");
             }
             return Err(EINVAL);
         }
-        let path = change.apply(pair.path);
-        let ledger = &mut self.ledger;
-        ledger.require(
+        let path = change.apply(qp.path);
+        let monitor = &mut self.monitor;
+        monitor.require(
             change.is_in_range(&path),
             EINVAL,
             "an attribute of a queue pair is out of range",
         )?;
         let addressed = !change.has(sys::IB_QP_AV) || change.peer_mac != [0; 6];
-        ledger.require(
+        monitor.require(
             addressed,
             EINVAL,
             "a RoCE queue pair has no destination MAC",
         )?;
 
-        pair.path = path;
+        qp.path = path;
         match next {
             sys::IB_QPS_ERR => self.fail(number),
             sys::IB_QPS_RESET => {
-                (pair.state, pair.path, pair.flushed, pair.wait) =
-                    (next, Path::default(), false, None);
-                pair.sends.clear();
-                pair.receives.clear();
+                (qp.state, qp.path, qp.flushed, qp.wait) = (next, Path::default(), false, None);
+                qp.sends.clear();
+                qp.receives.clear();
                 self.purge(number);
             }
             sys::IB_QPS_SQD => return Err(EOPNOTSUPP),
             _ => {
-                pair.state = next;
+                qp.state = next;
                 self.run(path.peer);
             }
         }
@@ -210,21 +209,21 @@ impl Model {
 
     /// Enters `state`, and flushes.
     pub(super) fn stop(&mut self, number: u32, state: sys::ib_qp_state) {
-        let Some(pair) = self.pairs.get_mut(&number) else {
+        let Some(qp) = self.qps.get_mut(&number) else {
             return;
         };
-        (pair.state, pair.wait) = (state, None);
-        if mem::replace(&mut pair.flushed, true) {
+        (qp.state, qp.wait) = (state, None);
+        if mem::replace(&mut qp.flushed, true) {
             return self.flush(number);
         }
         // cxgb4 flushes in software, which cannot tell what became of unsignalled requests.
         if self.profile.iwarp {
-            pair.sends.rewind();
+            qp.sends.rewind();
         }
-        let shares = pair.attached.shared_queue.is_some();
+        let shares = qp.attached.shared_queue.is_some();
         self.flush(number);
         if shares && self.profile.reports_last_wqe {
-            self.notify(number, Notice::PairEvent(sys::IB_EVENT_QP_LAST_WQE_REACHED));
+            self.notify(number, Notice::QpEvent(sys::IB_EVENT_QP_LAST_WQE_REACHED));
         }
     }
 
@@ -239,9 +238,9 @@ impl Model {
             while self.complete(number, Queue::Send, flushed).is_some() {}
         }
         if self
-            .pairs
+            .qps
             .get(&number)
-            .is_some_and(|pair| pair.attached.shared_queue.is_none())
+            .is_some_and(|qp| qp.attached.shared_queue.is_none())
         {
             while self.complete(number, Queue::Receive, flushed).is_some() {}
         }

@@ -39,8 +39,8 @@ const MAX_LOGGED_VIOLATIONS: u64 = 16;
 /// An object whose consumer has handlers.
 #[derive(Clone, Copy)]
 pub(super) enum Consumer {
-    Queue(*mut sys::ib_cq),
-    Pair(*mut sys::ib_qp),
+    Cq(*mut sys::ib_cq),
+    Qp(*mut sys::ib_qp),
 }
 
 // SAFETY: The handlers may be called on any CPU.
@@ -102,10 +102,10 @@ impl Adapter {
     /// Runs `step` on the model, and does what that asks for. Works in any context.
     pub(crate) fn with<R>(&self, step: impl FnOnce(&mut Model) -> R) -> R {
         let mut model = self.model.lock();
-        let violations = model.ledger.violations;
+        let violations = model.monitor.violations;
         let result = step(&mut model);
-        if model.ledger.violations != violations && violations < MAX_LOGGED_VIOLATIONS {
-            let rule = model.ledger.violation.unwrap_or_default();
+        if model.monitor.violations != violations && violations < MAX_LOGGED_VIOLATIONS {
+            let rule = model.monitor.violation.unwrap_or_default();
             pr_err!("{}: violation: {}\n", self.profile.name, rule);
         }
         let signals = model.take_signals();
@@ -171,19 +171,19 @@ unsafe fn call(consumer: Consumer, notice: Notice) -> Option<()> {
     // SAFETY: The object is valid, and its handlers expect it and its own context.
     unsafe {
         match (consumer, notice) {
-            (Consumer::Queue(queue), Notice::Completion) => {
+            (Consumer::Cq(queue), Notice::Completion) => {
                 (*queue).comp_handler?(queue, (*queue).cq_context)
             }
-            (Consumer::Queue(queue), _) => {
+            (Consumer::Cq(queue), _) => {
                 (event.device, event.event, event.element.cq) =
                     ((*queue).device, sys::IB_EVENT_CQ_ERR, queue);
                 (*queue).event_handler?(&mut event, (*queue).cq_context);
             }
-            (Consumer::Pair(pair), Notice::PairEvent(kind)) => {
-                (event.device, event.event, event.element.qp) = ((*pair).device, kind, pair);
-                (*pair).event_handler?(&mut event, (*pair).qp_context);
+            (Consumer::Qp(qp), Notice::QpEvent(kind)) => {
+                (event.device, event.event, event.element.qp) = ((*qp).device, kind, qp);
+                (*qp).event_handler?(&mut event, (*qp).qp_context);
             }
-            (Consumer::Pair(_), _) => {}
+            (Consumer::Qp(_), _) => {}
         }
     }
     Some(())

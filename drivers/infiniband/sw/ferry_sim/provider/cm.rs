@@ -12,9 +12,9 @@ use super::{
 use crate::{
     model::{
         CmEvent,
-        Manager,
+        CmId,
+        ConnParam, //
         Model,
-        Terms, //
     },
     sys, //
 };
@@ -105,7 +105,7 @@ impl Handle {
     /// # Safety
     ///
     /// `raw` must be the argument of a running verb.
-    unsafe fn hold(raw: *mut sys::iw_cm_id) -> Result<KBox<dyn Manager>> {
+    unsafe fn hold(raw: *mut sys::iw_cm_id) -> Result<KBox<dyn CmId>> {
         // SAFETY: The handle is valid, and its addresses are settled before any verb sees it.
         let addresses = unsafe {
             (*raw).add_ref.ok_or(EINVAL)?(raw);
@@ -123,7 +123,7 @@ impl Drop for Handle {
     }
 }
 
-impl Manager for Handle {
+impl CmId for Handle {
     fn addresses(&self) -> [Option<SocketAddr>; 2] {
         self.addresses
     }
@@ -131,24 +131,24 @@ impl Manager for Handle {
     fn raise(&self, event: CmEvent<'_>) -> Result {
         let mut raw = sys::iw_cm_event::default();
         let [mut local, mut remote] = self.addresses;
-        let (kind, result, terms) = match event {
-            CmEvent::Request(number, connector, terms) => {
+        let (kind, result, param) = match event {
+            CmEvent::Request(number, connector, param) => {
                 [remote, local] = connector.addresses();
                 raw.provider_data = ptr::without_provenance_mut(number as usize);
-                (sys::IW_CM_EVENT_CONNECT_REQUEST, Ok(()), terms)
+                (sys::IW_CM_EVENT_CONNECT_REQUEST, Ok(()), param)
             }
-            CmEvent::Reply(result, terms) => (sys::IW_CM_EVENT_CONNECT_REPLY, result, terms),
-            CmEvent::Established(terms) => (sys::IW_CM_EVENT_ESTABLISHED, Ok(()), terms),
-            CmEvent::Disconnect => (sys::IW_CM_EVENT_DISCONNECT, Ok(()), Terms::default()),
-            CmEvent::Close(result) => (sys::IW_CM_EVENT_CLOSE, result, Terms::default()),
+            CmEvent::Reply(result, param) => (sys::IW_CM_EVENT_CONNECT_REPLY, result, param),
+            CmEvent::Established(param) => (sys::IW_CM_EVENT_ESTABLISHED, Ok(()), param),
+            CmEvent::Disconnect => (sys::IW_CM_EVENT_DISCONNECT, Ok(()), ConnParam::default()),
+            CmEvent::Close(result) => (sys::IW_CM_EVENT_CLOSE, result, ConnParam::default()),
         };
         (raw.event, raw.status) = (kind, result.err().map_or(0, Error::to_errno));
-        (raw.ord, raw.ird) = (terms.reads_out, terms.reads_in);
+        (raw.ord, raw.ird) = (param.reads_out, param.reads_in);
         write_address(local, &mut raw.local_addr);
         write_address(remote, &mut raw.remote_addr);
-        if !terms.private_data.is_empty() {
-            raw.private_data = terms.private_data.as_ptr().cast_mut().cast();
-            raw.private_data_len = terms.private_data.len().try_into()?;
+        if !param.private_data.is_empty() {
+            raw.private_data = param.private_data.as_ptr().cast_mut().cast();
+            raw.private_data_len = param.private_data.len().try_into()?;
         }
         // SAFETY: By the type invariant, the handle is valid. The call copies the event and its data.
         to_result(unsafe { (*self.raw).event_handler.ok_or(EINVAL)?(self.raw, &mut raw) })
@@ -169,7 +169,7 @@ unsafe fn bytes<'a>(start: *const c_void, len: usize) -> &'a [u8] {
 /// # Safety
 ///
 /// `raw` must be the argument of a verb that runs for all of `'a`.
-unsafe fn read_terms<'a>(raw: *mut sys::iw_cm_conn_param) -> (u32, Terms<'a>) {
+unsafe fn read_param<'a>(raw: *mut sys::iw_cm_conn_param) -> (u32, ConnParam<'a>) {
     // SAFETY: The contract of a verb covers the private data.
     let (raw, private_data) = unsafe {
         (
@@ -180,7 +180,7 @@ unsafe fn read_terms<'a>(raw: *mut sys::iw_cm_conn_param) -> (u32, Terms<'a>) {
     let [reads_out, reads_in] = [raw.ord, raw.ird].map(|depth| depth.try_into().unwrap_or(u8::MAX));
     (
         raw.qpn,
-        Terms {
+        ConnParam {
             private_data,
             reads_out,
             reads_in,
@@ -204,7 +204,7 @@ unsafe fn number_in(id: *mut sys::iw_cm_id) -> u32 {
 unsafe extern "C" fn get_qp(device: *mut sys::ib_device, number: c_int) -> *mut sys::ib_qp {
     // SAFETY: The contract of a verb.
     match unsafe { adapter_of(device) }.consumer(number as u32) {
-        Some(Consumer::Pair(pair)) => pair,
+        Some(Consumer::Qp(qp)) => qp,
         _ => ptr::null_mut(),
     }
 }
@@ -212,17 +212,17 @@ unsafe extern "C" fn get_qp(device: *mut sys::ib_device, number: c_int) -> *mut 
 /// # Safety
 ///
 /// The contract of a verb.
-unsafe extern "C" fn add_ref(pair: *mut sys::ib_qp) {
+unsafe extern "C" fn add_ref(qp: *mut sys::ib_qp) {
     // SAFETY: The contract of a verb.
-    unsafe { &(*pair.cast::<Object<sys::ib_qp>>()).references }.add(1, Relaxed);
+    unsafe { &(*qp.cast::<Object<sys::ib_qp>>()).references }.add(1, Relaxed);
 }
 
 /// # Safety
 ///
 /// The contract of a verb.
-unsafe extern "C" fn rem_ref(pair: *mut sys::ib_qp) {
+unsafe extern "C" fn rem_ref(qp: *mut sys::ib_qp) {
     // SAFETY: `destroy_qp` waits for the reference that this gives back.
-    unsafe { &(*pair.cast::<Object<sys::ib_qp>>()).references }.fetch_sub(1, Full);
+    unsafe { &(*qp.cast::<Object<sys::ib_qp>>()).references }.fetch_sub(1, Full);
 }
 
 /// # Safety
@@ -254,18 +254,18 @@ unsafe extern "C" fn destroy_listen(id: *mut sys::iw_cm_id) -> c_int {
 /// # Safety
 ///
 /// The contract of a verb.
-unsafe extern "C" fn connect(id: *mut sys::iw_cm_id, terms: *mut sys::iw_cm_conn_param) -> c_int {
+unsafe extern "C" fn connect(id: *mut sys::iw_cm_id, param: *mut sys::iw_cm_conn_param) -> c_int {
     from_result(|| {
         // SAFETY: The contract of a verb.
-        let (adapter, handle, (pair, terms)) = unsafe {
+        let (adapter, handle, (qp, param)) = unsafe {
             (
                 adapter_of((*id).device),
                 Handle::hold(id)?,
-                read_terms(terms),
+                read_param(param),
             )
         };
         adapter
-            .with(|model| model.connect(pair, handle, terms))
+            .with(|model| model.connect(qp, handle, param))
             .map(|()| 0)
     })
 }
@@ -273,18 +273,18 @@ unsafe extern "C" fn connect(id: *mut sys::iw_cm_id, terms: *mut sys::iw_cm_conn
 /// # Safety
 ///
 /// The contract of a verb.
-unsafe extern "C" fn accept(id: *mut sys::iw_cm_id, terms: *mut sys::iw_cm_conn_param) -> c_int {
+unsafe extern "C" fn accept(id: *mut sys::iw_cm_id, param: *mut sys::iw_cm_conn_param) -> c_int {
     // SAFETY: The contract of a verb.
-    let (adapter, connector, handle, (pair, terms)) = unsafe {
+    let (adapter, connector, handle, (qp, param)) = unsafe {
         (
             adapter_of((*id).device),
             number_in(id),
             Handle::hold(id),
-            read_terms(terms),
+            read_param(param),
         )
     };
     let accept = |model: &mut Model| {
-        let accepted = handle.and_then(|handle| model.accept(connector, pair, handle, terms));
+        let accepted = handle.and_then(|handle| model.accept(connector, qp, handle, param));
         // No rejection follows a failure.
         accepted.inspect_err(|_| model.refuse(connector, ECONNRESET, &[]))
     };

@@ -264,7 +264,7 @@ pub(super) unsafe extern "C" fn poll_cq(
     // SAFETY: The contract of a verb.
     let (adapter, number) = unsafe { (adapter_of((*raw).device), number_of(raw)) };
     let poll = |model: &mut Model| {
-        model.ledger.verb("poll_cq")?;
+        model.monitor.verb("poll_cq")?;
         for count in 0..most {
             let Some(entry) = model.poll(number) else {
                 return Ok(count);

@@ -87,7 +87,7 @@ pub(super) unsafe extern "C" fn create_cq(
             return Err(EINVAL);
         }
         let (object, queue) = (
-            (raw, Some(Consumer::Queue(raw))),
+            (raw, Some(Consumer::Cq(raw))),
             CompletionQueue::new(attr.cqe)?,
         );
         // SAFETY: The queue is new, and the core frees it only after `destroy_cq`.
@@ -183,12 +183,12 @@ pub(super) unsafe extern "C" fn create_qp(
                 signals_all: attr.sq_sig_type == sys::IB_SIGNAL_ALL_WR,
             }
         };
-        let (object, pair) = (
-            (raw, Some(Consumer::Pair(raw))),
+        let (object, qp) = (
+            (raw, Some(Consumer::Qp(raw))),
             QueuePair::new(adapter.profile, attached, &attr.cap)?,
         );
         // SAFETY: The queue pair is new, and the core frees it only after `destroy_qp`.
-        unsafe { (*raw).qp_num = enter(adapter, "create_qp", object, pair, Model::add_pair)? };
+        unsafe { (*raw).qp_num = enter(adapter, "create_qp", object, qp, Model::add_qp)? };
         Ok(0)
     })
 }
@@ -206,8 +206,8 @@ pub(super) unsafe extern "C" fn destroy_qp(raw: *mut sys::ib_qp, _: *mut sys::ib
         )
     };
     adapter.forget(number);
-    drop(adapter.with(|model| model.remove_pair(number)));
-    // The manager lets go when it has heard of the end of the connection.
+    drop(adapter.with(|model| model.remove_qp(number)));
+    // The connection manager lets go when it has heard of the end of the connection.
     while references.load(Acquire) != 0 {
         fsleep(Delta::from_millis(1));
     }

@@ -18,7 +18,7 @@ impl Countdown {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Ledger {
+pub(crate) struct Monitor {
     pub(crate) fail_verb: Countdown,
     pub(crate) fail_completion: Countdown,
     pub(crate) failed_verb: Option<&'static str>,
@@ -31,7 +31,7 @@ pub(crate) struct Ledger {
     pub(crate) violation: Option<&'static str>,
 }
 
-impl Ledger {
+impl Monitor {
     /// Every verb that may fail comes through here.
     pub(crate) fn verb(&mut self, name: &'static str) -> Result {
         if self.fail_verb.strikes() {

@@ -48,7 +48,7 @@ impl Bus for Void {
     }
 }
 
-impl Manager for Void {
+impl CmId for Void {
     fn addresses(&self) -> [Option<SocketAddr>; 2] {
         [Some((Ipv4Addr::LOCALHOST, 1).into()); 2]
     }
@@ -59,7 +59,7 @@ impl Manager for Void {
 }
 
 /// Both queue pairs complete on `queue`. `theirs` may take its receives from a shared queue.
-pub(super) struct Rig {
+pub(super) struct Fixture {
     pub(super) model: Model,
     pub(super) queue: u32,
     pub(super) ours: u32,
@@ -68,7 +68,7 @@ pub(super) struct Rig {
     pub(super) buffer: [Segment; 1],
 }
 
-impl Rig {
+impl Fixture {
     pub(super) fn new(profile: &'static Profile) -> Result<KBox<Self>> {
         Self::with(profile, 4 * DEPTH, false)
     }
@@ -91,7 +91,7 @@ impl Rig {
             SharedQueue::new(profile, DOMAIN, DEPTH, 1)?,
             GFP_KERNEL,
         )?);
-        let mut add_pair = |shared_queue| -> Result<u32> {
+        let mut add_qp = |shared_queue| -> Result<u32> {
             let attached = Attachments {
                 domain: DOMAIN,
                 send_completions: queue,
@@ -108,14 +108,14 @@ impl Rig {
                 max_rdma_ctxs: 0,
             };
             let number = model.admit_queue("")?;
-            model.add_pair(RBTreeNode::new(
+            model.add_qp(RBTreeNode::new(
                 number,
                 QueuePair::new(profile, attached, &sizes)?,
                 GFP_KERNEL,
             )?);
             Ok(number)
         };
-        let (ours, theirs) = (add_pair(None)?, add_pair(shared.then_some(srq))?);
+        let (ours, theirs) = (add_qp(None)?, add_qp(shared.then_some(srq))?);
         let lkey = model.add_region(
             "",
             Region::whole_bus(DOMAIN, LOCAL),
@@ -126,7 +126,7 @@ impl Rig {
             length: 8,
             lkey,
         }];
-        let mut rig = KBox::new(
+        let mut fixture = KBox::new(
             Self {
                 model,
                 queue,
@@ -136,8 +136,8 @@ impl Rig {
             },
             GFP_KERNEL,
         )?;
-        rig.connect()?;
-        Ok(rig)
+        fixture.connect()?;
+        Ok(fixture)
     }
 
     fn connect(&mut self) -> Result {
@@ -164,9 +164,9 @@ impl Rig {
             }
         }
         if self.model.profile.iwarp {
-            let (handle, terms) = (
+            let (handle, param) = (
                 || KBox::new(Void, GFP_KERNEL),
-                Terms {
+                ConnParam {
                     private_data: &[],
                     reads_out: 1,
                     reads_in: 1,
@@ -174,8 +174,8 @@ impl Rig {
             );
             self.model
                 .listen(handle()?, RBTreeNodeReservation::new(GFP_KERNEL)?)?;
-            self.model.connect(ours, handle()?, terms)?;
-            self.model.accept(ours, theirs, handle()?, terms)?;
+            self.model.connect(ours, handle()?, param)?;
+            self.model.accept(ours, theirs, handle()?, param)?;
         }
         Ok(())
     }
@@ -206,14 +206,14 @@ impl Rig {
         )?;
         let region = key >> 8;
         self.model.map_page(region, PAGE_SIZE as u64)?;
-        let terms = Registration {
+        let attr = Registration {
             region,
             key,
             rights,
             base: BASE,
             len: LEN,
         };
-        self.model.register(domain, terms).map_err(|_| EINVAL)?;
+        self.model.register(domain, attr).map_err(|_| EINVAL)?;
         Ok(key)
     }
 
@@ -242,7 +242,7 @@ impl Rig {
     pub(super) fn raises(&mut self, number: u32, expected: &[sys::ib_event_type]) -> bool {
         let expected = expected
             .iter()
-            .map(|&event| (number, Notice::PairEvent(event)));
+            .map(|&event| (number, Notice::QpEvent(event)));
         iter::from_fn(|| self.model.next_notice()).eq(expected)
     }
 }

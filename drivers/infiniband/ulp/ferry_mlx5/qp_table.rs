@@ -31,21 +31,24 @@ struct Owned {
 enum Stray {
     /// Destroying it failed.
     Undestroyed { host: HostEnd, qpn: u32 },
-    /// Creating it had no answer, or one that `rumour` is from and that cannot be believed.
-    Unnumbered { host: HostEnd, rumour: Option<u32> },
+    /// Creating it had no answer, or one that `claimed_qpn` is from and that cannot be believed.
+    Unnumbered {
+        host: HostEnd,
+        claimed_qpn: Option<u32>,
+    },
 }
 
 /// Dropping it destroys what is left.
 ///
 /// `strays` has room for each of `owned`, so that giving one up cannot fail.
-pub(crate) struct Ledger {
+pub(crate) struct QpTable {
     firmware: Firmware,
     max_qps: u32,
     owned: KVec<Owned>,
     strays: KVec<Stray>,
 }
 
-impl Ledger {
+impl QpTable {
     pub(crate) fn new(firmware: Firmware, max_qps: u32) -> Self {
         Self {
             firmware,
@@ -74,7 +77,7 @@ impl Ledger {
         self.owned.reserve(1, GFP_KERNEL)?;
         self.strays.reserve(self.owned.len() + 1, GFP_KERNEL)?;
 
-        let (error, rumour) = match self.firmware.create(asked) {
+        let (error, claimed_qpn) = match self.firmware.create(asked) {
             Ok((qpn, context)) if context.answers(asked) && !self.is_owned(qpn) => {
                 let status = context.status(qpn);
                 let qp = Owned {
@@ -91,7 +94,7 @@ impl Ledger {
         };
         let host = asked.host();
         self.strays
-            .push_within_capacity(Stray::Unnumbered { host, rumour })?;
+            .push_within_capacity(Stray::Unnumbered { host, claimed_qpn })?;
         self.destroy_strays();
         Err(error)
     }
@@ -154,12 +157,12 @@ impl Ledger {
                 self.destroy_if(qpn, |context| context.host() == host)?;
                 Ok(true)
             }
-            Stray::Unnumbered { host, rumour } => {
+            Stray::Unnumbered { host, claimed_qpn } => {
                 let fits = |context: &Context| {
                     context.host() == host && context.state() != Ok(QpState::Active)
                 };
                 // No command lists the queue pairs.
-                for qpn in Iterator::chain(rumour.into_iter(), 0..=self.max_qps) {
+                for qpn in Iterator::chain(claimed_qpn.into_iter(), 0..=self.max_qps) {
                     if self.destroy_if(qpn, fits)? {
                         return Ok(true);
                     }
@@ -182,7 +185,7 @@ impl Ledger {
     }
 }
 
-impl Drop for Ledger {
+impl Drop for QpTable {
     fn drop(&mut self) {
         while let Some(qp) = self.owned.pop() {
             self.give_up(&qp);

@@ -296,7 +296,8 @@ struct ferry_owner {
  *	to stay within 4 MiB.
  * @recv_depth: Receive buffers. Default as for @send_depth.
  * @backlog: Operations that may wait for the device. Default as for @send_depth.
- * @poll_budget: Completions that one run of the tasklet handles. Default 64.
+ * @poll_budget: Completions of each queue that one run of the tasklet handles.
+ *	Default 64.
  * @linger_ms: After closing, give up what is unsent when nothing has completed
  *	for this long. Default: go on for as long as the peer lives.
  * @peer_timeout_ms: A silent link fails within this time. Default 15000 by

@@ -57,7 +57,7 @@ struct Echo {
 }
 
 impl Echo {
-    fn answer(&self, connection: &Arc<Connection>) -> Result {
+    fn answer(&self, connection: &Channel) -> Result {
         let (parcels, buffers) = &mut *self.queues.lock();
         while let Some(parcel) = parcels.get_mut(0) {
             let Some(mut buffer) = buffers.pop_front() else {
@@ -71,26 +71,26 @@ impl Echo {
         }
         if connection.flow().input_ended && !connection.flow().output_ended {
             connection.acknowledge_end();
-            connection.shutdown(Until::Queued)?;
+            connection.end_output()?;
         }
         Ok(())
     }
 }
 
 impl Handler for Echo {
-    fn received(&self, connection: &Arc<Connection>, parcel: Parcel) {
+    fn received(&self, connection: &Channel, parcel: Parcel) {
         drop(self.queues.lock().0.push_back(parcel));
         self.state_changed(connection);
     }
 
-    fn sent(&self, connection: &Arc<Connection>, sent: Sent) {
+    fn sent(&self, connection: &Channel, sent: Sent) {
         if let Some(buffer) = sent.payload.body {
             drop(self.queues.lock().1.push_back(buffer));
         }
         self.state_changed(connection);
     }
 
-    fn state_changed(&self, connection: &Arc<Connection>) {
+    fn state_changed(&self, connection: &Channel) {
         if self.answer(connection).is_err() {
             connection.close();
         }

@@ -95,3 +95,15 @@ pub fn memory_that_the_peer_may_write(pages: &Pages, region: &Region) -> Result 
     _range.slices(0..8);
     Ok(())
 }
+
+/// A handler must not sleep.
+pub fn a_callback(channel: &Channel, buffer: Buffer) -> Result {
+    channel.send(1, buffer.into())?;
+    #[cfg(flush_in_callback)] // E0599
+    channel.flush()?;
+    #[cfg(allocate_in_callback)] // E0599
+    channel.alloc_buffer(8)?;
+    #[cfg(shut_down_in_callback)] // E0599
+    channel.shutdown(Until::Read)?;
+    channel.end_output()
+}

@@ -180,9 +180,11 @@ struct ferry_list {
  * @max_message: Largest message in either direction. Default 65536.
  * @send_depth: Sends that the device holds at once. Default 128, or fewer to
  *	stay within 4 MiB.
- * @recv_depth: Receive buffers. Default as for @send_depth.
+ * @recv_depth: Receive buffers. Default as for @send_depth. The paced wire
+ *	allocates them as it needs them.
  * @backlog: Sends that may wait for the device. Default as for @send_depth.
- * @poll_budget: Completions that one run of the tasklet handles. Default 64.
+ * @poll_budget: Completions of each queue that one run of the tasklet handles.
+ *	Default 64.
  * @idle_timeout_ms: A read that has waited this long fails with ETIME, and the
  *	connection lives on. Default: wait for ever.
  * @linger_ms: After close, give up the unsent messages when none has completed

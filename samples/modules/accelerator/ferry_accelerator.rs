@@ -13,9 +13,9 @@ mod glue;
 
 use ferry::{
     Buffer,
+    Channel,
     Client,
     Config,
-    Connection,
     Handler,
     OwnedConnection,
     Parcel,
@@ -73,7 +73,7 @@ struct Engine {
 }
 
 impl Engine {
-    fn answer(&self, connection: &Arc<Connection>, request: Parcel) -> Result {
+    fn answer(&self, connection: &Channel, request: Parcel) -> Result {
         let mut header = [0; HEADER_SIZE];
         request.read_at(0, &mut header)?;
         let crc = glue::crc32(request.slices());
@@ -100,14 +100,14 @@ impl Engine {
 }
 
 impl Handler for Engine {
-    fn received(&self, connection: &Arc<Connection>, request: Parcel) {
+    fn received(&self, connection: &Channel, request: Parcel) {
         // As in a real reset, the queue pair goes with its requests, and nobody tells the host.
         if self.answer(connection, request).is_err() {
             connection.close();
         }
     }
 
-    fn sent(&self, connection: &Arc<Connection>, sent: Sent) {
+    fn sent(&self, connection: &Channel, sent: Sent) {
         let mut buffers = self.buffers.lock();
         if let (Some(answer), Some(request)) = (sent.payload.body, buffers.requests.pop()) {
             let _ = buffers.spare.push_within_capacity(answer);

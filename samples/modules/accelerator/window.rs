@@ -3,7 +3,7 @@
 //! The requests in flight, and the handler that checks their answers.
 
 use ferry::{
-    Connection,
+    Channel,
     Handler,
     Parcel,
     Payload,
@@ -13,7 +13,6 @@ use ferry_accelerator::HEADER_SIZE;
 use kernel::{
     prelude::*,
     sync::{
-        Arc,
         CondVar,
         SpinLockIrq, //
     }, //
@@ -79,7 +78,7 @@ pub(crate) struct Events {
 }
 
 impl Handler for Events {
-    fn received(&self, connection: &Arc<Connection>, answer: Parcel) {
+    fn received(&self, connection: &Channel, answer: Parcel) {
         let mut window = self.window.lock();
         if let Err(error) = window.check(&answer) {
             window.outcome.get_or_insert(Err(error));
@@ -89,14 +88,14 @@ impl Handler for Events {
     }
 
     // Only an answer settles a request, so whether its send failed does not matter.
-    fn sent(&self, _: &Arc<Connection>, sent: Sent) {
+    fn sent(&self, _: &Channel, sent: Sent) {
         if let Ok(slot) = self.window.lock().slot_of(sent.tag) {
             slot.payload = Some(sent.payload);
         }
         self.changed.notify_all();
     }
 
-    fn state_changed(&self, _: &Arc<Connection>) {
+    fn state_changed(&self, _: &Channel) {
         // Under the lock, or the sender could miss this between its look and its sleep.
         let _window = self.window.lock();
         self.changed.notify_all();

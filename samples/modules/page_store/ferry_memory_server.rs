@@ -10,8 +10,8 @@
 use core::net::Ipv4Addr;
 use ferry::{
     Action,
+    Channel,
     Config,
-    Connection,
     Grant,
     Handler,
     Listen,
@@ -71,7 +71,7 @@ struct Loan {
 }
 
 impl Handler for Loan {
-    fn received(&self, connection: &Arc<Connection>, parcel: Parcel) {
+    fn received(&self, connection: &Channel, parcel: Parcel) {
         connection.recycle(parcel);
     }
 }

@@ -5,9 +5,9 @@
 use core::net::SocketAddr;
 use ferry::{
     Action,
+    Channel,
     Client,
     Config,
-    Connection,
     Dial,
     Domain,
     Handler,
@@ -85,14 +85,14 @@ struct Events {
 }
 
 impl Handler for Events {
-    fn received(&self, connection: &Arc<Connection>, parcel: Parcel) {
+    fn received(&self, connection: &Channel, parcel: Parcel) {
         let loan = Loan::decode(&parcel).ok_or(EPROTO);
         self.arrivals.lock().loan.get_or_insert(loan);
         self.changed.notify_all();
         connection.recycle(parcel);
     }
 
-    fn sent(&self, _: &Arc<Connection>, sent: Sent) {
+    fn sent(&self, _: &Channel, sent: Sent) {
         let mut arrivals = self.arrivals.lock();
         arrivals.error = arrivals.error.or(sent.result.err());
         if let Some(page) = sent.payload.pages {
@@ -103,7 +103,7 @@ impl Handler for Events {
         }
     }
 
-    fn state_changed(&self, connection: &Arc<Connection>) {
+    fn state_changed(&self, connection: &Channel) {
         if let State::Failed(failure) = connection.flow().state {
             let failed = Err(failure.errno());
             self.arrivals.lock().loan.get_or_insert(failed);

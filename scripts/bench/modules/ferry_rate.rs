@@ -9,17 +9,19 @@ use core::net::Ipv4Addr;
 use ferry::{
     Action,
     Buffer,
+    Channel,
+    Completions,
     Config,
     Connection,
     Handler,
     NetNamespace,
     Operation,
     Parcel,
+    Parcels,
     Payload,
     Peer,
     Registration,
     Selector,
-    Sent,
     Source, //
 };
 use kernel::{
@@ -87,38 +89,35 @@ struct Sender {
 }
 
 impl Sender {
-    fn send(&self, connection: &Arc<Connection>, mut payload: Payload) -> Result {
-        let number = self.sent.load(Relaxed);
-        if number % CHAIN == 0 && self.stopping.load(Relaxed) {
-            self.total.store(number, Relaxed);
-            return Ok(());
-        }
-        self.sent.store(number + 1, Relaxed);
-        if let (true, Some(body)) = (self.verify, &mut payload.body) {
-            body.write_at(0, &contents(number))?;
-        }
-        let mut operation = Operation::from(Action::Send);
-        operation.quiet = number != 0 && (number + 1) % CHAIN != 0;
-        let accepted = if operation.quiet {
-            connection.queue(number, operation, payload)
-        } else {
-            connection.post(number, operation, payload)
-        };
-        accepted.map_err(|refused| refused.error)
-    }
-
-    fn send_more(&self, connection: &Arc<Connection>, sent: Sent) -> Result {
-        sent.result?;
-        if sent.tag == 0 {
-            let reserve = core::mem::take(&mut *self.reserve.lock());
-            for buffer in reserve {
-                self.send(connection, buffer.into())?;
+    /// Sends `payloads` under the next numbers.
+    fn send(
+        &self,
+        connection: &Channel,
+        payloads: impl Iterator<Item = Result<Payload>>,
+    ) -> Result {
+        let (mut number, stopping) = (self.sent.load(Relaxed), self.stopping.load(Relaxed));
+        for payload in payloads {
+            let mut payload = payload?;
+            if stopping && number % CHAIN == 0 {
+                self.total.store(number, Relaxed);
+                break;
+            }
+            if let (true, Some(body)) = (self.verify, &mut payload.body) {
+                body.write_at(0, &contents(number))?;
+            }
+            let mut operation = Operation::from(Action::Send);
+            operation.quiet = (number + 1) % CHAIN != 0;
+            connection.queue(number, operation, payload)?;
+            number += 1;
+            if !operation.quiet {
+                connection.post_queued();
             }
         }
-        self.send(connection, sent.payload)
+        self.sent.store(number, Relaxed);
+        Ok(())
     }
 
-    fn start(&self, connection: &Arc<Connection>) -> Result {
+    fn start(&self, connection: &Connection) -> Result {
         let mut buffers = KVec::new();
         for _ in 0..connection.config().send_depth {
             let mut buffer = connection.alloc_buffer(MESSAGE_SIZE)?;
@@ -128,18 +127,31 @@ impl Sender {
         }
         let first = buffers.pop().ok_or(EINVAL)?;
         *self.reserve.lock() = buffers;
-        self.send(connection, first.into())
+        self.sent.store(1, Relaxed);
+        Ok(connection.send(0, first.into())?)
     }
 }
 
 impl Handler for Sender {
-    fn received(&self, connection: &Arc<Connection>, parcel: Parcel) {
+    fn received(&self, connection: &Channel, parcel: Parcel) {
         self.failed.store(true, Relaxed);
         connection.recycle(parcel);
     }
 
-    fn sent(&self, connection: &Arc<Connection>, sent: Sent) {
-        if self.send_more(connection, sent).is_err() {
+    fn sent_batch(&self, connection: &Channel, completions: Completions<'_>) {
+        let reserve = core::mem::take(&mut *self.reserve.lock());
+        let sent = self
+            .send(
+                connection,
+                reserve.into_iter().map(|buffer| Ok(buffer.into())),
+            )
+            .and_then(|()| {
+                self.send(
+                    connection,
+                    completions.map(|sent| sent.result.map(|()| sent.payload)),
+                )
+            });
+        if sent.is_err() {
             self.failed.store(true, Relaxed);
         }
     }
@@ -152,18 +164,25 @@ struct Receiver {
 }
 
 impl Handler for Receiver {
-    fn received(&self, connection: &Arc<Connection>, parcel: Parcel) {
-        let number = self.received.load(Relaxed);
-        let differs = || parcel.slices().flatten().ne(&contents(number));
-        if parcel.len() != MESSAGE_SIZE || self.verify && differs() {
-            self.damaged.store(true, Relaxed);
+    fn received(&self, _: &Channel, _: Parcel) {
+        self.damaged.store(true, Relaxed);
+    }
+
+    /// What it leaves in the batch is recycled.
+    fn received_batch(&self, _: &Channel, mut parcels: Parcels<'_>) {
+        let mut number = self.received.load(Relaxed);
+        for parcel in parcels.iter_mut() {
+            let differs = || parcel.slices().flatten().ne(&contents(number));
+            if parcel.len() != MESSAGE_SIZE || self.verify && differs() {
+                self.damaged.store(true, Relaxed);
+            }
+            number += 1;
         }
-        self.received.store(number + 1, Relaxed);
-        connection.recycle(parcel);
+        self.received.store(number, Relaxed);
     }
 }
 
-fn connect_to(connection: &Arc<Connection>, other: &Connection) -> Result {
+fn connect_to(connection: &Connection, other: &Connection) -> Result {
     let endpoint = other.endpoint()?;
     let peer = Peer {
         gid: Some(endpoint.source.gid),

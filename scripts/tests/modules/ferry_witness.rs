@@ -5,10 +5,10 @@
 
 use core::mem;
 use ferry::{
+    Channel,
     Client,
     ClientHandler,
     Config,
-    Connection,
     Device,
     Handler,
     Listen,
@@ -139,11 +139,11 @@ struct Chatter {
 }
 
 impl Handler for Chatter {
-    fn received(&self, connection: &Arc<Connection>, parcel: Parcel) {
+    fn received(&self, connection: &Channel, parcel: Parcel) {
         connection.recycle(parcel);
     }
 
-    fn sent(&self, connection: &Arc<Connection>, sent: Sent) {
+    fn sent(&self, connection: &Channel, sent: Sent) {
         // This is refused once the connection has ended.
         drop(connection.send(0, sent.payload));
     }

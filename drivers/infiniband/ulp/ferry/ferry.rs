@@ -10,43 +10,74 @@ mod abi;
 mod capi;
 mod chardev;
 mod conn;
+mod error;
+mod mem;
 mod os;
+mod queue;
+mod setup;
 mod sys;
+#[cfg(CONFIG_KUNIT = "y")]
+mod tests;
 mod trace;
 mod uapi;
 mod verbs;
+mod wire;
 
 pub use conn::{
-    list_gids,
-    list_ports,
     Addresses,
-    Bundle,
-    Client,
-    ClientHandler,
-    Config,
+    Completions,
     Connection,
-    Counters,
-    Dial,
-    Domain,
     Endpoint,
-    Failure,
-    Field,
-    Flow,
-    Grant,
     Handler,
     Inbox,
+    OwnedConnection,
+    Parcels,
+    Peer,
+    ProgramError,
+    Step,
+    Until,
+    Watch, //
+};
+pub use error::{
+    Field,
     Limit,
+    SetupError, //
+};
+pub use mem::{
+    Domain,
+    Grant,
+    Ring,
+    Sharing, //
+};
+pub use os::{
+    ModuleRef,
+    NetNamespace, //
+};
+pub use queue::{
+    Channel,
+    Config,
+    Counters,
+    Failure,
+    Flow,
+    Parcel,
+    Refused,
+    Sent,
+    Snapshot,
+    State,
+    WireKind, //
+};
+pub use setup::{
+    list_gids,
+    list_ports,
+    Client,
+    ClientHandler,
+    Dial,
     Listen,
     ListenHandler,
     Listener,
     ListenerSnapshot,
-    OwnedConnection,
-    Parcel,
-    Peer,
     PortInfo,
     Program,
-    ProgramError,
-    Refused,
     Registration,
     RemoteAddress,
     RemoteContext,
@@ -54,24 +85,9 @@ pub use conn::{
     RemoteQp,
     Request,
     RequestInfo,
-    Ring,
     Selector,
-    Sent,
     Server,
-    SetupError,
-    Sharing,
-    Snapshot,
-    Source,
-    State,
-    Step,
-    Until,
-    Violation,
-    Watch,
-    WireKind, //
-};
-pub use os::{
-    ModuleRef,
-    NetNamespace, //
+    Source, //
 };
 pub use verbs::{
     Action,
@@ -101,6 +117,7 @@ pub use verbs::{
     Status,
     Transport, //
 };
+pub use wire::Violation;
 
 use kernel::prelude::*;
 
@@ -137,13 +154,13 @@ module! {
 // Fields are dropped in this order.
 struct Ferry {
     _chardev: chardev::Registration,
-    _engine: conn::Engine,
+    _engine: setup::Engine,
 }
 
 impl kernel::Module for Ferry {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        let engine = conn::Engine::start(module_parameters::listen_on_siw.value() != 0)?;
-        let quota = chardev::Usage {
+        let engine = setup::Engine::start(module_parameters::listen_on_siw.value() != 0)?;
+        let quota = mem::Usage {
             connections: module_parameters::max_user_connections.value().into(),
             buffer_bytes: u64::from(module_parameters::max_user_buffer_mib.value()) << 20,
             regions: module_parameters::max_user_regions.value().into(),

@@ -15,27 +15,42 @@ use kernel::prelude::*;
 
 /// `declare_trace!` is no use here: it finds only the tracepoints of `kernel::bindings`.
 #[cfg(CONFIG_TRACEPOINTS)]
-macro_rules! fire {
-    ($name:ident($($argument:expr),* $(,)?)) => {
+macro_rules! is_on {
+    ($name:ident) => {
         kernel::macros::paste! {
             // SAFETY: `sys/events.c` defines the tracepoint, and with it the key.
-            if unsafe {
+            unsafe {
                 kernel::static_branch_unlikely!(sys::[<__tracepoint_ $name>], sys::tracepoint, key)
-            } {
-                // SAFETY: Its arguments are plain numbers, and its probes never sleep.
-                unsafe { sys::[<rust_do_trace_ $name>]($($argument),*) }
             }
         }
     };
 }
 
 #[cfg(not(CONFIG_TRACEPOINTS))]
+macro_rules! is_on {
+    ($name:ident) => {
+        false
+    };
+}
+
 macro_rules! fire {
     ($name:ident($($argument:expr),* $(,)?)) => {
-        if false {
+        if is_on!($name) {
+            #[cfg(CONFIG_TRACEPOINTS)]
+            kernel::macros::paste! {
+                // SAFETY: Its arguments are plain numbers, and its probes never sleep.
+                unsafe { sys::[<rust_do_trace_ $name>]($($argument),*) }
+            };
+            #[cfg(not(CONFIG_TRACEPOINTS))]
             let _ = ($($argument),*);
         }
     };
+}
+
+/// Whether each send request has to be told of by itself.
+#[inline(always)]
+pub(crate) fn follows_sends() -> bool {
+    is_on!(ferry_post) || is_on!(ferry_send_done)
 }
 
 /// A step in the life of a connection.
@@ -52,8 +67,14 @@ pub(crate) enum Phase {
 
 /// A request for `count` operations, numbered from `first`, goes to the device.
 #[inline(always)]
-pub(crate) fn post(id: u64, first: u32, count: u16, action: Action, len: impl FnOnce() -> usize) {
-    fire!(ferry_post(id, first, count, action.opcode(), len() as u64));
+pub(crate) fn post(id: u64, first: u32, count: u16, mut what: impl FnMut() -> (Action, usize)) {
+    fire!(ferry_post(
+        id,
+        first,
+        count,
+        what().0.opcode(),
+        what().1 as u64
+    ));
 }
 
 /// The device has finished with such a request.

@@ -65,7 +65,7 @@ fn quotas() {
         );
         let listener = Ferry::listening(listen);
         let config = ferry_config {
-            backlog: 8192,
+            backlog: FERRY_MAX_BACKLOG,
             ..LINGERING
         };
         over(

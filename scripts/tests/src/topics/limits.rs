@@ -46,7 +46,7 @@ fn each_limit_stops_one_user_alone() {
     let_everybody_open();
     let limits: [(ferry_field, usize, usize, Take); 4] = [
         (FERRY_FIELD_CONNECTIONS, 8, 6, || created(SMALL)),
-        (FERRY_FIELD_BUFFER_BYTES, 10 * MIB, 2, || created(large(2))),
+        (FERRY_FIELD_BUFFER_BYTES, 10 * MIB, 2, || created(large(3))),
         (FERRY_FIELD_REGIONS, 3, 3, || registered(1)),
         (FERRY_FIELD_PINNED_BYTES, 2 * MIB, 2, || registered(MIB)),
     ];
@@ -79,7 +79,7 @@ fn each_limit_stops_one_user_alone() {
     }
 }
 
-/// A dial's buffers are allocated by a worker, and a shared pool's belong to no one connection.
+/// A dial's buffers, and those that traffic adds, are allocated by a worker, and a shared pool's belong to no one connection.
 fn connections_by_address_are_charged_to_the_cgroup(provider: Provider) {
     let group = format!("/sys/fs/cgroup/ferry-{}", provider.name());
     fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").unwrap();
@@ -101,9 +101,16 @@ fn connections_by_address_are_charged_to_the_cgroup(provider: Provider) {
         let server = listener.accept_from(&client);
         let accepted = charged();
         assert!(
-            dialled >= start + 16 && accepted >= dialled + 11,
+            dialled >= start + 5 && accepted >= dialled + 4,
             "{start}, {dialled}, {accepted} MiB"
         );
+        // Messages that nobody reads make the worker add the rest.
+        for number in 0..16 {
+            server.write(&numbered(0, number, UNPACKED)).unwrap();
+        }
+        server.fsync().unwrap();
+        let grown = charged() - (accepted - dialled);
+        assert!(grown >= start + 16 + 3, "{start}, {grown} MiB");
         drop((listener, client, server));
         wait_until("the charge is gone", || charged() < start + 3);
     }

@@ -10,7 +10,6 @@ mod address_resources;
 mod addressing;
 mod allocations;
 mod batches;
-mod bundles;
 mod c_api;
 mod c_samples;
 mod capture_faults;
@@ -39,6 +38,7 @@ mod echo_sample;
 mod faults;
 mod fsync;
 mod getting_started;
+mod growth;
 mod innova;
 mod kernel_clients;
 mod late_refusals;
@@ -56,6 +56,7 @@ mod operations;
 mod order_of_calls;
 mod overruns;
 mod paced_wire;
+mod packing;
 mod page_store;
 mod pinning;
 mod poll;
@@ -150,7 +151,8 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     operation_refusals::TESTS,
     operations::TESTS,
     batches::TESTS,
-    bundles::TESTS,
+    packing::TESTS,
+    growth::TESTS,
     unreliable::TESTS,
     protection::TESTS,
     pinning::TESTS,

@@ -30,13 +30,13 @@ fn an_unprivileged_user() {
     .succeeds();
 }
 
-/// Asks for about `mib` MiB of buffers, most of them for sending and so not yet allocated.
+/// Asks for about `mib` MiB of buffers, one of them to send from.
 fn with_mib(mib: u32) -> ferry_config {
     ferry_config {
         max_message: MIB,
         send_depth: 1,
-        recv_depth: 1,
-        backlog: mib - 2,
+        recv_depth: mib - 1,
+        backlog: 1,
         ..SMALL
     }
 }

@@ -3,25 +3,34 @@
 //! From the ABI's structures to the API's types.
 
 use crate::{
+    conn::{
+        Peer,
+        Until, //
+    },
+    error::{
+        Field,
+        SetupError, //
+    },
+    mem::Grant,
+    queue::{
+        Config,
+        MAX_COPY, //
+    },
+    setup::Selector,
     uapi::{
         self,
         check_flags,
         check_zero,
         Array, //
     },
-    Action,
-    Config,
-    Field,
-    Gid,
-    Grant,
-    Mtu,
-    Operation,
-    Peer,
-    Remote,
-    Rights,
-    Selector,
-    SetupError,
-    Until, //
+    verbs::{
+        Action,
+        Gid,
+        Mtu,
+        Operation,
+        Remote,
+        Rights, //
+    }, //
 };
 use core::net::{
     SocketAddr,
@@ -172,10 +181,8 @@ pub(crate) fn operation(raw: &uapi::ferry_op) -> Result<Operation> {
     check_flags(raw.flags, (uapi::FERRY_QUIET << 1) - 1)?;
     check_zero(&raw.reserved)?;
     let set = |flag| raw.flags & flag != 0;
-    let (immediate, invalidate) = (
-        set(uapi::FERRY_WITH_IMMEDIATE),
-        set(uapi::FERRY_WITH_INVALIDATE),
-    );
+    let immediate = set(uapi::FERRY_WITH_IMMEDIATE);
+    let invalidate = set(uapi::FERRY_WITH_INVALIDATE);
     let remote = Remote {
         address: raw.remote_address,
         rkey: raw.rkey,
@@ -206,6 +213,33 @@ pub(crate) fn operation(raw: &uapi::ferry_op) -> Result<Operation> {
         fence: set(uapi::FERRY_FENCE),
         solicited: set(uapi::FERRY_SOLICITED),
     })
+}
+
+/// The length of a sound, plain SEND of a few bytes of plain memory.
+#[inline(always)]
+pub(crate) fn small_send(raw: &uapi::ferry_op) -> Option<usize> {
+    // With no `..`, so that a new field cannot be overlooked.
+    let uapi::ferry_op {
+        opcode,
+        flags,
+        tag: _,
+        local,
+        remote_address,
+        rkey,
+        immediate,
+        operand,
+        swap,
+        more,
+        more_count,
+        reserved,
+    } = *raw;
+    let unused = u64::from(rkey | immediate | more_count | local.region | reserved)
+        | remote_address
+        | operand
+        | swap
+        | more;
+    let is_plain = opcode == uapi::FERRY_OP_SEND && flags & !uapi::FERRY_QUIET == 0 && unused == 0;
+    Some(local.length as usize).filter(|len| is_plain && (1..=MAX_COPY).contains(len))
 }
 
 /// Reads all segments of an operation into `storage`, if there are at most `most`.

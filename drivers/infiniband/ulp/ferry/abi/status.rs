@@ -7,14 +7,18 @@ use super::encode::{
     flag, //
 };
 use crate::{
-    uapi,
-    Config,
-    Connection,
-    Failure,
-    Limit,
-    ListenerSnapshot,
-    SetupError,
-    State, //
+    conn::Connection,
+    error::{
+        Limit,
+        SetupError, //
+    },
+    queue::{
+        Config,
+        Failure,
+        State, //
+    },
+    setup::ListenerSnapshot,
+    uapi, //
 };
 
 pub(crate) fn clamped(count: impl TryInto<u32>) -> u32 {

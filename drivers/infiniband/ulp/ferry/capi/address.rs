@@ -4,7 +4,9 @@
 
 use super::{
     c,
+    callbacks,
     client::client,
+    conn::connection,
     convert::{
         self,
         address,
@@ -14,27 +16,25 @@ use super::{
         errno,
         explained,
         namespace,
-        or_default, //
+        or_default,
+        Context, //
     },
     handle::{
         self,
         Boxed, //
-    },
-    owner::{
-        self,
-        connection,
-        Context, //
     }, //
 };
 use crate::{
-    Device,
-    Dial,
-    Field,
-    Listen,
-    Listener,
-    Request,
-    Server,
-    Sharing, //
+    error::Field,
+    mem::Sharing,
+    setup::{
+        Dial,
+        Listen,
+        Listener,
+        Request,
+        Server, //
+    },
+    verbs::Device, //
 };
 use kernel::{
     prelude::*,
@@ -97,8 +97,10 @@ unsafe extern "C" fn ferry_dial(
                 private_data: bytes(raw.private_data, raw.private_len),
             };
             let (net, config) = (namespace(raw.net), config(attr).resolve_for_any_device()?);
-            owner::create(owner, &config, |domain, handler| {
-                client.dial(&net, &dial, &config, domain, handler)
+            callbacks::create(owner, &config, |domain, handler, cell| {
+                client
+                    .filling(cell)
+                    .dial(&net, &dial, &config, domain, handler)
             })
         })
     })
@@ -202,11 +204,12 @@ unsafe extern "C" fn ferry_accept(
             let info = unanswered.as_ref().ok_or(EALREADY)?.info();
             info.check_acceptance(private_data)?;
             let config = info.config;
-            owner::create(owner, &config, |domain, handler| {
+            callbacks::create(owner, &config, |domain, handler, cell| {
                 let mut request = unanswered.take().ok_or(EALREADY)?;
                 if raw.use_vector {
                     request.set_completion_vector(raw.vector);
                 }
+                request.creator.cell = Some(cell);
                 request.accept(private_data, domain, handler)
             })
         })

@@ -4,6 +4,7 @@
 
 use super::{
     c,
+    conn::connection,
     convert::{
         bytes,
         bytes_mut,
@@ -13,10 +14,9 @@ use super::{
     handle::{
         self,
         Boxed, //
-    },
-    owner::connection, //
+    }, //
 };
-use crate::Buffer;
+use crate::verbs::Buffer;
 use core::ptr;
 use kernel::prelude::*;
 

@@ -8,22 +8,24 @@ use super::{
         err_ptr,
         errno,
         namespace,
-        or_default, //
+        or_default,
+        Context, //
     },
     handle::{
         self,
         Counted, //
-    },
-    owner::Context, //
+    }, //
 };
 use crate::{
     abi::encode,
-    list_gids,
-    list_ports,
-    Client,
-    ClientHandler,
-    Device,
-    Registration, //
+    setup::{
+        list_gids,
+        list_ports,
+        Client,
+        ClientHandler,
+        Registration, //
+    },
+    verbs::Device, //
 };
 use core::ptr;
 use kernel::{

@@ -4,9 +4,9 @@
 
 use super::{
     c,
+    conn::connection,
     convert::errno,
-    handle,
-    owner::connection, //
+    handle, //
 };
 use crate::{
     abi::{
@@ -14,7 +14,7 @@ use crate::{
         encode,
         status, //
     },
-    State, //
+    queue::State, //
 };
 use kernel::{
     prelude::*,
@@ -51,7 +51,7 @@ unsafe extern "C" fn ferry_conn_error(conn: *mut c::ferry_conn) -> c_int {
 #[no_mangle]
 unsafe extern "C" fn ferry_get_status(conn: *mut c::ferry_conn, out: *mut c::ferry_status) {
     // SAFETY: The handle is valid.
-    let mut now = status::of_connection(&*unsafe { connection(conn) });
+    let mut now = status::of_connection(unsafe { connection(conn) });
     now.size = size_of::<c::ferry_status>() as u32;
     // SAFETY: `out` is valid for writing.
     unsafe { out.write(now) };

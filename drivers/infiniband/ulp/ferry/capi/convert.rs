@@ -193,3 +193,12 @@ pub(super) fn ends(addresses: &Addresses) -> c::ferry_ends {
         private_data: encode::addresses(addresses, None).private_data,
     }
 }
+
+/// The caller's pointer, for its callbacks.
+#[derive(Clone, Copy)]
+pub(super) struct Context(pub(super) *mut c_void);
+
+// SAFETY: It is never dereferenced, and the header says that callbacks come on any thread.
+unsafe impl Send for Context {}
+// SAFETY: As for `Send`.
+unsafe impl Sync for Context {}

@@ -4,7 +4,9 @@
 
 use super::{
     c,
+    callbacks,
     client::client,
+    conn::connection,
     convert::{
         address,
         config,
@@ -12,11 +14,7 @@ use super::{
         errno,
         explained,
         namespace,
-        or_default, //
-    },
-    owner::{
-        self,
-        connection,
+        or_default,
         Context, //
     }, //
 };
@@ -25,16 +23,20 @@ use crate::{
         decode,
         encode, //
     },
-    Config,
-    Field,
-    Program,
-    RemoteAddress,
-    RemoteContext,
-    RemoteKind,
-    RemoteQp,
-    Selector,
-    SetupError,
-    Source, //
+    error::{
+        Field,
+        SetupError, //
+    },
+    queue::Config,
+    setup::{
+        Program,
+        RemoteAddress,
+        RemoteContext,
+        RemoteKind,
+        RemoteQp,
+        Selector,
+        Source, //
+    }, //
 };
 use kernel::{
     error::to_result,
@@ -84,8 +86,8 @@ unsafe extern "C" fn ferry_create_fixed(
         explained(why, || {
             let client = client(handle)?;
             let (source, config) = local_end(&or_default(source), attr)?;
-            owner::create(owner, &config, |domain, handler| {
-                client.fixed(source, &config, domain, handler)
+            callbacks::create(owner, &config, |domain, handler, cell| {
+                client.filling(cell).fixed(source, &config, domain, handler)
             })
         })
     })
@@ -158,10 +160,8 @@ impl RemoteQp for RemoteOps {
             traffic_class: context.traffic_class,
             shell: context.kind == RemoteKind::Shell,
         };
-        let (create, mut found) = (
-            self.ops.create.ok_or(EINVAL)?,
-            c::ferry_remote_addr::default(),
-        );
+        let create = self.ops.create.ok_or(EINVAL)?;
+        let mut found = c::ferry_remote_addr::default();
         // SAFETY: The module and the context outlast every call of `self`.
         to_result(unsafe { create(&qp, &mut found, self.context.0) })?;
         Ok(RemoteAddress {
@@ -215,8 +215,10 @@ unsafe extern "C" fn ferry_create_programmed(
                 path: decode::peer(&raw.path)?,
             };
             let (source, config) = local_end(&raw.source, attr)?;
-            owner::create(owner, &config, |domain, handler| {
-                client.programmed(source, &config, domain, handler, remote, &program)
+            callbacks::create(owner, &config, |domain, handler, cell| {
+                client
+                    .filling(cell)
+                    .programmed(source, &config, domain, handler, remote, &program)
             })
         })
     })

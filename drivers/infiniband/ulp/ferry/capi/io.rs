@@ -4,23 +4,25 @@
 
 use super::{
     c,
+    conn::connection,
     convert::errno,
     handle::{
         self,
         Boxed, //
     },
-    memory,
-    owner::connection, //
+    memory, //
 };
 use crate::{
-    Action,
-    Operation,
-    PageList,
-    Payload,
-    Ranges,
-    RawPages,
-    Remote,
-    Sent, //
+    queue::Sent,
+    verbs::{
+        Action,
+        Operation,
+        PageList,
+        Payload,
+        Ranges,
+        RawPages,
+        Remote, //
+    }, //
 };
 use core::ptr;
 use kernel::prelude::*;

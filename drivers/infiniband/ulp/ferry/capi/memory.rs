@@ -5,6 +5,7 @@
 use super::{
     buffer::free_unless_posted,
     c,
+    conn::connection,
     convert::{
         bytes,
         bytes_mut,
@@ -17,17 +18,20 @@ use super::{
         self,
         Boxed,
         Counted, //
-    },
-    owner::connection, //
+    }, //
 };
 use crate::{
     abi::decode,
-    Domain,
-    Grant,
-    Pages,
-    Region,
-    RegionRange,
-    SetupError, //
+    error::SetupError,
+    mem::{
+        Domain,
+        Grant, //
+    },
+    verbs::{
+        Pages,
+        Region,
+        RegionRange, //
+    }, //
 };
 use core::{
     ops::Range,

@@ -4,63 +4,23 @@
 
 use super::{
     c,
-    convert::err_ptr,
-    handle,
-    owner::{
+    conn::{
         connection,
-        Conn, //
-    }, //
+        Conn,
+        MessageSlot, //
+    },
+    convert::err_ptr,
+    handle, //
 };
 use crate::{
-    Extra,
-    Parcel, //
+    queue::Parcel,
+    verbs::Extra, //
 };
 use core::ptr;
 use kernel::{
     prelude::*,
-    sync::{
-        new_spinlock_irq,
-        Arc,
-        SpinLockIrq, //
-    }, //
+    sync::Arc, //
 };
-
-/// What a `struct ferry_msg` is the start of.
-#[repr(C)]
-struct Slot {
-    msg: c::ferry_msg,
-    /// While C has the message.
-    held: Option<(Parcel, Arc<Conn>)>,
-}
-
-// SAFETY: The only pointers are those of the list head, which Rust never follows.
-unsafe impl Send for Slot {}
-
-/// A free slot for each receive buffer that C does not hold, so that receiving allocates nothing.
-#[pin_data]
-pub(super) struct Slots {
-    #[pin]
-    free: SpinLockIrq<KVec<KBox<Slot>>>,
-}
-
-impl Slots {
-    pub(super) fn new(count: usize) -> impl PinInit<Self, Error> {
-        let allocate = move || -> Result<_> {
-            let mut free = KVec::with_capacity(count, GFP_KERNEL_ACCOUNT)?;
-            for _ in 0..count {
-                let slot = Slot {
-                    msg: Default::default(),
-                    held: None,
-                };
-                free.push(KBox::new(slot, GFP_KERNEL_ACCOUNT)?, GFP_KERNEL_ACCOUNT)?;
-            }
-            Ok(free)
-        };
-        try_pin_init!(Self {
-            free <- new_spinlock_irq!(allocate()?, "Slots::free"),
-        })
-    }
-}
 
 fn describe(parcel: &Parcel) -> c::ferry_msg {
     let (kind, value, written) = match parcel.extra() {
@@ -93,7 +53,7 @@ pub(super) fn wrap(conn: &Arc<Conn>, parcel: Parcel) -> Result<*mut c::ferry_msg
 /// `msg` must come from [`wrap`], and not be finished during `'a`.
 unsafe fn part_at<'a>(msg: *const c::ferry_msg, mut offset: usize) -> Option<&'a [u8]> {
     // SAFETY: The message starts a live slot. C may change its list head, which this leaves out.
-    let (parcel, _) = unsafe { &(*msg.cast::<Slot>()).held }.as_ref()?;
+    let (parcel, _) = unsafe { &(*msg.cast::<MessageSlot>()).held }.as_ref()?;
     for part in parcel.slices() {
         match offset.checked_sub(part.len()) {
             Some(rest) => offset = rest,
@@ -143,7 +103,7 @@ unsafe extern "C" fn ferry_msg_data(
 #[no_mangle]
 pub(super) unsafe extern "C" fn ferry_msg_finish(msg: *mut c::ferry_msg) -> *mut c::ferry_msg {
     // SAFETY: The caller gives up a message, which `wrap` made of a box.
-    let mut slot = unsafe { KBox::from_raw(msg.cast::<Slot>()) };
+    let mut slot = unsafe { KBox::from_raw(msg.cast::<MessageSlot>()) };
     if let Some((mut parcel, conn)) = slot.held.take() {
         if parcel.advance() {
             slot.msg = describe(&parcel);
@@ -163,7 +123,7 @@ unsafe extern "C" fn ferry_recv(conn: *mut c::ferry_conn, timeout_ms: u32) -> *m
     // SAFETY: The handle is valid.
     let (conn, connection) = unsafe { (handle::arc(conn), connection(conn)) };
     let inbox = conn.inbox.as_ref().ok_or(EINVAL);
-    let parcel = inbox.and_then(|inbox| inbox.receive(&connection, timeout_ms));
+    let parcel = inbox.and_then(|inbox| inbox.receive(connection, timeout_ms));
     err_ptr(
         parcel.and_then(|parcel| parcel.map_or(Ok(ptr::null_mut()), |parcel| wrap(&conn, parcel))),
     )

@@ -57,7 +57,9 @@ macro_rules! check_prototypes {
 
 mod address;
 mod buffer;
+mod callbacks;
 mod client;
+mod conn;
 mod connection;
 mod convert;
 mod fixed;
@@ -65,4 +67,3 @@ mod handle;
 mod io;
 mod memory;
 mod message;
-mod owner;

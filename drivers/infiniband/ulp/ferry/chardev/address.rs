@@ -3,187 +3,194 @@
 //! The ioctls that connect by address.
 
 use super::{
-    client,
     file::{
-        Door,
         FerryFile,
         Role, //
     },
-    quota::{
-        Charge,
-        Usage, //
-    }, //
+    listener::FileListener, //
 };
 use crate::{
     abi::{
         decode,
         encode, //
     },
+    error::{
+        Field,
+        SetupError, //
+    },
+    mem::{
+        Charge,
+        Quotas,
+        Sharing,
+        Usage, //
+    },
     os::chardev::{
         NewFile,
         Wait, //
+    },
+    setup::{
+        Dial,
+        Listen,
+        Request,
+        RequestInfo, //
     },
     uapi::{
         self,
         check_flags,
         check_zero, //
-    },
-    Dial,
-    Field,
-    Listen,
-    Request,
-    RequestInfo,
-    SetupError,
-    Sharing, //
+    }, //
 };
 use kernel::{
     prelude::*,
     sync::Arc, //
 };
 
-impl FerryFile {
-    pub(super) fn dial(&self, argument: UserPtr, wait: Wait) -> Result<(), SetupError> {
-        let request: uapi::ferry_dial = uapi::read(argument)?;
-        check_zero(&request.reserved)?;
-        let config = decode::config_by_address(&request.config, request.flags)?;
-        let dial = Dial {
-            peer: decode::address(&request.peer, Field::PeerAddress)?,
-            local: decode::optional_address(&request.local, Field::LocalAddress)?,
-            timeout_ms: request.timeout_ms,
-            private_data: decode::private_data(&request.private_data)?,
-        };
+pub(super) fn dial(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<(), SetupError> {
+    let request: uapi::ferry_dial = uapi::read(argument)?;
+    check_zero(&request.reserved)?;
+    let config = decode::config_by_address(&request.config, request.flags)?;
+    let dial = Dial {
+        peer: decode::address(&request.peer, Field::PeerAddress)?,
+        local: decode::optional_address(&request.local, Field::LocalAddress)?,
+        timeout_ms: request.timeout_ms,
+        private_data: decode::private_data(&request.private_data)?,
+    };
 
-        // After a signal the same call comes again, and only has to wait. Any other must not take
-        // that connection for its own.
-        let is_same = |earlier: &mut uapi::ferry_dial| earlier.as_bytes() == request.as_bytes();
-        if self
-            .setup
-            .lock()
-            .interrupted_dial
-            .take_if(is_same)
-            .is_none()
-        {
-            let _setup = self.begin_setup()?;
-            let config = config.resolve_for_any_device()?;
-            let mailbox =
-                self.new_mailbox(&config.framed(), request.config.idle_timeout_ms, None)?;
-            let connection =
-                client(self.owner)?.dial(&self.net, &dial, &config, None, mailbox.clone())?;
-            self.hold(connection, mailbox)?;
-        }
-        if wait == Wait::Never {
-            return Err(EINPROGRESS.into());
-        }
-        let result = self.session()?.connection.wait_connected();
-        if result == Err(ERESTARTSYS) {
-            self.setup.lock().interrupted_dial = Some(request);
-        }
-        Ok(result?)
+    // After a signal the same call comes again, and only has to wait. Any other must not take
+    // that connection for its own.
+    let is_same = |earlier: &mut uapi::ferry_dial| earlier.as_bytes() == request.as_bytes();
+    if file
+        .setup
+        .lock()
+        .interrupted_dial
+        .take_if(is_same)
+        .is_none()
+    {
+        let _setup = file.begin_setup()?;
+        let config = config.resolve_for_any_device()?;
+        let (account, handler) = file.prepare(&config, None)?;
+        let connection =
+            file.client(Some(account))?
+                .dial(&file.net, &dial, &config, None, handler.clone())?;
+        file.hold(connection, handler, request.config.idle_timeout_ms)?;
     }
-
-    pub(super) fn listen(&self, argument: UserPtr) -> Result<(), SetupError> {
-        let request: uapi::ferry_listen = uapi::read(argument)?;
-        check_zero(&request.reserved)?;
-        let config =
-            decode::config_by_address(&request.config, request.flags & !uapi::FERRY_SHARED)?;
-        let sizes = [request.shared_connections, request.shared_buffers];
-        let sizes = decode::used_if(request.flags & uapi::FERRY_SHARED != 0, sizes)?;
-        let listen = Listen {
-            sharing: sizes.map(|[connections, buffers]| Sharing {
-                connections,
-                buffers,
-            }),
-            address: decode::address(&request.local, Field::LocalAddress)?,
-            queue_length: request.queue_length,
-        };
-        let _setup = self.begin_setup()?;
-        let usage = Usage {
-            connections: 1,
-            buffer_bytes: listen.footprint(&config)?,
-            ..Usage::default()
-        };
-        let charge = Arc::new(Charge::new(self.owner, usage)?, GFP_KERNEL)?;
-        self.take_role(Role::Listener(Door {
-            listener: client(self.owner)?.listen(
-                &self.net,
-                &listen,
-                &config,
-                self.bells.clone(),
-            )?,
-            idle_timeout_ms: request.config.idle_timeout_ms,
-            charge,
-        }))
+    if wait == Wait::Never {
+        return Err(EINPROGRESS.into());
     }
-
-    pub(super) fn next_request(&self, wait: Wait) -> Result<uapi::ferry_addresses> {
-        Ok(encode::request(
-            &self.door()?.listener.peek(0, wait == Wait::Allowed)?,
-        ))
+    let result = file.connected()?.connection.wait_connected();
+    if result == Err(ERESTARTSYS) {
+        file.setup.lock().interrupted_dial = Some(request);
     }
+    Ok(result?)
+}
 
-    pub(super) fn addresses(&self) -> Result<uapi::ferry_addresses> {
-        if let Ok(door) = self.door() {
-            return Ok(encode::listener_address(&door.listener));
-        }
-        let connection = &self.session()?.connection;
-        let addresses = connection.addresses().ok_or(EBADFD)?;
-        Ok(encode::addresses(&addresses, connection.snapshot().wire))
+pub(super) fn listen(file: &FerryFile, argument: UserPtr) -> Result<(), SetupError> {
+    let request: uapi::ferry_listen = uapi::read(argument)?;
+    check_zero(&request.reserved)?;
+    let config = decode::config_by_address(&request.config, request.flags & !uapi::FERRY_SHARED)?;
+    let sizes = [request.shared_connections, request.shared_buffers];
+    let sizes = decode::used_if(request.flags & uapi::FERRY_SHARED != 0, sizes)?;
+    let listen = Listen {
+        sharing: sizes.map(|[connections, buffers]| Sharing {
+            connections,
+            buffers,
+        }),
+        address: decode::address(&request.local, Field::LocalAddress)?,
+        queue_length: request.queue_length,
+    };
+    let _setup = file.begin_setup()?;
+    let usage = Usage {
+        connections: 1,
+        buffer_bytes: listen.footprint(&config)?,
+        ..Usage::default()
+    };
+    let charge = Arc::new(Charge::new(file.owner, usage)?, GFP_KERNEL)?;
+    let quotas = Quotas::get()?;
+    let listener = file
+        .client(None)?
+        .listen(&file.net, &listen, &config, file.queues.clone())?;
+    file.take_role(Role::Listener(FileListener::new(
+        listener,
+        request.config.idle_timeout_ms,
+        charge,
+        quotas,
+    )))
+}
+
+pub(super) fn next_request(file: &FerryFile, wait: Wait) -> Result<uapi::ferry_addresses> {
+    Ok(encode::request(
+        &file.listening()?.listener.peek(0, wait == Wait::Allowed)?,
+    ))
+}
+
+pub(super) fn addresses(file: &FerryFile) -> Result<uapi::ferry_addresses> {
+    if let Ok(held) = file.listening() {
+        return Ok(encode::listener_address(&held.listener));
     }
+    let connection = &file.connected()?.connection;
+    let addresses = connection.addresses().ok_or(EBADFD)?;
+    Ok(encode::addresses(&addresses, connection.snapshot().wire))
+}
 
-    /// Calls `answer` for the request numbered `id`, or for 0 for the oldest that no other thread
-    /// takes first.
-    fn answer<T>(
-        &self,
-        id: u64,
-        wait: Wait,
-        answer: impl Fn(&Door, &RequestInfo) -> Result<T, SetupError>,
-    ) -> Result<T, SetupError> {
-        let door = self.door()?;
-        loop {
-            match answer(door, &door.listener.peek(id, wait == Wait::Allowed)?) {
-                Err(error) if error.errno == ENOENT => {}
-                result => return result,
-            }
+/// Calls `answer` for the request numbered `id`, or for 0 for the oldest that no other thread
+/// takes first.
+fn answer_request<T>(
+    file: &FerryFile,
+    id: u64,
+    wait: Wait,
+    answer: impl Fn(&FileListener, &RequestInfo) -> Result<T, SetupError>,
+) -> Result<T, SetupError> {
+    let held = file.listening()?;
+    loop {
+        match answer(held, &held.listener.peek(id, wait == Wait::Allowed)?) {
+            Err(error) if error.errno == ENOENT => {}
+            result => return result,
         }
     }
+}
 
-    /// Returns the new file's descriptor.
-    pub(super) fn accept(&self, argument: UserPtr, wait: Wait) -> Result<u32, SetupError> {
-        let answer: uapi::ferry_answer = uapi::read(argument)?;
-        check_flags(answer.flags, uapi::FERRY_ACCEPT_NONBLOCK)?;
-        let private_data = decode::private_data(&answer.private_data)?;
-        self.door()?;
+/// Returns the new file's descriptor.
+pub(super) fn accept(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<u32, SetupError> {
+    let answer: uapi::ferry_answer = uapi::read(argument)?;
+    check_flags(answer.flags, uapi::FERRY_ACCEPT_NONBLOCK)?;
+    let private_data = decode::private_data(&answer.private_data)?;
+    file.listening()?;
 
-        let new_file = NewFile::new(
-            c"[ferry]",
-            Self::new(self.net.clone(), self.owner)?,
-            Wait::Allowed.unless(answer.flags != 0),
-        )?;
-        let file = new_file.state();
-        let (request, mailbox) = self.answer(answer.request, wait, |door, info| {
-            // These come first, so that a refusal leaves the request in the queue.
-            info.check_acceptance(private_data)?;
-            let shared = info.config.shared.then(|| door.charge.clone());
-            let mailbox = file.new_mailbox(&info.config.framed(), door.idle_timeout_ms, shared)?;
-            Ok((door.listener.take(info.id)?, mailbox))
-        })?;
-        let connection = request.accept(private_data, None, mailbox.clone())?;
-        file.hold(connection, mailbox)?;
-        Ok(new_file.install())
-    }
+    let new_file = NewFile::new(
+        c"[ferry]",
+        FerryFile::new(file.net.clone(), file.owner)?,
+        Wait::Allowed.unless(answer.flags != 0),
+    )?;
+    let accepted = new_file.state();
+    let (request, handler) = answer_request(file, answer.request, wait, |held, info| {
+        // These come first, so that a refusal leaves the request in the queue.
+        info.check_acceptance(private_data)?;
+        let pool = info.config.shared.then(|| held.charge.clone());
+        let (account, handler) =
+            held.charge_for(info.id, wait, || accepted.prepare(&info.config, pool))?;
+        let mut request = held.listener.take(info.id)?;
+        request.creator.account = Some(account);
+        Ok((request, handler))
+    })?;
+    let connection = request.accept(private_data, None, handler.clone())?;
+    accepted.hold(connection, handler, file.listening()?.idle_timeout_ms)?;
+    Ok(new_file.install())
+}
 
-    pub(super) fn reject(&self, argument: UserPtr, wait: Wait) -> Result<(), SetupError> {
-        let answer: uapi::ferry_answer = uapi::read(argument)?;
-        check_flags(answer.flags, 0)?;
-        let reason = decode::private_data(&answer.private_data)?;
-        Request::check_rejection(reason)?;
-        self.answer(answer.request, wait, |door, info| {
-            Ok(door.listener.reject(info.id, reason)?)
-        })
-    }
+pub(super) fn reject(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<(), SetupError> {
+    let answer: uapi::ferry_answer = uapi::read(argument)?;
+    check_flags(answer.flags, 0)?;
+    let reason = decode::private_data(&answer.private_data)?;
+    Request::check_rejection(reason)?;
+    answer_request(file, answer.request, wait, |held, info| {
+        Ok(held.listener.reject(info.id, reason)?)
+    })?;
+    // `poll` may have been silent about the requests behind one that there was no quota for.
+    file.queues.wake_all();
+    Ok(())
+}
 
-    pub(super) fn shutdown(&self, request: &uapi::ferry_shutdown) -> Result {
-        let until = decode::until(request.until)?;
-        self.session()?.connection.shutdown(until)
-    }
+pub(super) fn shutdown(file: &FerryFile, request: &uapi::ferry_shutdown) -> Result {
+    let until = decode::until(request.until)?;
+    file.connected()?.connection.shutdown(until)
 }

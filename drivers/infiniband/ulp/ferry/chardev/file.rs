@@ -1,45 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One open `/dev/ferry`, and its file operations.
+//! The state of one open `/dev/ferry`.
 
 use super::{
-    mailbox::{
-        Bells,
-        Charges,
-        Mailbox, //
+    connection::{
+        FileConnection,
+        FileHandler,
+        PollQueues, //
     },
-    quota::{
-        Charge,
-        Usage, //
-    },
+    listener::FileListener,
     refusals::Refusals, //
 };
 use crate::{
-    os::chardev::{
-        CharFile,
-        Wait,
-        ERROR,
-        HUNG_UP,
-        READABLE,
-        WRITABLE, //
+    conn::OwnedConnection,
+    error::SetupError,
+    mem::{
+        Account,
+        Charge,
+        Usage, //
     },
-    uapi,
-    Config,
-    Listener,
-    NetNamespace,
-    OwnedConnection,
-    SetupError, //
+    os::{
+        NetNamespace,
+        Published, //
+    },
+    queue::Config,
+    setup::Client,
+    uapi, //
 };
 use kernel::{
-    fs::File,
-    iov::{
-        IovIterDest,
-        IovIterSource, //
-    },
     prelude::*,
     sync::{
         new_mutex,
-        poll::PollTable,
         Arc,
         Mutex,
         MutexGuard,
@@ -48,118 +39,108 @@ use kernel::{
     task::Kuid, //
 };
 
-/// The connection that a file holds.
-pub(super) struct Session {
-    pub(super) connection: OwnedConnection,
-    pub(super) mailbox: Arc<Mailbox>,
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        self.mailbox.regions.close(&self.connection);
-    }
-}
+pub(super) static CLIENT: Published<Client> = Published::new();
 
 /// What a file holds, from its first successful set-up ioctl on.
 pub(super) enum Role {
-    Connection(Session),
-    Listener(Door),
-}
-
-/// The listener that a file holds, and what its connections get from it.
-pub(super) struct Door {
-    pub(super) listener: Listener,
-    pub(super) idle_timeout_ms: u32,
-    pub(super) charge: Arc<Charge>,
+    Connection(FileConnection),
+    Listener(FileListener),
 }
 
 #[pin_data]
 pub(super) struct FerryFile {
     pub(super) net: NetNamespace,
     pub(super) owner: Kuid,
-    pub(super) bells: Arc<Bells>,
+    pub(super) queues: Arc<PollQueues>,
     pub(super) role: SetOnce<Role>,
     /// Held while the file gets its role, so that a call that is refused has reached no peer.
     #[pin]
-    pub(super) setup: Mutex<Setup>,
+    pub(super) setup: Mutex<SetupState>,
     #[pin]
     pub(super) refusals: Mutex<Refusals>,
 }
 
 #[derive(Default)]
-pub(super) struct Setup {
+pub(super) struct SetupState {
     /// The argument of a dial whose wait a signal cut short.
     pub(super) interrupted_dial: Option<uapi::ferry_dial>,
 }
 
 impl FerryFile {
     pub(super) fn new(net: NetNamespace, owner: Kuid) -> Result<Pin<KBox<Self>>> {
-        let bells = Bells::new()?;
+        let queues = PollQueues::new()?;
         let state = pin_init!(Self {
             net,
             owner,
-            bells,
+            queues,
             role: SetOnce::new(),
-            setup <- new_mutex!(Setup::default(), "FerryFile::setup"),
+            setup <- new_mutex!(SetupState::default(), "FerryFile::setup"),
             refusals <- new_mutex!(Refusals::default(), "FerryFile::refusals"),
         });
         KBox::pin_init(state, GFP_KERNEL_ACCOUNT)
     }
 
-    pub(super) fn session(&self) -> Result<&Session> {
+    pub(super) fn connected(&self) -> Result<&FileConnection> {
         match self.role.as_ref() {
-            Some(Role::Connection(session)) => Ok(session),
+            Some(Role::Connection(held)) => Ok(held),
             _ => Err(EBADFD),
         }
     }
 
-    pub(super) fn door(&self) -> Result<&Door> {
+    pub(super) fn listening(&self) -> Result<&FileListener> {
         match self.role.as_ref() {
-            Some(Role::Listener(door)) => Ok(door),
+            Some(Role::Listener(held)) => Ok(held),
             _ => Err(EBADFD),
         }
     }
 
     /// Keeps the file empty, but for the caller, until the result is dropped.
-    pub(super) fn begin_setup(&self) -> Result<MutexGuard<'_, Setup>> {
+    pub(super) fn begin_setup(&self) -> Result<MutexGuard<'_, SetupState>> {
         let setup = self.setup.lock();
         self.role.as_ref().map_or(Ok(setup), |_| Err(EEXIST))
     }
 
-    /// Charges the owner for a connection of a resolved `config`, and makes room for it. This comes
+    /// For what is made through this file. A connection's `account` has been charged for it.
+    pub(super) fn client(&self, account: Option<Arc<Account>>) -> Result<Client> {
+        Ok(CLIENT.get()?.for_user(self.owner, account))
+    }
+
+    /// Charges the owner for a connection of a resolved `config`, and makes its handler. This comes
     /// first, so that a call cannot run out of memory when the peer has heard of the connection.
-    pub(super) fn new_mailbox(
+    pub(super) fn prepare(
         &self,
         config: &Config,
-        idle_timeout_ms: u32,
-        shared: Option<Arc<Charge>>,
-    ) -> Result<Arc<Mailbox>, SetupError> {
+        pool: Option<Arc<Charge>>,
+    ) -> Result<(Arc<Account>, Arc<FileHandler>), SetupError> {
         let usage = Usage {
             connections: 1,
-            buffer_bytes: config.footprint(),
+            buffer_bytes: config.first_footprint(),
             ..Usage::default()
         };
-        let charges = Charges {
-            _own: Charge::new(self.owner, usage)?,
-            _shared: shared,
-        };
-        Ok(Mailbox::new(
-            config,
-            idle_timeout_ms,
-            self.bells.clone(),
-            charges,
-        )?)
+        let account = Account::new(Some(Charge::new(self.owner, usage)?), pool);
+        Ok((
+            Arc::new(account, GFP_KERNEL_ACCOUNT)?,
+            FileHandler::new(self.queues.clone())?,
+        ))
     }
 
     pub(super) fn hold(
         &self,
         connection: OwnedConnection,
-        mailbox: Arc<Mailbox>,
+        handler: Arc<FileHandler>,
+        idle_timeout_ms: u32,
     ) -> Result<(), SetupError> {
-        self.take_role(Role::Connection(Session {
+        self.take_role(Role::Connection(FileConnection {
             connection,
-            mailbox,
+            handler,
+            idle_timeout_ms,
         }))
+    }
+
+    /// Keeps the detail that an errno cannot carry, for the status.
+    pub(super) fn note_refusal<T>(&self, result: Result<T, SetupError>) -> Result<T> {
+        self.refusals.lock().note(result.as_ref().err().copied());
+        Ok(result?)
     }
 
     pub(super) fn take_role(&self, role: Role) -> Result<(), SetupError> {
@@ -167,45 +148,7 @@ impl FerryFile {
             return Err(EEXIST.into());
         }
         // A poller may have missed news that came before the file held this.
-        self.bells.ring_all();
+        self.queues.wake_all();
         Ok(())
-    }
-}
-
-impl CharFile for FerryFile {
-    type Module = crate::LocalModule;
-
-    fn open(file: &File) -> Result<Pin<KBox<Self>>> {
-        Self::new(NetNamespace::current()?, file.cred().euid())
-    }
-
-    fn read(&self, to: &mut IovIterDest<'_>, wait: Wait) -> Result<usize> {
-        self.session()?.read(to, wait)
-    }
-
-    fn write(&self, from: &mut IovIterSource<'_>, wait: Wait) -> Result<usize> {
-        self.session()?.write(from, wait)
-    }
-
-    fn poll(&self, file: &File, table: &PollTable<'_>) -> u32 {
-        table.register_wait(file, &self.bells.readable);
-        table.register_wait(file, &self.bells.writable);
-        match self.role.as_ref() {
-            None => WRITABLE | HUNG_UP,
-            Some(Role::Connection(session)) => session.mailbox.poll(&session.connection),
-            Some(Role::Listener(door)) => match door.listener.snapshot() {
-                now if now.device_removed => READABLE | ERROR | HUNG_UP,
-                now if now.queued > 0 => READABLE,
-                _ => 0,
-            },
-        }
-    }
-
-    fn fsync(&self) -> Result {
-        self.session()?.connection.flush()
-    }
-
-    fn ioctl(&self, command: u32, argument: UserPtr, wait: Wait) -> Result<usize> {
-        self.dispatch(command, argument, wait)
     }
 }

@@ -5,42 +5,25 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod connection;
 mod file;
+mod fops;
 mod input;
 mod ioctl;
-mod mailbox;
+mod listener;
 mod output;
-mod quota;
 mod refusals;
 mod regions;
 mod status;
 mod submit;
 mod survey;
 
-pub(crate) use quota::Usage;
-
 use crate::{
-    os::{
-        chardev,
-        Publication,
-        Published, //
-    },
-    Client, //
+    mem::{Quotas, Usage},
+    os::{chardev, Publication},
+    Client,
 };
-use kernel::{
-    prelude::*,
-    sync::Arc,
-    task::Kuid, //
-};
-
-/// A long batch rings the doorbell after this many requests, so the device need not wait for all.
-const DOORBELL_EVERY: usize = 32;
-
-static CLIENT: Published<Client> = Published::new();
-
-fn client(user: Kuid) -> Result<Client> {
-    Ok(CLIENT.with(Client::clone).ok_or(ENODEV)?.for_user(user))
-}
+use kernel::{prelude::*, sync::Arc};
 
 /// Keeps the device node in being.
 pub(crate) struct Registration {
@@ -48,21 +31,21 @@ pub(crate) struct Registration {
     _node: Pin<KBox<chardev::Registration>>,
     _client: Publication<Client>,
     _registration: crate::Registration,
-    _ledger: Publication<Arc<quota::Ledger>>,
+    _quotas: Publication<Arc<Quotas>>,
 }
 
 impl Registration {
     /// `quota` is what each user may hold.
     pub(crate) fn new(module: &ThisModule, quota: Usage) -> Result<Self> {
-        let ledger = quota::Ledger::open(quota)?;
+        let quotas = Quotas::open(quota)?;
         let registration = crate::Registration::new(module)?;
-        let client = CLIENT.publish(Client::clone(&registration))?;
+        let client = file::CLIENT.publish(Client::clone(&registration))?;
         let node = chardev::Registration::new::<file::FerryFile>(c"ferry");
         Ok(Self {
             _node: KBox::pin_init(node, GFP_KERNEL)?,
             _client: client,
             _registration: registration,
-            _ledger: ledger,
+            _quotas: quotas,
         })
     }
 }

@@ -2,33 +2,34 @@
 
 //! A file's regions, and their handles.
 
-use super::quota::{
-    Charge,
-    Usage, //
-};
 use crate::{
     abi::decode,
+    conn::Connection,
+    error::SetupError,
+    mem::{
+        Charge,
+        Usage, //
+    },
+    queue::Failure,
     uapi,
-    Connection,
-    Failure,
-    Payload,
-    Ranges,
-    Region,
-    Rights,
-    SetupError, //
+    verbs::{
+        Payload,
+        Ranges,
+        Region,
+        Rights, //
+    }, //
 };
 use kernel::{
     prelude::*,
     rbtree::RBTree,
     sync::{
         new_mutex,
-        Arc,
         Mutex, //
     },
     task::Kuid, //
 };
 
-struct Entry {
+struct Held {
     // Fields are dropped in this order: the quota comes back once the pages are unpinned.
     region: Region,
     /// Neither the peer nor a READ of ours can reach it.
@@ -37,44 +38,44 @@ struct Entry {
     _charge: Charge,
 }
 
-impl Entry {
+impl Held {
     /// After a failure the key may still work, so the peer must lose its way in.
-    fn revoke(self, connection: &Arc<Connection>) -> Result {
+    fn revoke(self, connection: &Connection) -> Result {
         self.region
             .revoke()
-            .inspect_err(|&error| connection.fail(Failure::Verb(error)))
+            .inspect_err(|&error| connection.link.fail(Failure::Verb(error)))
     }
 }
 
-struct Table {
-    entries: RBTree<u32, Entry>,
+struct Handles {
+    entries: RBTree<u32, Held>,
     last_handle: u32,
 }
 
 /// Dropping it revokes them all.
 #[pin_data]
-pub(super) struct Regions {
+pub(super) struct RegionTable {
     #[pin]
-    table: Mutex<Table>,
+    handles: Mutex<Handles>,
 }
 
-impl Regions {
+impl RegionTable {
     pub(super) fn new() -> impl PinInit<Self> {
-        let table = Table {
+        let handles = Handles {
             entries: RBTree::new(),
             last_handle: 0,
         };
         pin_init!(Self {
-            table <- new_mutex!(table, "Regions::table"),
+            handles <- new_mutex!(handles, "RegionTable::handles"),
         })
     }
 
     /// Revokes them all, but for those that unsent operations may need and that are safe to keep.
-    pub(super) fn close(&self, connection: &Arc<Connection>) {
+    pub(super) fn close(&self, connection: &Connection) {
         let now = connection.snapshot();
         let has_unsent = now.backlog + now.sends_in_flight > 0;
-        let mut table = self.table.lock();
-        let mut next = table.entries.cursor_front_mut();
+        let mut handles = self.handles.lock();
+        let mut next = handles.entries.cursor_front_mut();
         while let Some(cursor) = next {
             next = if has_unsent && cursor.current().1.is_only_a_source {
                 cursor.move_next()
@@ -89,14 +90,14 @@ impl Regions {
 
     /// How many there are, and how many bytes they pin.
     pub(super) fn totals(&self) -> (usize, u64) {
-        let table = self.table.lock();
-        let add = |(count, bytes), entry: &Entry| (count + 1, bytes + entry.pinned_bytes);
-        table.entries.values().fold((0, 0), add)
+        let handles = self.handles.lock();
+        let add = |(count, bytes), entry: &Held| (count + 1, bytes + entry.pinned_bytes);
+        handles.entries.values().fold((0, 0), add)
     }
 
     pub(super) fn register(
         &self,
-        connection: &Arc<Connection>,
+        connection: &Connection,
         owner: Kuid,
         argument: UserPtr,
     ) -> Result<(), SetupError> {
@@ -113,7 +114,7 @@ impl Regions {
             ..Usage::default()
         };
         let charge = Charge::new(owner, usage)?;
-        let entry = Entry {
+        let entry = Held {
             region: domain.register_user(start, len, &grant)?,
             is_only_a_source: grant.rights == Rights::default(),
             pinned_bytes,
@@ -122,13 +123,13 @@ impl Regions {
         drop(domain);
 
         let remote = entry.region.remote();
-        let mut table = self.table.lock();
-        let handle = table.last_handle.checked_add(1).ok_or(ENOMEM)?;
-        table
+        let mut handles = self.handles.lock();
+        let handle = handles.last_handle.checked_add(1).ok_or(ENOMEM)?;
+        handles
             .entries
             .try_create_and_insert(handle, entry, GFP_KERNEL_ACCOUNT)?;
-        table.last_handle = handle;
-        drop(table);
+        handles.last_handle = handle;
+        drop(handles);
 
         let result = uapi::ferry_region {
             base: remote.address,
@@ -141,10 +142,10 @@ impl Regions {
             .or_else(|error| self.revoke(connection, handle).and(Err(error)))?)
     }
 
-    pub(super) fn revoke(&self, connection: &Arc<Connection>, handle: u32) -> Result {
+    pub(super) fn revoke(&self, connection: &Connection, handle: u32) -> Result {
         // Under the lock, so that a second caller's `ENOENT` also means that it is gone.
-        let mut table = self.table.lock();
-        table
+        let mut handles = self.handles.lock();
+        handles
             .entries
             .remove(&handle)
             .ok_or(ENOENT)?
@@ -152,10 +153,10 @@ impl Regions {
     }
 
     pub(super) fn payload(&self, segments: &[uapi::ferry_segment]) -> Result<Payload> {
-        let table = self.table.lock();
+        let handles = self.handles.lock();
         let range = |segment: &uapi::ferry_segment| {
             let missing = if segment.region == 0 { EINVAL } else { ENOENT };
-            let entry = table.entries.get(&segment.region).ok_or(missing)?;
+            let entry = handles.entries.get(&segment.region).ok_or(missing)?;
             let offset = segment.offset.try_into().map_err(|_| ERANGE)?;
             entry.region.range(offset, segment.length as usize)
         };

@@ -2,9 +2,9 @@
 
 //! The answer to `FERRY_GET_STATUS`.
 
-use super::file::{
-    Role,
-    Session, //
+use super::{
+    connection::FileConnection,
+    file::Role, //
 };
 use crate::{
     abi::status::{
@@ -13,19 +13,17 @@ use crate::{
         of_connection,
         of_listener, //
     },
-    uapi,
-    Connection,
-    SetupError, //
+    error::SetupError,
+    uapi, //
 };
-use kernel::sync::Arc;
 
 pub(super) fn of(role: Option<&Role>, refusal: Option<SetupError>) -> uapi::ferry_status {
     let mut status = match role {
         None => Default::default(),
-        Some(Role::Connection(session)) => session_status(session),
-        Some(Role::Listener(door)) => {
-            let mut status = of_listener(door.listener.config(), door.listener.snapshot());
-            status.config.idle_timeout_ms = door.idle_timeout_ms;
+        Some(Role::Connection(held)) => connection_status(held),
+        Some(Role::Listener(held)) => {
+            let mut status = of_listener(held.listener.config(), held.listener.snapshot());
+            status.config.idle_timeout_ms = held.idle_timeout_ms;
             status
         }
     };
@@ -35,21 +33,18 @@ pub(super) fn of(role: Option<&Role>, refusal: Option<SetupError>) -> uapi::ferr
     status
 }
 
-/// They may have ended unnoticed.
-pub(super) fn collect_quiet_sends(connection: &Arc<Connection>) {
-    if connection.snapshot().sends_in_flight > 0 {
-        connection.poll();
-    }
-}
-
-fn session_status(session: &Session) -> uapi::ferry_status {
-    collect_quiet_sends(&session.connection);
-    // The reader of a ring learns from this count how far the device has come.
-    session.connection.count_arrivals();
-    let (unread, next_size, unreaped) = session.mailbox.waiting();
-    let (regions, pinned_bytes) = session.mailbox.regions.totals();
-    let mut status = of_connection(&session.connection);
-    status.config.idle_timeout_ms = session.mailbox.idle_timeout_ms;
+fn connection_status(held: &FileConnection) -> uapi::ferry_status {
+    let connection = &held.connection;
+    // Quiet sends may have ended unnoticed, and the reader of a ring learns from the count of arrivals
+    // how far the device has come.
+    connection.count_completions();
+    let unreaped = connection.sender.lock().backlog.outcomes.len();
+    let mut receiver = connection.receiver.lock();
+    let (unread, next_size) = (receiver.arrivals.unread, receiver.arrivals.next_len());
+    drop(receiver);
+    let (regions, pinned_bytes) = held.handler.regions.totals();
+    let mut status = of_connection(connection);
+    status.config.idle_timeout_ms = held.idle_timeout_ms;
     uapi::ferry_status {
         unread_messages: clamped(unread),
         next_message_size: clamped(next_size),

@@ -2,11 +2,7 @@
 
 //! `FERRY_SURVEY` and `FERRY_ABORT`, which reach beyond their own file.
 
-use super::{
-    client,
-    file::FerryFile,
-    status::collect_quiet_sends, //
-};
+use super::file::FerryFile;
 use crate::{
     abi::{
         encode::{
@@ -19,79 +15,77 @@ use crate::{
         }, //
     },
     conn::{
-        ListenerView,
-        Origin,
+        Connection,
         Owner,
-        Place,
+        Place, //
+    },
+    os::user_number,
+    queue::Failure,
+    setup::{
+        ListenerCore,
         Subject, //
     },
-    os,
     uapi::{
         self,
         check_flags,
         Array, //
-    },
-    Connection,
-    Failure, //
+    }, //
 };
 use kernel::{
     prelude::*,
     task::Kuid, //
 };
 
-impl FerryFile {
-    pub(super) fn survey(&self, request: &uapi::ferry_survey) -> Result<usize> {
-        check_flags(request.flags, uapi::FERRY_ASK_DEVICE)?;
-        let ask_device = request.flags & uapi::FERRY_ASK_DEVICE != 0;
-        let entries = Array::batch(request.entries, request.entry_size, request.capacity)?;
-        let is_visible = self.visibility();
+pub(super) fn survey(file: &FerryFile, request: &uapi::ferry_survey) -> Result<usize> {
+    check_flags(request.flags, uapi::FERRY_ASK_DEVICE)?;
+    let ask_device = request.flags & uapi::FERRY_ASK_DEVICE != 0;
+    let entries = Array::batch(request.entries, request.entry_size, request.capacity)?;
+    let is_visible = visibility(file);
 
-        let (client, mut count) = (client(self.owner)?, 0);
-        for subject in client.survey(request.start) {
-            if count == entries.len() {
-                break;
-            }
-            if current!().signal_pending() {
-                return Err(ERESTARTSYS);
-            }
-            let origin = subject.origin();
-            if !is_visible(origin) {
-                continue;
-            }
-            // A module's handler is not run on this stack.
-            if let (Subject::Connection(connection), Owner::Program(..)) = (&subject, &origin.owner)
-            {
-                collect_quiet_sends(connection);
-            }
-            // That has let go of the subject, since a copy may wait for ever.
-            if let Some(entry) = describe(subject, ask_device) {
-                entries.write(count, &entry)?;
-                count += 1;
-            }
+    let mut count = 0;
+    for subject in Subject::starting_at(request.start) {
+        if count == entries.len() {
+            break;
         }
-        Ok(count)
-    }
-
-    pub(super) fn abort(&self, request: &uapi::ferry_abort) -> Result {
-        check_flags(request.flags, 0)?;
-        let found = client(self.owner)?.survey(request.id).next();
-        match found.filter(|found| found.id() == request.id && self.visibility()(found.origin())) {
-            Some(Subject::Connection(connection)) if connection.is_closed() => {
-                connection.fail(Failure::Local);
-                Ok(())
-            }
-            Some(_) => Err(EBUSY),
-            None => Err(ENOENT),
+        if current!().signal_pending() {
+            return Err(ERESTARTSYS);
+        }
+        let owner = subject.owner();
+        if !is_visible(owner) {
+            continue;
+        }
+        // A module's handler is not run on this stack.
+        if let (Subject::Connection(connection), Some(_)) = (&subject, &owner.program) {
+            connection.count_completions();
+        }
+        // That has let go of the subject, since a copy may wait for ever.
+        if let Some(entry) = describe(subject, ask_device) {
+            entries.write(count, &entry)?;
+            count += 1;
         }
     }
+    Ok(count)
+}
 
-    /// By the caller's own credentials, so that a file from a privileged opener shows no more.
-    fn visibility(&self) -> impl Fn(&Origin) -> bool + '_ {
-        let (caller, sees_all) = (Kuid::current_euid(), self.net.is_administered_by_caller());
-        move |origin| {
-            let own = matches!(origin.owner, Owner::Program(user, _) if user == caller);
-            origin.is_in(&self.net) && (own || sees_all)
+pub(super) fn abort(file: &FerryFile, request: &uapi::ferry_abort) -> Result {
+    check_flags(request.flags, 0)?;
+    let found = Subject::starting_at(request.id).next();
+    match found.filter(|found| found.id() == request.id && visibility(file)(found.owner())) {
+        Some(Subject::Connection(connection)) if connection.is_closed() => {
+            connection.link.fail(Failure::Local);
+            Ok(())
         }
+        Some(_) => Err(EBUSY),
+        None => Err(ENOENT),
+    }
+}
+
+/// By the caller's own credentials, so that a file from a privileged opener shows no more.
+fn visibility(file: &FerryFile) -> impl Fn(&Owner) -> bool + '_ {
+    let (caller, sees_all) = (Kuid::current_euid(), file.net.is_administered_by_caller());
+    move |owner| {
+        let own = matches!(owner.program, Some((user, _)) if user == caller);
+        owner.net == file.net.id() && (own || sees_all)
     }
 }
 
@@ -103,13 +97,13 @@ fn describe(subject: Subject, ask_device: bool) -> Option<uapi::ferry_survey_ent
         Subject::Listener(listener) => of_listener(listener)?,
     };
     entry.id = subject.id();
-    let name = match &subject.origin().owner {
-        Owner::Module(name) => {
+    let name = match &subject.owner().program {
+        None => {
             entry.flags |= uapi::FERRY_ENTRY_KERNEL;
-            name
+            &subject.owner().client.module
         }
-        Owner::Program(user, process) => {
-            (entry.uid, entry.pid) = (os::user_number(*user), process.number());
+        Some((user, process)) => {
+            (entry.uid, entry.pid) = (user_number(*user), process.number());
             process.name()
         }
     };
@@ -119,26 +113,29 @@ fn describe(subject: Subject, ask_device: bool) -> Option<uapi::ferry_survey_ent
     Some(entry)
 }
 
-fn of_listener(listener: &ListenerView) -> Option<uapi::ferry_survey_entry> {
+fn of_listener(listener: &ListenerCore) -> Option<uapi::ferry_survey_entry> {
     let status = status::of_listener(listener.config(), listener.snapshot());
     Some(uapi::ferry_survey_entry {
         flags: uapi::FERRY_ENTRY_LISTENER,
-        queue_length: clamped(listener.queue_length()),
-        ..entry_of(listener.place()?, &status)
+        queue_length: clamped(listener.queue_length),
+        ..entry_of(listener.place.as_ref()?, &status)
     })
 }
 
 fn of_connection(connection: &Connection, ask_device: bool) -> uapi::ferry_survey_entry {
-    let (place, history) = (connection.place(), connection.history());
+    let (place, fixed) = (connection.place(), connection.addresses().is_none());
+    let (accepted, last_failure) = connection
+        .link
+        .read(|link| (link.terms.accepted, link.life.last_failure()));
     let mut status = status::of_connection(connection);
     let state = status.state;
-    if let Some(failure) = history.last_failure.filter(|_| status.error == 0) {
+    if let Some(failure) = last_failure.filter(|_| status.error == 0) {
         status::add_failure(&mut status, failure);
     }
     let mut entry = uapi::ferry_survey_entry {
         state,
-        flags: flag(history.fixed, uapi::FERRY_ENTRY_FIXED)
-            | flag(history.accepted, uapi::FERRY_ENTRY_ACCEPTED)
+        flags: flag(fixed, uapi::FERRY_ENTRY_FIXED)
+            | flag(accepted, uapi::FERRY_ENTRY_ACCEPTED)
             | flag(connection.is_closed(), uapi::FERRY_ENTRY_CLOSED)
             | flag(connection.config().unreliable, uapi::FERRY_ENTRY_UNRELIABLE),
         ..entry_of(&place, &status)

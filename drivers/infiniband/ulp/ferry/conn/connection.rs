@@ -1,466 +1,276 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A connection, and what its owner does with one that is set up.
+//! A connection, and those of its calls that its [`Channel`] does not have.
 
 use super::{
-    engine::{
+    poller::Poller,
+    wait::{
         self,
-        Table, //
+        wait_for_peer, //
     },
-    error::from_provider,
-    fixed::Addressing,
-    lifecycle::Lifecycle,
-    link::{
-        Link,
-        Wire, //
-    },
-    managed::Handshake,
-    paced::Pacer,
-    programmed::Remote,
-    survey::{
-        Origin,
-        Place, //
-    },
-    watch::Alarm,
+    wait_for_link,
     Addresses,
-    Client,
-    Config,
-    Counters,
-    Domain,
-    Failure,
-    Handler,
-    Parcel,
-    SetupError,
-    State,
-    WireKind, //
+    Endpoint,
+    Owner,
+    Peer,
+    Place,
+    ProgramError,
+    Resources,
+    Setup,
+    Until,
+    Watch, //
 };
 use crate::{
+    error::SetupError,
+    mem::{
+        Domain,
+        Grant, //
+    },
     os::{
-        self,
-        Code,
-        Tasklet, //
+        deadline_in,
+        Code, //
+    },
+    queue::{
+        Channel,
+        Sent,
+        State, //
     },
     verbs::{
+        Action,
         Buffer,
-        Capacity,
-        Device,
-        ProtectionDomain,
-        QueuePair,
-        Regions, //
-    }, //
+        Operation,
+        Pages,
+        Payload,
+        Region,
+        Side,
+        BATCH, //
+    },
+    wire::Pacer, //
 };
-use core::ops::Deref;
+use core::ops::{
+    Deref,
+    Range, //
+};
 use kernel::{
-    alloc::flags::__GFP_NOWARN,
+    dma::DataDirection,
     prelude::*,
     sync::{
-        atomic::Atomic,
-        new_condvar,
-        new_mutex,
-        new_spinlock_irq,
-        Arc,
-        CondVar,
-        CondVarTimeoutResult,
-        Mutex,
-        SetOnce,
-        SpinLockIrq,
-        SpinLockIrqGuard, //
-    },
-    task::MAX_SCHEDULE_TIMEOUT,
-    time::Jiffies,
-    workqueue::{
-        impl_has_delayed_work,
-        new_delayed_work,
-        DelayedWork, //
+        atomic::{
+            Acquire,
+            Atomic, //
+        },
+        Arc, //
     }, //
 };
 
 /// A queue pair, as a reliable and ordered carrier of messages.
 ///
-/// Methods work in any context unless they say that they sleep.
-#[pin_data]
+/// It dereferences to its [`Channel`], whose methods work in any context. Its own sleep, but for
+/// [`Connection::poll`] and [`Connection::watch`].
 pub struct Connection {
-    pub(super) id: u64,
-    pub(super) config: Config,
-    /// A connection by address learns its device while it connects.
-    pub(super) attachment: SetOnce<Attachment>,
-    pub(super) client: Client,
-    pub(super) origin: Origin,
-    handler_code: Code,
-    pub(super) remote_code: SetOnce<Code>,
-    /// Whether `control` is [`Control::Fixed`], for a look with no lock.
-    pub(super) fixed: bool,
-    /// As the lifecycle has it, for a look with no lock.
-    pub(super) closed: Atomic<bool>,
-    /// Whether the handler has been dropped. Written under the table's lock.
+    pub(crate) resources: Arc<Resources>,
+    pub(super) poller: Arc<Poller>,
+    pub(super) setup: Arc<dyn Setup>,
+    pub(crate) owner: Owner,
+    pub(super) handler_code: Code,
+    /// Whether it will never call its owner again.
     pub(super) released: Atomic<bool>,
-    pub(super) table: Arc<Table>,
-    /// A fatal event that the tasklet has yet to see. Event handlers cannot take `link`.
-    pub(super) fatal_event: Atomic<u32>,
-    /// What the completion handler and the poller tell each other.
-    pub(super) notice: Atomic<u32>,
-    #[pin]
-    pub(super) alarm: Alarm,
-    /// The far queue pair of a programmed connection. Taken before `control`.
-    #[pin]
-    pub(super) remote: Mutex<Option<Remote>>,
-    /// Serializes the verbs that sleep. Taken before `link`.
-    #[pin]
-    pub(super) control: Mutex<Control>,
-    /// `None` for a fixed connection. Nothing is called while this is held.
-    #[pin]
-    pub(super) addresses: Mutex<Option<Addresses>>,
-    /// For a survey, which does not wait for `control`. Nothing is called while this is held.
-    #[pin]
-    pub(super) place: Mutex<Place>,
-    /// From when it has a device until it is freed.
-    #[pin]
-    pub(super) domain: Mutex<Option<Domain>>,
-    #[pin]
-    pub(super) link: SpinLockIrq<Link>,
-    /// Signalled by the tasklet when sends have ended or the state has changed.
-    #[pin]
-    pub(super) progress: CondVar,
-    #[pin]
-    pub(super) tasklet: Tasklet<Self>,
-    #[pin]
-    pub(super) worker: DelayedWork<Self>,
+    /// Whether it has let go of its device.
+    pub(super) freed: Atomic<bool>,
 }
 
-pub(super) struct Attachment {
-    pub(super) device: Arc<Device>,
-    pub(super) capacity: Capacity,
-    pub(super) max_segments: u32,
-    pub(super) regions: Arc<Regions>,
-}
+impl Deref for Connection {
+    type Target = Channel;
 
-/// How the connection is set up.
-pub(super) enum Control {
-    Fixed(Addressing),
-    Managed(KBox<Handshake>),
-}
-
-/// What can be sent and received.
-#[derive(Clone, Copy)]
-#[non_exhaustive]
-pub struct Flow {
-    /// The state.
-    pub state: State,
-    /// The largest message. On the paced wire it is the smaller of the two sides'.
-    pub max_message: u32,
-    /// Whether both sides have agreed on the paced wire.
-    pub paced: bool,
-    /// The peer has ended its direction, and the last message has been handed over.
-    pub input_ended: bool,
-    /// We have ended ours.
-    pub output_ended: bool,
-}
-
-impl Flow {
-    fn of(link: &Link) -> Self {
-        Self {
-            state: link.life.state(),
-            max_message: link.max_message,
-            paced: link.wire_kind() == Some(WireKind::Paced),
-            input_ended: link.input_ended,
-            output_ended: !link.raw_rules && link.pacer().is_some_and(Pacer::has_ended),
-        }
+    #[inline]
+    fn deref(&self) -> &Channel {
+        &self.resources.channel
     }
-}
-
-/// A connection at one moment.
-#[derive(Clone, Copy)]
-#[non_exhaustive]
-pub struct Snapshot {
-    /// Its state.
-    pub flow: Flow,
-    /// Its wire, once that is agreed.
-    pub wire: Option<WireKind>,
-    /// Data frames that the peer has room for, on the paced wire.
-    pub credits: u64,
-    /// Whether the peer's program has read everything up to our shutdown.
-    pub output_read: bool,
-    /// A raw iWARP peer has disconnected before it confirmed our messages, as it does if they
-    /// overrun it.
-    pub output_in_doubt: bool,
-    /// What it has done.
-    pub counters: Counters,
-    /// Sends that the device holds.
-    pub sends_in_flight: usize,
-    /// Sends that wait for the device.
-    pub backlog: usize,
-    /// Buffers that the device can receive into.
-    pub receives_posted: usize,
-    /// Time since the last message arrived, or since connecting.
-    pub idle_ms: u64,
 }
 
 impl Connection {
-    /// Makes a connection that has no device yet, and enters it in the table. `net` is the id of its
-    /// namespace.
-    pub(super) fn create(
-        client: &Client,
-        net: u64,
-        config: Config,
-        control: Control,
-        handler: Arc<dyn Handler>,
-    ) -> Result<OwnedConnection> {
-        let table = client.table().clone();
-        let id = table.next_id();
-        let mut link = match control {
-            Control::Fixed(_) => Link::new(id, &config, Lifecycle::new(id), Wire::Raw),
-            Control::Managed(_) => Link::new(
-                id,
-                &config.framed(),
-                Lifecycle::connecting(id),
-                Wire::Undecided,
-            ),
-        }?;
-        let handler_code = Code::of(&*handler);
-        link.handler = Some(handler);
-        let fixed = matches!(control, Control::Fixed(_));
-        let connection = pin_init!(Self {
-            id,
-            config,
-            attachment: SetOnce::new(),
-            client: client.clone(),
-            origin: client.origin(net),
-            handler_code,
-            remote_code: SetOnce::new(),
-            fixed,
-            closed: Atomic::new(false),
-            released: Atomic::new(false),
-            table,
-            notice: Atomic::new(super::poller::QUIET),
-            alarm <- Alarm::new(),
-            remote <- new_mutex!(None, "Connection::remote"),
-            fatal_event: Atomic::new(super::poller::NO_EVENT),
-            control <- new_mutex!(control, "Connection::control"),
-            addresses <- new_mutex!(None, "Connection::addresses"),
-            place <- new_mutex!(Place::default(), "Connection::place"),
-            domain <- new_mutex!(None, "Connection::domain"),
-            link <- new_spinlock_irq!(link, "Connection::link"),
-            progress <- new_condvar!(),
-            tasklet <- Tasklet::new(),
-            worker <- new_delayed_work!("Connection::worker"),
-        });
-        let connection = Arc::pin_init(connection, GFP_KERNEL_ACCOUNT)?;
-        connection.tasklet.start(connection.clone());
-        connection
-            .table
-            .enter(&connection)
-            .inspect_err(|_| connection.tasklet.stop())?;
-        Ok(OwnedConnection {
-            connection,
-            detached: false,
+    /// Does the tasklet's work here and now, and returns how many calls of the handler that made.
+    ///
+    /// It works in any context, and never waits: if another CPU is at that work, it returns 0. A hard
+    /// interrupt must not loop on it, since the work may be under way beneath that interrupt.
+    pub fn poll(&self) -> usize {
+        self.poller.poll()
+    }
+
+    /// Begins to watch for the next call of the handler. Returns `None` if another task watches.
+    ///
+    /// Call it while you still hold the lock under which you found nothing to do, and then
+    /// [`Watch::wait`] without that lock. That saves the switch to the tasklet and back.
+    pub fn watch(&self) -> Option<Watch<'_>> {
+        Watch::begin(&self.poller, Side::Receive)
+    }
+
+    /// Brings the counters up to date with the device: those of arrivals even while another CPU polls.
+    pub(crate) fn count_completions(&self) {
+        let (link, batches) = (&self.link, self.config().receive_buffers());
+        let found = (0..batches)
+            .take_while(|_| self.receiver.lock().collect(link, link.summary(), BATCH) > 0);
+        // A poller that has just ended saw none of these, and no event would bring another.
+        if found.count() > 0 || self.sender.lock().queue().in_flight() > 0 {
+            self.poll();
+        }
+    }
+
+    /// Ends a pause of the receive side, for a task that has run out of messages or wants to sleep.
+    pub(crate) fn resume_receiving(&self) {
+        // If another CPU is at it, that takes another turn.
+        self.receiver.lock().paused = false;
+        self.poll();
+    }
+
+    /// Allocates a buffer of up to `max_message` bytes to send from or to READ into, again and again.
+    pub fn alloc_buffer(&self, size: usize) -> Result<Buffer> {
+        self.resources
+            .alloc_buffer(size, DataDirection::Bidirectional)
+    }
+
+    /// Its domain. Fails with `ENOTCONN` until it has a device, and as it did once it has ended.
+    pub fn domain(&self) -> Result<Domain> {
+        self.resources.domain()
+    }
+
+    /// As [`Domain::register_pages`] in its domain. On iWARP it must be connected, and the
+    /// registration waits its turn in the backlog.
+    pub fn register_pages(
+        &self,
+        pages: &Arc<Pages>,
+        range: Range<usize>,
+        grant: &Grant,
+    ) -> Result<Region, SetupError> {
+        let domain = self.domain()?;
+        if !domain.device().limits().iwarp {
+            return domain.register_pages(pages, range, grant);
+        }
+        let region = domain.prepare_pages(pages, range, grant)?;
+        for key in region.keys() {
+            self.run(Action::Register.into(), key.clone().into(), 0)
+                .result?;
+            key.is_valid().then_some(()).ok_or(EIO)?;
+        }
+        Ok(region)
+    }
+
+    /// Waits until connecting has succeeded or failed. A signal ends the wait.
+    pub fn wait_connected(&self) -> Result {
+        wait_for_link(self, |link| match link.life.state() {
+            State::Connecting | State::Draining => None,
+            State::Idle => Some(Err(ENOTCONN)),
+            State::Failed(failure) if !link.came_up_before(failure) => Some(Err(failure.errno())),
+            _ => Some(Ok(())),
         })
     }
 
-    /// Joins `domain`, makes the queue pair with `make_pair`, and allocates the buffers.
+    /// Waits until the backlog has room, or fails as a send would. A signal ends the wait.
+    pub fn wait_for_room(&self) -> Result {
+        wait::wait_for_room(self, None)?;
+        self.link.read(|link| link.life.check_sendable())
+    }
+
+    /// Waits for room, posts the operation and waits for its end. The handler does not hear of it, and
+    /// the tag is 0. It allocates a few bytes.
     ///
-    /// The caller holds the control lock, so the worker cannot tear down before it finds all this.
-    pub(super) fn equip(
-        self: &Arc<Self>,
-        domain: Domain,
-        make_pair: impl FnOnce(Arc<ProtectionDomain>, Capacity, Arc<Self>) -> Result<KBox<QueuePair>>,
-    ) -> Result<(), SetupError> {
-        // Only the end of its registration can have come so soon.
-        if self.link.lock().life.is_over() {
-            return Err(ESHUTDOWN.into());
-        }
-        let (device, pd) = (domain.device().clone(), domain.pd()?);
-        let config = self.config.layout_on(&device)?;
-        let capacity = config.capacity(device.limits());
-        self.place.lock().device = Some(device.clone());
-        let attachment = Attachment {
-            device,
-            capacity,
-            max_segments: config.max_segments,
-            regions: pd.registry().clone(),
-        };
-        self.table.attach(self, attachment)?;
-        *self.domain.lock() = Some(domain);
-        let pair = make_pair(pd, capacity, self.clone()).map_err(|error| match error {
-            ECONNRESET => error,
-            _ => from_provider(error),
-        })?;
-        let mut place = self.place.lock();
-        (place.port, place.qpn, place.probe) = (pair.port(), pair.number(), pair.probe());
-        drop(place);
-        self.link.lock().pair = Some(pair);
-
-        for _ in 0..config.own_receive_buffers() {
-            let buffer = self.alloc_buffer(config.receive_size())?;
-            self.link
-                .lock()
-                .spare
-                .push_back(buffer)
-                .map_err(|_| ENOSPC)?;
-        }
-        for _ in 0..config.frame_buffers() {
-            let buffer = self.alloc_buffer(config.frame_size())?;
-            self.link
-                .lock()
-                .frames
-                .push_back(buffer)
-                .map_err(|_| ENOSPC)?;
-        }
-        Ok(())
+    /// A signal or the time-out ends the wait for room, with `ERESTARTSYS` or `ETIME`. An operation
+    /// that was accepted cannot be taken back, so from then on signals are ignored, and the time-out
+    /// fails the connection with `ETIMEDOUT`. 0 is no time-out.
+    pub fn run(&self, operation: Operation, payload: Payload, timeout_ms: u32) -> Sent {
+        wait::run(self, operation, payload, deadline_in(timeout_ms))
     }
 
-    /// Posts every receive buffer on a queue pair that is out of the lock, before it is connected.
-    pub(super) fn fill_receive_queue(&self, pair: &mut QueuePair) -> Result {
-        let next_spare = || self.link.lock().spare.pop_front();
-        pair.post_receives(core::iter::from_fn(next_spare))
+    /// Waits until the handler has had all earlier sends back. A signal ends the wait.
+    ///
+    /// Fails if any send has failed since the connection was last connected, and with `EPIPE` if a
+    /// closed peer has discarded one. Success means that the peer has the data, unless that is a raw
+    /// one on iWARP that serves no READs.
+    pub fn flush(&self) -> Result {
+        wait::flush(self)
     }
 
-    pub(super) fn attachment(&self) -> Result<&Attachment> {
-        self.attachment.as_ref().ok_or(ENOTCONN)
+    /// As [`Channel::end_output`], and waits: first for the connection to come up, and then as `until`
+    /// says. A signal ends the wait, and not the shutdown.
+    pub fn shutdown(&self, until: Until) -> Result {
+        // A failure is reported below, unless the end had arrived before it.
+        if until != Until::Queued && self.wait_connected() == Err(ERESTARTSYS) {
+            return Err(ERESTARTSYS);
+        }
+        self.end_output()?;
+        match until {
+            Until::Queued => Ok(()),
+            Until::Arrived => wait_for_peer(self, Pacer::end_has_arrived),
+            Until::Read => wait_for_peer(self, Pacer::peer_has_read),
+        }
     }
 
-    /// Why the connection has no device, or has none any more.
-    pub(super) fn why_detached(&self) -> Error {
-        self.link.lock().life.why_down()
+    /// As [`Channel::close`], and then waits until the handler has been dropped.
+    pub fn close_and_wait(&self) {
+        self.close();
+        self.wait_for_release(None);
+    }
+
+    /// Returns false if the time ran out.
+    pub(super) fn wait_for_release(&self, deadline: Option<u64>) -> bool {
+        self.link
+            .events
+            .progress
+            .wait_uninterruptible(deadline, || self.released.load(Acquire))
+    }
+
+    /// What the peer of a fixed connection must know.
+    pub fn endpoint(&self) -> Result<Endpoint> {
+        self.setup.endpoint()
+    }
+
+    /// Connects an idle fixed connection to `peer`. On failure it is still idle.
+    pub fn connect(&self, peer: &Peer) -> Result<(), SetupError> {
+        self.setup.connect(peer)
+    }
+
+    /// Makes a fixed connection idle again, with the same queue pair number.
+    ///
+    /// Sends that have not ended fail with `ECANCELED`. Messages that have arrived are handed over.
+    /// A signal ends the wait, and not the reset. Fails with `EOPNOTSUPP` where the device cannot
+    /// connect a queue pair twice.
+    pub fn reset(&self) -> Result {
+        self.setup.reset()
+    }
+
+    /// Resets a programmed connection, and makes and connects a new far end.
+    ///
+    /// After a failure at any step but the first it is idle, and this may be called again. The first
+    /// fails as [`Connection::reset`] does, and with `EBADFD` for another kind of connection.
+    pub fn reconnect(&self) -> Result<(), ProgramError> {
+        self.setup.reconnect()
+    }
+
+    /// Returns `None` for a fixed connection.
+    pub fn addresses(&self) -> Option<Addresses> {
+        self.setup.addresses()
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        let mut place = self.resources.binding.lock().place.clone();
+        if let Some(addresses) = self.addresses() {
+            (place.local, place.peer) = (addresses.local, addresses.peer);
+        }
+        place
     }
 
     /// Of its handler, and of its far end if it is programmed.
-    pub(super) fn code(&self) -> impl Iterator<Item = Code> + '_ {
-        [Some(&self.handler_code), self.remote_code.as_ref()]
+    pub(crate) fn code(&self) -> impl Iterator<Item = Code> {
+        [Some(self.handler_code), self.setup.code()]
             .into_iter()
             .flatten()
-            .copied()
-    }
-
-    /// The sizes and times that are in force.
-    pub fn config(&self) -> &Config {
-        &self.config
-    }
-
-    /// The most parts of regions in one operation, with the device's default filled in.
-    pub fn max_segments(&self) -> u32 {
-        self.attachment()
-            .map_or(self.config.max_segments, |on| on.max_segments)
-    }
-
-    /// What can be sent and received at this moment.
-    pub fn flow(&self) -> Flow {
-        Flow::of(&self.link.lock())
-    }
-
-    /// The state and the counters at this moment.
-    pub fn snapshot(&self) -> Snapshot {
-        let link = self.link.lock();
-        // A connection that never came up keeps its queue pair for a moment after it has failed.
-        let failed = matches!(link.life.state(), State::Failed(_));
-        let pair = link.pair.as_ref().filter(|_| !failed);
-        Snapshot {
-            flow: Flow::of(&link),
-            wire: link.wire_kind(),
-            credits: link.pacer().map_or(0, Pacer::credits),
-            output_read: link.pacer().is_some_and(Pacer::peer_has_read),
-            output_in_doubt: link.is_output_in_doubt(),
-            counters: link.counters,
-            sends_in_flight: pair.map_or(0, |pair| pair.sends_posted()),
-            backlog: link.backlog.waiting(),
-            receives_posted: pair.map_or(0, |pair| pair.receives_posted()),
-            idle_ms: os::now_ms().saturating_sub(link.last_arrival_ms),
-        }
-    }
-
-    /// Allocates a buffer of up to `max_message` bytes to send from, again and again. Sleeps.
-    pub fn alloc_buffer(&self, size: usize) -> Result<Buffer> {
-        let Attachment {
-            device, capacity, ..
-        } = self.attachment().map_err(|_| self.why_detached())?;
-        let flags = GFP_KERNEL_ACCOUNT | __GFP_NOWARN;
-        Buffer::new(
-            &device.claim()?,
-            size,
-            capacity.recv_segments as usize,
-            flags,
-        )
-    }
-
-    /// Gives a receive buffer back for other messages. One of another connection is dropped.
-    pub fn recycle(self: &Arc<Self>, parcel: Parcel) {
-        if parcel.connection == self.id {
-            self.with_link(|link| {
-                link.recycle(parcel.buffer);
-                // A poller has another turn to take, in which it posts a whole batch as one chain.
-                if link.handler.is_some() {
-                    link.post_backlog();
-                }
-            });
-        }
-    }
-
-    /// As [`Connection::recycle`], but the buffer may wait until [`Connection::post_queued`], so that
-    /// many go behind one doorbell.
-    pub fn queue_recycle(self: &Arc<Self>, parcel: Parcel) {
-        if parcel.connection == self.id {
-            self.with_link(|link| link.recycle(parcel.buffer));
-        }
-    }
-
-    pub(crate) fn fail(self: &Arc<Self>, failure: Failure) {
-        self.with_link(|link| link.life.fail(failure));
-    }
-
-    /// Runs `step` under the lock, and wakes the worker if that gave it something to do.
-    pub(super) fn with_link<R>(self: &Arc<Self>, step: impl FnOnce(&mut Link) -> R) -> R {
-        let mut link = self.link.lock();
-        let before = (link.life.phase(), link.needs_worker());
-        let result = step(&mut link);
-        self.listen_for_sends(&mut link);
-        let wake = link.needs_worker() && before != (link.life.phase(), true);
-        drop(link);
-        if wake {
-            self.wake_worker();
-        }
-        result
-    }
-
-    /// Somebody may have begun to wait for a send. A poller that is under way sees to that itself.
-    fn listen_for_sends(&self, link: &mut Link) {
-        if link.handler.is_some() && link.arm_for_sends() {
-            self.tasklet.schedule();
-        }
-    }
-
-    pub(super) fn wake_worker(self: &Arc<Self>) {
-        engine::WORKERS.run_now(self.clone());
-    }
-
-    /// Sleeps until the tasklet has made `done` true. Fails with `ETIME` at `deadline`.
-    pub(super) fn wait_until(
-        &self,
-        link: &mut SpinLockIrqGuard<'_, Link>,
-        deadline: Option<u64>,
-        done: impl Fn(&Link) -> bool,
-    ) -> Result {
-        while !done(link) {
-            let timeout = deadline.map_or(MAX_SCHEDULE_TIMEOUT as Jiffies, os::jiffies_until);
-            link.sleepers += 1;
-            self.listen_for_sends(link);
-            let woken = self.progress.wait_interruptible_timeout(link, timeout);
-            link.sleepers -= 1;
-            match woken {
-                _ if done(link) => break,
-                CondVarTimeoutResult::Signal { .. } => return Err(ERESTARTSYS),
-                _ if deadline.is_some_and(|deadline| os::now_ms() >= deadline) => {
-                    return Err(ETIME)
-                }
-                _ => {}
-            }
-        }
-        Ok(())
     }
 }
 
 /// The owner's handle of a connection, which closes it when dropped. That works in any context.
 pub struct OwnedConnection {
-    connection: Arc<Connection>,
-    detached: bool,
+    pub(super) connection: Arc<Connection>,
+    pub(super) detached: bool,
 }
 
 impl OwnedConnection {
@@ -486,8 +296,4 @@ impl Drop for OwnedConnection {
             self.connection.close();
         }
     }
-}
-
-impl_has_delayed_work! {
-    impl HasDelayedWork<Self> for Connection { self.worker }
 }

@@ -1,142 +1,79 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The engine: connections, their data path, their set-up and their teardown.
+//! A connection: its handle, its tasklet, its worker, and its end.
 
 #![forbid(unsafe_code)]
 
-mod backlog;
-mod blocking;
-mod bundle;
-mod client;
-mod config;
 mod connection;
-#[cfg(CONFIG_KUNIT = "y")]
-mod dice;
-mod domain;
-mod ending;
-mod engine;
-mod error;
-mod failure;
-mod fixed;
+mod control;
+mod creator;
+mod drain;
 mod handler;
-mod keep_alive;
-mod knock;
-mod lifecycle;
-mod link;
-mod listen;
-mod listener;
-#[cfg(CONFIG_KUNIT = "y")]
-mod loopback_tests;
-mod managed;
-mod manager_events;
-#[cfg(CONFIG_KUNIT = "y")]
-mod memory_tests;
-mod paced;
+mod inbox;
+mod owner;
 mod peer;
+mod place;
 mod poller;
-mod post;
-mod programmed;
-#[cfg(CONFIG_KUNIT = "y")]
-mod programmed_tests;
-mod receive;
-mod refusals;
-mod registrar;
-mod request;
-mod ring;
-mod shared;
-mod source;
-mod survey;
-mod teardown;
-#[cfg(CONFIG_KUNIT = "y")]
-mod testbed;
-mod transmit;
+mod reader;
+mod registry;
+mod resources;
+mod setup;
+mod wait;
 mod watch;
+mod worker;
+mod writer;
 
-use crate::verbs::{
-    Action,
-    Operation, //
-};
-pub use blocking::Inbox;
-pub use bundle::Bundle;
-pub use client::{
-    Client,
-    ClientHandler,
-    Registration, //
-};
-pub use config::Config;
 pub use connection::{
     Connection,
-    Flow,
-    OwnedConnection,
-    Snapshot, //
+    OwnedConnection, //
 };
-pub use domain::{
-    Domain,
-    Grant, //
+pub(crate) use control::Control;
+pub(crate) use creator::{
+    ConnectionCell,
+    Creator, //
 };
-pub use ending::Until;
-pub(crate) use engine::Engine;
-pub use error::{
-    Field,
-    Limit,
-    SetupError, //
-};
-pub use failure::Failure;
-pub use fixed::Endpoint;
 pub use handler::{
+    Completions,
     Handler,
-    Parcel,
-    Sent, //
+    Parcels, //
 };
-pub use lifecycle::State;
-pub use link::{
-    Counters,
-    WireKind, //
+pub use inbox::Inbox;
+pub(crate) use owner::{
+    ClientId,
+    Owner, //
 };
-pub use listen::Listen;
-pub use listener::{
-    ListenHandler,
-    Listener,
-    ListenerSnapshot,
-    Server, //
-};
-pub use managed::{
-    Addresses,
-    Dial, //
-};
-pub use paced::Violation;
 pub use peer::Peer;
-pub use post::Refused;
-pub use programmed::{
-    Program,
+pub(crate) use peer::{
+    default_read_depth,
+    mac_in_gid,
+    Local,
+    DEFAULT_RETRIES,
+    DEFAULT_RNR_TIMER,
+    MAX_24_BITS,
+    MAX_RETRIES, //
+};
+pub(crate) use place::Place;
+pub use place::{
+    Addresses,
+    Endpoint, //
+};
+pub(crate) use reader::{
+    Reader,
+    Wanted, //
+};
+pub(crate) use registry::Connections;
+pub(crate) use resources::Resources;
+pub(crate) use setup::Setup;
+pub use setup::{
     ProgramError,
-    RemoteAddress,
-    RemoteContext,
-    RemoteKind,
-    RemoteQp,
     Step, //
 };
-pub use request::{
-    Request,
-    RequestInfo, //
-};
-pub use ring::Ring;
-pub use shared::Sharing;
-pub use source::{
-    list_gids,
-    list_ports,
-    PortInfo,
-    Selector,
-    Source, //
-};
-pub(crate) use survey::{
-    ListenerView,
-    Origin,
-    Owner,
-    Place,
-    Subject, //
-};
+pub(crate) use wait::wait_for_link;
+pub use wait::Until;
 pub use watch::Watch;
-
-/// For a neighbour or a path record. Long enough for three tries of ARP.
-const RESOLVE_TIMEOUT_MS: usize = 3000;
+pub(crate) use writer::{
+    check_writable,
+    Patience,
+    Reservation,
+    Writer, //
+};

@@ -2,33 +2,35 @@
 
 //! The far end of a fixed connection: its defaults and its checks.
 
-use super::{
-    Field,
-    Limit,
-    SetupError, //
-};
-use crate::verbs::{
-    Gid,
-    GidEntry,
-    GidType,
-    Limits,
-    Mtu,
-    Path, //
+use crate::{
+    error::{
+        Field,
+        Limit,
+        SetupError, //
+    },
+    verbs::{
+        Gid,
+        GidEntry,
+        GidType,
+        Limits,
+        Mtu,
+        Path, //
+    }, //
 };
 use kernel::prelude::*;
 
 /// Queue pair numbers and packet sequence numbers have 24 bits.
-pub(super) const MAX_24_BITS: u32 = (1 << 24) - 1;
+pub(crate) const MAX_24_BITS: u32 = (1 << 24) - 1;
 
 /// 268 ms, so that with the default retries a silent peer is given up after about 2 s.
 const DEFAULT_ACK_TIMEOUT: u8 = 16;
 /// 0.64 ms. Code 0 is 655 ms and stalls the sender, and code 1 causes a storm of retries.
-pub(super) const DEFAULT_RNR_TIMER: u8 = 12;
+pub(crate) const DEFAULT_RNR_TIMER: u8 = 12;
 const DEFAULT_READ_DEPTH: u32 = 16;
 const DEFAULT_HOP_LIMIT: u8 = 64;
 /// Not 7, which rxe takes to mean for ever.
-pub(super) const DEFAULT_RETRIES: u8 = 6;
-pub(super) const MAX_RETRIES: u8 = 7;
+pub(crate) const DEFAULT_RETRIES: u8 = 6;
+pub(crate) const MAX_RETRIES: u8 = 7;
 const FIRST_MULTICAST_LID: u16 = 0xc000;
 
 /// The far end of a fixed connection, and the way there. `None` asks for the default.
@@ -42,7 +44,7 @@ pub struct Peer {
     pub qpn: u32,
     /// The first packet sequence number that the peer sends.
     pub recv_psn: u32,
-    /// The first that we send. Default: [`super::Endpoint::send_psn`].
+    /// The first that we send. Default: [`crate::Endpoint::send_psn`].
     pub send_psn: Option<u32>,
     /// Must be alike at both ends. Default: the port's.
     pub mtu: Option<Mtu>,
@@ -71,21 +73,21 @@ pub struct Peer {
 }
 
 /// What the checks need to know of our own end.
-pub(super) struct Local<'a> {
-    pub(super) source: &'a GidEntry,
-    pub(super) limits: &'a Limits,
-    pub(super) port_mtu: Mtu,
-    pub(super) needs_global_route: bool,
-    pub(super) send_psn: u32,
+pub(crate) struct Local<'a> {
+    pub(crate) source: &'a GidEntry,
+    pub(crate) limits: &'a Limits,
+    pub(crate) port_mtu: Mtu,
+    pub(crate) needs_global_route: bool,
+    pub(crate) send_psn: u32,
 }
 
-pub(super) fn default_read_depth(device_limit: u32) -> u8 {
+pub(crate) fn default_read_depth(device_limit: u32) -> u8 {
     DEFAULT_READ_DEPTH.min(device_limit) as u8
 }
 
 impl Peer {
     /// Checks every value and fills in the defaults, except for an Ethernet address to resolve.
-    pub(super) fn path(&self, local: &Local<'_>) -> Result<Path, SetupError> {
+    pub(crate) fn path(&self, local: &Local<'_>) -> Result<Path, SetupError> {
         self.check_addresses(local)?;
         let wide = |field, value| Limit::Protocol(MAX_24_BITS.into()).check(field, value);
         let code = |field, value: Option<u8>, default, most: u8| {
@@ -148,7 +150,7 @@ impl Peer {
 }
 
 /// The Ethernet address that a link-local GID was made from.
-pub(super) fn mac_in_gid(gid: Gid) -> Option<[u8; 6]> {
+pub(crate) fn mac_in_gid(gid: Gid) -> Option<[u8; 6]> {
     match gid.octets() {
         [0xfe, 0x80, _, _, _, _, _, _, a, b, c, 0xff, 0xfe, d, e, f] => {
             Some([a ^ 2, b, c, d, e, f])

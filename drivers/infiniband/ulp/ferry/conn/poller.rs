@@ -3,253 +3,222 @@
 //! The tasklet, which takes completions from the device and hands them to the owner.
 
 use super::{
-    link::Link,
-    Connection,
-    Failure,
+    Completions,
     Handler,
-    Parcel,
-    Sent, //
+    Parcels, //
 };
 use crate::{
+    mem::Ring,
     os::{
-        self,
+        without_softirqs,
         TaskletTarget, //
     },
-    verbs::{
-        Event,
-        QueueEvents,
-        POLL_BATCH, //
+    queue::{
+        Channel,
+        Parcel,
+        Sent, //
+    },
+    verbs::BATCH, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
     }, //
 };
-use core::mem;
-use kernel::sync::{
-    atomic::{
-        Full,
-        Relaxed, //
-    },
-    Arc, //
-};
-
-/// The value of [`Connection::fatal_event`] that stands for none.
-pub(super) const NO_EVENT: u32 = u32::MAX;
-
-// The values of `Connection::notice`.
-pub(super) const QUIET: u32 = 0;
-/// A completion queue has used up its arming.
-const NOTIFIED: u32 = 1;
-/// A run is under way, and takes another turn if this changes.
-const POLLING: u32 = 2;
 
 /// For telling of a change of state, for arming and for the look after that.
-const SPARE_TURNS: u32 = 3;
+const SPARE_TURNS: usize = 3;
 
-impl QueueEvents for Connection {
-    fn completion(&self) {
-        // A tasklet that is scheduled while it runs elsewhere spins until that has ended.
-        if self.notice.xchg(NOTIFIED, Full) != POLLING && !self.alarm.ring_for_completion() {
-            self.tasklet.schedule();
-        }
-    }
-
-    fn fatal(&self, event: Event) {
-        // Scheduling orders this before the tasklet's run.
-        self.fatal_event.store(event.0, Relaxed);
-        self.tasklet.schedule();
-    }
+/// What whoever polls has to itself.
+struct Delivery {
+    handler: Arc<dyn Handler>,
+    /// `None` for a program, which takes its messages from the receive ring.
+    parcels: Option<Ring<Parcel>>,
+    sent: KVec<Sent>,
 }
 
-enum Delivery {
-    Received(Parcel),
-    Sent(Sent),
-}
-
-/// What one turn under the lock leaves to be handed over outside it.
-#[derive(Default)]
-struct Batch {
-    deliveries: [Option<Delivery>; POLL_BATCH],
-    count: usize,
-    state_changed: bool,
-    has_room: bool,
-    wake_sleepers: bool,
-}
-
-impl Batch {
-    fn is_empty(&self) -> bool {
-        self.count == 0 && !self.state_changed && !self.has_room
-    }
-}
-
-/// One run of the tasklet, or one call of [`Connection::poll`].
+/// One run of the tasklet, or one call of [`Poller::poll`].
 struct Run {
     budget: usize,
-    turns: u32,
-    /// Out of the link from the first turn to the last.
-    handler: Option<Arc<dyn Handler>>,
-    /// Whether the budget ended it.
-    unfinished: bool,
+    turns: usize,
+    calls: usize,
 }
 
-impl Link {
-    fn next_delivery(&mut self) -> Option<Delivery> {
-        while let Some(parcel) = self.arrived.pop_front() {
-            if !self.life.is_closed() {
-                return Some(Delivery::Received(parcel));
-            }
-            // Nobody will read it, and a peer that waits for room may not read what we still send.
-            self.recycle(parcel.buffer);
-        }
-        self.retire().map(Delivery::Sent)
-    }
+#[pin_data]
+pub(super) struct Poller {
+    pub(super) channel: Arc<Channel>,
+    /// Whoever polls takes it out. `None` for good once the connection is freed.
+    #[pin]
+    delivery: SpinLockIrq<Option<KBox<Delivery>>>,
+    /// How many times the owner has had news.
+    pub(super) batches: Atomic<u64>,
+}
 
-    /// Polls up to `allowance` completions, moves the backlog on, and fills `batch`. Returns the cost.
-    fn gather(&mut self, allowance: usize, batch: &mut Batch) -> usize {
-        let polled = self.collect(allowance, true);
-        self.post_backlog();
-        for place in batch.deliveries.iter_mut().take(allowance) {
-            let Some(delivery) = self.next_delivery() else {
-                break;
-            };
-            *place = Some(delivery);
-            batch.count += 1;
-        }
-        if self.life.is_closed() {
-            self.post_backlog();
-        }
-        // The owner must have everything before it can see the end, so that takes a turn of its own.
-        batch.state_changed = batch.count == 0 && self.settle();
-        batch.has_room = !self.backlog.is_full() && mem::take(&mut self.room_wanted);
-        batch.wake_sleepers = self.sleepers > 0;
-        polled.max(batch.count)
+impl TaskletTarget for Poller {
+    fn run(&self) {
+        self.work();
     }
 }
 
-impl Connection {
-    pub(super) fn note_fatal_event(&self, link: &mut Link) {
-        if self.fatal_event.load(Relaxed) != NO_EVENT {
-            let event = Event(self.fatal_event.xchg(NO_EVENT, Relaxed));
-            link.life.fail(Failure::Event(event));
-        }
+impl Poller {
+    pub(super) fn new(
+        channel: Arc<Channel>,
+        handler: Arc<dyn Handler>,
+        for_program: bool,
+    ) -> Result<Arc<Self>> {
+        let config = channel.config();
+        let delivery = Delivery {
+            handler,
+            parcels: (!for_program)
+                .then(|| Ring::with_capacity(config.receive_buffers()))
+                .transpose()?,
+            sent: KVec::with_capacity(
+                if for_program {
+                    0
+                } else {
+                    config.send_capacity().min(BATCH)
+                },
+                GFP_KERNEL_ACCOUNT,
+            )?,
+        };
+        let delivery = KBox::new(delivery, GFP_KERNEL_ACCOUNT)?;
+        let poller = pin_init!(Self {
+            channel,
+            delivery <- new_spinlock_irq!(Some(delivery), "Poller::delivery"),
+            batches: Atomic::new(0),
+        });
+        Arc::pin_init(poller, GFP_KERNEL_ACCOUNT)
     }
 
     /// Does the tasklet's work here and now, and returns how many calls of the handler that made.
-    ///
-    /// It works in any context, and never waits: if another CPU is at that work, it returns 0. A hard
-    /// interrupt must not loop on it, since the work may be under way beneath that interrupt.
-    pub fn poll(self: &Arc<Self>) -> usize {
+    pub(super) fn poll(&self) -> usize {
         // A poller that lost its CPU would hold up every other.
-        os::without_softirqs(|| self.work())
+        without_softirqs(|| self.work())
     }
 
-    /// Brings the count of arrivals up to date with the device, even while another CPU polls.
-    pub(crate) fn count_arrivals(self: &Arc<Self>) {
-        let found = (0..self.config.receive_buffers().div_ceil(POLL_BATCH))
-            .take_while(|_| self.with_link(|link| link.collect(POLL_BATCH, false)) > 0)
-            .count();
-        // A poller that has just ended saw none of these, and no event would bring another.
-        if found > 0 {
-            self.poll();
+    /// Ends all polling, and drops the handler. Sleeps.
+    pub(super) fn stop(&self) {
+        let events = &self.channel.link.events;
+        events.tasklet.stop();
+        events
+            .progress
+            .wait_uninterruptible(None, || events.stop_polling());
+        let delivery = self.delivery.lock().take();
+        drop(delivery);
+    }
+
+    fn work(&self) -> usize {
+        let (channel, events) = (&*self.channel, &self.channel.link.events);
+        if !events.begin_polling() {
+            return 0;
         }
-    }
-
-    fn work(self: &Arc<Self>) -> usize {
+        channel.poll_runs.add(1, Relaxed);
+        let budget = channel.config().poll_budget as usize;
         let mut run = Run {
-            budget: self.config.poll_budget as usize,
-            turns: 0,
-            handler: None,
-            unfinished: false,
+            budget,
+            turns: budget + SPARE_TURNS,
+            calls: 0,
         };
-        let (mut batch, mut calls) = (Batch::default(), 0);
         loop {
-            self.with_link(|link| self.take_turn(link, &mut run, &mut batch));
-            if let Some(handler) = &run.handler {
-                calls += self.hand_over(&**handler, &mut batch);
-            }
-            if mem::take(&mut batch.wake_sleepers) {
-                self.progress.notify_all();
-            }
-            if run.handler.is_none() {
+            let mut delivery = self.delivery.lock().take();
+            let finished = delivery
+                .as_mut()
+                .is_none_or(|delivery| self.take_turns(delivery, &mut run));
+            *self.delivery.lock() = delivery;
+            if !finished {
+                channel.budget_reached.add(1, Relaxed);
+                events.defer_polling();
+                break;
+            } else if events.end_polling() {
                 break;
             }
         }
-        if run.unfinished {
-            self.tasklet.schedule();
-        }
-        calls
+        events.progress.wake_all();
+        run.calls
     }
 
-    fn take_notice(&self, link: &mut Link, next: u32) {
-        if self.notice.xchg(next, Full) == NOTIFIED {
-            (link.sends_armed, link.receives_armed) = (false, false);
-        }
-    }
-
-    /// A run ends with a turn that finds nothing, so it also does the work of any that it shut out.
-    fn take_turn(&self, link: &mut Link, run: &mut Run, batch: &mut Batch) {
-        if run.handler.is_none() {
-            run.handler = link.handler.take();
-            if run.handler.is_none() {
-                return;
-            }
-            link.counters.poll_runs += 1;
-        }
-        link.handed_back = link.backlog.retired();
-        self.take_notice(link, POLLING);
-        self.note_fatal_event(link);
-
-        let allowance = POLL_BATCH.min(run.budget);
-        run.turns += 1;
-        // Turns that cost nothing must not go on for ever either.
-        if allowance == 0 || run.turns > self.config.poll_budget + SPARE_TURNS {
-            run.unfinished = true;
-            link.counters.budget_reached += 1;
-            link.post_backlog();
-            self.take_notice(link, QUIET);
-        } else {
-            let cost = link.gather(allowance, batch);
-            run.budget -= cost.min(allowance);
-            // While completions keep coming, the queues are not armed.
-            if !batch.is_empty()
-                || !link.arrived.is_empty()
-                || cost >= allowance
-                || link.arm()
-                || self.notice.cmpxchg(POLLING, QUIET, Full).is_err()
-            {
-                return;
+    /// Returns false if the budget has ended it.
+    fn take_turns(&self, delivery: &mut Delivery, run: &mut Run) -> bool {
+        loop {
+            // Turns that cost nothing must not go on for ever either.
+            run.turns = run.turns.saturating_sub(1);
+            let most = if run.turns == 0 {
+                0
+            } else {
+                run.budget.min(BATCH)
+            };
+            let unfinished = self.take_turn(delivery, most, run);
+            if most == 0 || !unfinished {
+                return most > 0;
             }
         }
-        link.handed_back = link.backlog.retired();
-        link.handler = run.handler.take();
-        batch.wake_sleepers = link.sleepers > 0;
     }
 
-    fn hand_over(self: &Arc<Self>, handler: &dyn Handler, batch: &mut Batch) -> usize {
-        if batch.is_empty() {
-            return 0;
-        }
-        let calls = mem::take(&mut batch.count)
-            + usize::from(batch.has_room)
-            + usize::from(batch.state_changed);
-        for delivery in batch.deliveries.iter_mut().map_while(Option::take) {
-            match delivery {
-                Delivery::Received(parcel) if self.is_closed() => self.recycle(parcel),
-                Delivery::Received(parcel) => handler.received(self, parcel),
-                Delivery::Sent(sent) => handler.sent(self, sent),
-            }
-        }
-        if mem::take(&mut batch.has_room) {
-            handler.has_room(self);
-        }
-        if mem::take(&mut batch.state_changed) {
-            handler.state_changed(self);
-        }
-        handler.batch_ended(self);
-        self.alarm.ring_for_news();
-        calls
-    }
-}
+    /// Handles up to `most` completions of each queue, so that neither can starve the other. With
+    /// none it still posts. Returns whether another turn must follow.
+    fn take_turn(&self, delivery: &mut Delivery, most: usize, run: &mut Run) -> bool {
+        let (channel, link) = (&*self.channel, &self.channel.link);
+        let Delivery {
+            handler,
+            parcels,
+            sent,
+        } = delivery;
+        let ((sends_notified, receives_notified), seen) =
+            (link.events.take_pending(), link.summary());
 
-impl TaskletTarget for Connection {
-    fn run(this: &Arc<Self>) {
-        this.work();
+        let mut receiver = channel.receiver.lock();
+        let receives = receiver.poll(link, receives_notified, most, parcels.as_mut());
+        let deaf = receiver.is_deaf();
+        drop(receiver);
+        let received = parcels
+            .as_mut()
+            .map_or(0, |parcels| parcels.len().min(most));
+        if let Some(parcels) = parcels.as_mut().filter(|_| received > 0) {
+            handler.received_batch(channel, Parcels::new(channel, parcels, received));
+        }
+
+        let mut sender = channel.sender.lock();
+        let sends = sender.poll(link, (sends_notified, deaf), most, sent);
+        let has_room = sender.room_wanted && sender.has_room();
+        sender.room_wanted &= !has_room;
+        drop(sender);
+        let returned = sent.len();
+        if returned > 0 {
+            handler.sent_batch(channel, Completions(sent.drain_all()));
+        }
+
+        if has_room {
+            handler.has_room(channel);
+        }
+        // The owner must have everything before it can see the end, so that takes a turn of its own.
+        let changed =
+            seen.has_news() && most > 0 && receives.is_empty && link.settle(seen, sends.is_empty);
+        if changed {
+            handler.state_changed(channel);
+        }
+        let calls = received + returned + usize::from(has_room) + usize::from(changed);
+        let has_news = receives.has_news || sends.has_news;
+        if has_news || (calls > 0 && parcels.is_some()) {
+            handler.batch_ended(channel);
+        }
+        if has_news || calls > 0 {
+            self.batches.add(1, Relaxed);
+            link.events.readers.wake_all();
+        }
+        run.calls += calls;
+        run.budget -= receives
+            .completions
+            .max(received)
+            .max(sends.completions)
+            .max(returned)
+            .min(most);
+        receives.unfinished || sends.unfinished || returned > 0 || link.summary().has_news()
     }
 }

@@ -2,120 +2,98 @@
 
 //! A task that waits for a connection, and does the tasklet's work itself.
 
-use super::Connection;
-use crate::os;
+use super::poller::Poller;
+use crate::{
+    os::{
+        is_cpu_wanted,
+        now_ms,
+        now_us, //
+    },
+    verbs::Side, //
+};
 use kernel::{
     prelude::*,
-    sync::{
-        new_condvar,
-        new_spinlock_irq,
-        Arc,
-        CondVar,
-        SpinLockIrq, //
-    }, //
+    sync::atomic::Relaxed, //
 };
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Watcher {
-    Absent,
-    Waiting,
-    /// The handler has been called.
-    HasNews,
-    /// A completion was left to it.
-    MustPoll,
-}
-
-/// Wakes the watcher. The provider's handler takes its lock, so nothing is called under that.
-#[pin_data]
-pub(super) struct Alarm {
-    #[pin]
-    watcher: SpinLockIrq<Watcher>,
-    #[pin]
-    rung: CondVar,
-}
-
-impl Alarm {
-    pub(super) fn new() -> impl PinInit<Self> {
-        pin_init!(Self {
-            watcher <- new_spinlock_irq!(Watcher::Absent, "Alarm::watcher"),
-            rung <- new_condvar!(),
-        })
-    }
-
-    /// Returns whether a watcher will poll.
-    pub(super) fn ring_for_completion(&self) -> bool {
-        self.ring(|watcher| watcher != Watcher::Absent, Watcher::MustPoll)
-    }
-
-    pub(super) fn ring_for_news(&self) {
-        self.ring(|watcher| watcher == Watcher::Waiting, Watcher::HasNews);
-    }
-
-    fn ring(&self, applies: impl Fn(Watcher) -> bool, next: Watcher) -> bool {
-        let mut watcher = self.watcher.lock();
-        if !applies(*watcher) {
-            return false;
-        }
-        *watcher = next;
-        drop(watcher);
-        self.rung.notify_one();
-        true
-    }
-}
 
 /// While this exists, completions go to its holder and not to the tasklet.
 #[must_use]
-pub struct Watch<'a>(&'a Arc<Connection>);
-
-impl Connection {
-    /// Begins to watch for the next call of the handler. Returns `None` if another task watches.
-    ///
-    /// Call it while you still hold the lock under which you found nothing to do, and then
-    /// [`Watch::wait`] without that lock. That saves the switch to the tasklet and back.
-    pub fn watch(self: &Arc<Self>) -> Option<Watch<'_>> {
-        let mut watcher = self.alarm.watcher.lock();
-        (*watcher == Watcher::Absent).then(|| {
-            *watcher = Watcher::Waiting;
-            Watch(self)
-        })
-    }
+pub struct Watch<'a> {
+    poller: &'a Poller,
+    side: Side,
+    /// [`Poller::batches`] when it began.
+    batches: u64,
 }
 
-impl Watch<'_> {
+impl<'a> Watch<'a> {
+    /// Returns `None` if another task watches that side.
+    pub(super) fn begin(poller: &'a Poller, side: Side) -> Option<Self> {
+        let batches = poller.batches.load(Relaxed);
+        poller
+            .channel
+            .link
+            .events
+            .begin_watching(side)
+            .then(|| Self {
+                poller,
+                side,
+                batches,
+            })
+    }
+
     /// Returns when the handler may have been called since the watch began. Sleeps, after polling for
-    /// [`super::Config::busy_poll_us`].
+    /// [`crate::Config::busy_poll_us`].
     ///
     /// Fails with `ETIME` after `timeout_ms`, and with `ERESTARTSYS` on a signal.
     pub fn wait(self, timeout_ms: Option<u64>) -> Result {
-        let deadline = timeout_ms.map(|timeout| os::now_ms().saturating_add(timeout));
-        if self.0.config.busy_poll_us > 0 && self.spin() {
-            return Ok(());
-        }
-        let alarm = &self.0.alarm;
-        let mut watcher = alarm.watcher.lock();
-        while *watcher == Watcher::Waiting {
-            os::sleep(&alarm.rung, &mut watcher, deadline)?;
-        }
-        Ok(())
+        let deadline = timeout_ms.map(|timeout| now_ms().saturating_add(timeout));
+        let counter = &self.poller.batches;
+        let seen = self.batches;
+        self.wait_for(deadline, || counter.load(Relaxed) != seen)
     }
 
-    fn spin(&self) -> bool {
-        let until = os::now_us() + u64::from(self.0.config.busy_poll_us);
-        while self.0.poll() == 0 && *self.0.alarm.watcher.lock() == Watcher::Waiting {
-            if current!().signal_pending() || os::now_us() >= until {
-                return false;
-            }
-            os::give_way();
+    /// Sleeps until `done`, or until it has polled. It watches `side` if no other task does.
+    pub(super) fn or_wait(
+        poller: &'a Poller,
+        side: Side,
+        deadline: Option<u64>,
+        done: impl FnMut() -> bool,
+    ) -> Result {
+        match Self::begin(poller, side) {
+            Some(watch) => watch.wait_for(deadline, done),
+            None => poller
+                .channel
+                .link
+                .events
+                .waiters(side)
+                .wait(deadline, done),
         }
-        true
+    }
+
+    fn wait_for(self, deadline: Option<u64>, mut done: impl FnMut() -> bool) -> Result {
+        let (channel, events) = (&self.poller.channel, &self.poller.channel.link.events);
+        if self.side == Side::Receive && channel.config().busy_poll_us > 0 {
+            let until = now_us() + u64::from(channel.config().busy_poll_us);
+            // As a socket's busy poll, it ends when another task wants the CPU.
+            while now_us() < until && !is_cpu_wanted() && !current!().signal_pending() {
+                self.poller.poll();
+                if done() {
+                    return Ok(());
+                }
+            }
+        }
+        events
+            .waiters(self.side)
+            .wait(deadline, || events.needs_polling() || done())
     }
 }
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        let last = core::mem::replace(&mut *self.0.alarm.watcher.lock(), Watcher::Absent);
-        if last == Watcher::MustPoll {
-            self.0.poll();
+        let events = &self.poller.channel.link.events;
+        events.end_watching(self.side);
+        if events.needs_polling() {
+            self.poller.poll();
         }
     }
 }

@@ -3,7 +3,6 @@
 //! Running code in a stricter context than the caller's.
 
 use crate::sys;
-use kernel::bindings;
 
 /// Runs `work` with no allocation in it waiting for I/O, which may itself be waiting for `work`.
 pub(crate) fn without_io<R>(work: impl FnOnce() -> R) -> R {
@@ -29,13 +28,8 @@ pub(crate) fn without_softirqs<R>(work: impl FnOnce() -> R) -> R {
     result
 }
 
-/// Lets any task that waits for this CPU run first. Sleeps.
-///
-/// `cond_resched` would not do: with lazy preemption, that task would wait for the next tick.
-pub(crate) fn give_way() {
+/// Whether another task waits for this CPU. With lazy preemption, `need_resched` does not tell.
+pub(crate) fn is_cpu_wanted() -> bool {
     // SAFETY: The call only reads this CPU's count of runnable tasks.
-    if !unsafe { sys::single_task_running() } {
-        // SAFETY: The call takes nothing, and the task stays on its run queue.
-        unsafe { bindings::yield_() };
-    }
+    !unsafe { sys::single_task_running() }
 }

@@ -9,14 +9,14 @@ use crate::sys;
 /// # Invariants
 ///
 /// The pointer is null, where there are no memory cgroups, or a counted reference to one.
-pub(crate) struct MemoryAccount(*mut sys::mem_cgroup);
+pub(crate) struct MemoryCgroup(*mut sys::mem_cgroup);
 
 // SAFETY: Any thread may give the count back.
-unsafe impl Send for MemoryAccount {}
+unsafe impl Send for MemoryCgroup {}
 // SAFETY: Shared access only copies the pointer.
-unsafe impl Sync for MemoryAccount {}
+unsafe impl Sync for MemoryCgroup {}
 
-impl MemoryAccount {
+impl MemoryCgroup {
     pub(crate) fn current() -> Self {
         // SAFETY: The running task's own `mm` is stable, and null is accepted.
         // INVARIANT: The call takes our count.
@@ -34,7 +34,7 @@ impl MemoryAccount {
     }
 }
 
-impl Drop for MemoryAccount {
+impl Drop for MemoryCgroup {
     fn drop(&mut self) {
         // SAFETY: By the type invariant, this is null or gives back a count that we own.
         unsafe { sys::ferry_shim_put_memcg(self.0) };

@@ -3,26 +3,29 @@
 //! Safe wrappers for what the kernel crate lacks. Nothing here knows of RDMA or of Ferry.
 
 pub(crate) mod chardev;
-mod completion;
 mod context;
 mod memcg;
 mod module;
 mod net;
 mod pinning;
 mod process;
+#[cfg(CONFIG_KUNIT = "y")]
+pub(crate) mod property;
 mod published;
+mod random;
+mod table;
 mod tasklet;
 mod thread;
+mod time;
 mod wait;
 mod work;
 
-pub(crate) use completion::Completion;
 pub(crate) use context::{
-    give_way,
+    is_cpu_wanted,
     without_io,
     without_softirqs, //
 };
-pub(crate) use memcg::MemoryAccount;
+pub(crate) use memcg::MemoryCgroup;
 pub use module::ModuleRef;
 pub(crate) use module::{
     module_name,
@@ -46,36 +49,26 @@ pub(crate) use published::{
     Publication,
     Published, //
 };
+pub(crate) use random::random_u32;
+pub(crate) use table::{
+    next_id,
+    Entries,
+    Table, //
+};
 pub(crate) use tasklet::{
     Tasklet,
     TaskletTarget, //
 };
 pub(crate) use thread::Thread;
-pub(crate) use wait::sleep;
+pub(crate) use time::{
+    deadline_in,
+    now_ms,
+    now_us, //
+};
+pub(crate) use wait::WaitQueue;
 pub(crate) use work::{
     WorkQueue,
-    WorkQueueOwner, //
+    WorkQueueOwner,
+    WorkTarget,
+    Worker, //
 };
-
-pub(crate) fn random_u32() -> u32 {
-    // SAFETY: `get_random_u32` takes nothing and may be called in any context.
-    unsafe { kernel::bindings::get_random_u32() }
-}
-
-/// Microseconds on the monotonic clock.
-pub(crate) fn now_us() -> u64 {
-    // SAFETY: `ktime_get` takes nothing and may be called in any context but an NMI.
-    let nanoseconds = unsafe { kernel::bindings::ktime_get() };
-    (nanoseconds / kernel::time::NSEC_PER_USEC).unsigned_abs()
-}
-
-/// Milliseconds on the monotonic clock.
-pub(crate) fn now_ms() -> u64 {
-    now_us() / 1000
-}
-
-/// The timeout that ends no earlier than `deadline`, a value of [`now_ms`].
-pub(crate) fn jiffies_until(deadline: u64) -> kernel::time::Jiffies {
-    let left = deadline.saturating_sub(now_ms());
-    kernel::time::msecs_to_jiffies(left.try_into().unwrap_or(i32::MAX.unsigned_abs())) + 1
-}

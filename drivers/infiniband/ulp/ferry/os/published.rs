@@ -58,6 +58,13 @@ impl<T: Send + Sync> Published<T> {
     }
 }
 
+impl<T: Send + Sync + Clone> Published<T> {
+    /// Fails with `ENODEV` if the slot is empty.
+    pub(crate) fn get(&self) -> Result<T> {
+        self.with(T::clone).ok_or(ENODEV)
+    }
+}
+
 /// Empties its slot and drops the value when it is dropped, which sleeps.
 ///
 /// # Invariants

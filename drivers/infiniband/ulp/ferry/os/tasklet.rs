@@ -18,7 +18,7 @@ use kernel::{
 /// What a [`Tasklet`] runs.
 pub(crate) trait TaskletTarget: Send + Sync + 'static {
     /// Called in softirq context, and never on two CPUs at once for one tasklet.
-    fn run(this: &Arc<Self>);
+    fn run(&self);
 }
 
 /// Runs its target in softirq context, between [`Tasklet::start`] and [`Tasklet::stop`].
@@ -30,19 +30,19 @@ pub(crate) trait TaskletTarget: Send + Sync + 'static {
 /// `raw` is only scheduled with `target` locked and set, and whoever clears `target` kills `raw`
 /// before letting go of the tasklet or the target.
 #[pin_data(PinnedDrop)]
-pub(crate) struct Tasklet<T: TaskletTarget> {
+pub(crate) struct Tasklet {
     #[pin]
     raw: Opaque<bindings::tasklet_struct>,
     #[pin]
-    target: SpinLockIrq<Option<Arc<T>>>,
+    target: SpinLockIrq<Option<Arc<dyn TaskletTarget>>>,
 }
 
-// SAFETY: The C tasklet functions may be called from any thread, and `T` is `Send + Sync`.
-unsafe impl<T: TaskletTarget> Send for Tasklet<T> {}
+// SAFETY: The C tasklet functions may be called from any thread, and the target is `Send + Sync`.
+unsafe impl Send for Tasklet {}
 // SAFETY: The C tasklet functions synchronize through the tasklet's atomic state.
-unsafe impl<T: TaskletTarget> Sync for Tasklet<T> {}
+unsafe impl Sync for Tasklet {}
 
-impl<T: TaskletTarget> Tasklet<T> {
+impl Tasklet {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             raw <- Opaque::ffi_init(|slot| {
@@ -54,7 +54,7 @@ impl<T: TaskletTarget> Tasklet<T> {
     }
 
     /// Gives the tasklet its target, unless it has one.
-    pub(crate) fn start(&self, target: Arc<T>) {
+    pub(crate) fn start(&self, target: Arc<dyn TaskletTarget>) {
         self.target.lock().get_or_insert(target);
     }
 
@@ -79,7 +79,7 @@ impl<T: TaskletTarget> Tasklet<T> {
 
     /// # Safety
     ///
-    /// `raw` must be the running tasklet of a `Tasklet<T>`.
+    /// `raw` must be the running tasklet of a `Tasklet`.
     unsafe extern "C" fn callback(raw: *mut bindings::tasklet_struct) {
         // SAFETY: `raw` is that field, and `tasklet_kill` keeps `Self` from being freed until the
         // run has ended.
@@ -87,13 +87,13 @@ impl<T: TaskletTarget> Tasklet<T> {
         // Never the last reference: `stop` holds one until this run has ended.
         let target = this.target.lock().clone();
         if let Some(target) = target {
-            T::run(&target);
+            target.run();
         }
     }
 }
 
 #[pinned_drop]
-impl<T: TaskletTarget> PinnedDrop for Tasklet<T> {
+impl PinnedDrop for Tasklet {
     fn drop(self: Pin<&mut Self>) {
         self.stop();
     }

@@ -1,23 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A private workqueue, and delayed work whose timer can be cut short.
+//! Private workqueues, and delayed work whose timer can be cut short.
 
 use super::{
+    time::jiffies_until,
     Publication,
     Published, //
 };
 use crate::sys;
-use core::ptr::NonNull;
+use core::ptr::{
+    self,
+    NonNull, //
+};
 use kernel::{
     bindings,
     container_of,
     prelude::*,
-    time::Jiffies,
+    sync::{
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
+    },
     workqueue::{
+        impl_has_delayed_work,
         impl_has_work,
         new_work,
+        DelayedWork,
+        HasWork,
         Queue,
-        RawDelayedWorkItem,
+        RawWorkItem,
         Work,
         WorkItem, //
     }, //
@@ -80,23 +91,6 @@ impl WorkQueue {
         self.0.publish(queue).map(WorkQueueOwner)
     }
 
-    /// Runs `work` at once, cancelling its timer if that is set. Works in any context.
-    pub(crate) fn run_now<W: RawDelayedWorkItem<0> + Send + 'static>(&self, work: W) {
-        self.0.with(|queue| {
-            let requeue = |raw: *mut bindings::work_struct| {
-                // SAFETY: `RawDelayedWorkItem` promises that `raw` is part of a `delayed_work`.
-                let delayed = unsafe { container_of!(raw, bindings::delayed_work, work) };
-                let any_cpu = bindings::wq_misc_consts_WORK_CPU_UNBOUND as c_int;
-                // SAFETY: The queue is published, and `__enqueue` keeps `delayed` valid.
-                !unsafe { bindings::mod_delayed_work_on(any_cpu, queue.0.as_ptr(), delayed, 0) }
-            };
-            // SAFETY: `requeue` returns true exactly if it added a run, which then owns `work`. If
-            // the work was pending, that one run remains and keeps the pointer that it owns.
-            // `W` is `Send` and `'static`.
-            unsafe { work.__enqueue(requeue) };
-        });
-    }
-
     /// Runs `job` on the queue. Fails, and drops it, if there is no memory or no queue. Sleeps.
     pub(crate) fn spawn(&self, job: impl FnOnce() + Send + 'static) -> Result {
         let mut job = Some(job);
@@ -114,18 +108,6 @@ impl WorkQueue {
         });
         queued.map(drop).ok_or(ENODEV)
     }
-
-    /// Runs `work` after `delay`, unless it is pending already. Works in any context.
-    pub(crate) fn run_after<W: RawDelayedWorkItem<0> + Send + 'static>(
-        &self,
-        work: W,
-        delay: Jiffies,
-    ) {
-        self.0.with(|queue| {
-            // SAFETY: The queue is published for the whole of this closure.
-            unsafe { Queue::from_raw(queue.0.as_ptr()) }.enqueue_delayed(work, delay);
-        });
-    }
 }
 
 /// Runs all queued work to its end, then destroys the queue, when dropped.
@@ -138,5 +120,98 @@ impl Drop for WorkQueueOwner {
         let RawQueue(raw) = &*self.0;
         // SAFETY: The queue lives until the publication is dropped, after this.
         unsafe { bindings::drain_workqueue(raw.as_ptr()) };
+    }
+}
+
+/// What a [`Worker`] runs.
+pub(crate) trait WorkTarget: Send + Sync + 'static {
+    /// May sleep, and is never called on two CPUs at once for one worker.
+    fn run(&self);
+}
+
+/// Runs its target on a [`WorkQueue`], between [`Worker::start`] and [`Worker::stop`].
+///
+/// The target may hold the worker. It then lives at least until `stop`.
+#[pin_data]
+pub(crate) struct Worker {
+    queue: &'static WorkQueue,
+    #[pin]
+    work: DelayedWork<Self>,
+    #[pin]
+    target: SpinLockIrq<Option<Arc<dyn WorkTarget>>>,
+}
+
+impl_has_delayed_work! {
+    impl HasDelayedWork<Self> for Worker { self.work }
+}
+
+impl WorkItem for Worker {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let target = this.target.lock().clone();
+        if let Some(target) = target {
+            target.run();
+        }
+    }
+}
+
+impl Worker {
+    /// `work` is the caller's `new_delayed_work!`, so that each kind has its own lockdep class.
+    pub(crate) fn new(
+        queue: &'static WorkQueue,
+        work: impl PinInit<DelayedWork<Self>>,
+    ) -> Result<Arc<Self>> {
+        let worker = pin_init!(Self {
+            queue,
+            work <- work,
+            target <- new_spinlock_irq!(None, "Worker::target"),
+        });
+        Arc::pin_init(worker, GFP_KERNEL_ACCOUNT)
+    }
+
+    pub(crate) fn start(&self, target: Arc<dyn WorkTarget>) {
+        self.target.lock().get_or_insert(target);
+    }
+
+    /// Lets go of the target. A run that has begun goes on.
+    pub(crate) fn stop(&self) {
+        let target = self.target.lock().take();
+        drop(target);
+    }
+
+    /// Waits for a run that has begun. Sleeps.
+    pub(crate) fn flush(&self) {
+        // SAFETY: `self` is a valid `Worker`, so the result points to its initialized work item.
+        unsafe {
+            sys::flush_work(Work::raw_get(Self::raw_get_work(
+                ptr::from_ref(self).cast_mut(),
+            )))
+        };
+    }
+
+    /// Runs the target at once, and cancels the timer. Works in any context.
+    pub(crate) fn wake(self: &Arc<Self>) {
+        self.queue.0.with(|queue| {
+            let requeue = |raw: *mut bindings::work_struct| {
+                // SAFETY: `raw` is part of our `delayed_work`.
+                let delayed = unsafe { container_of!(raw, bindings::delayed_work, work) };
+                let any_cpu = bindings::wq_misc_consts_WORK_CPU_UNBOUND as c_int;
+                // SAFETY: The queue is published, and `__enqueue` keeps `delayed` valid.
+                !unsafe { bindings::mod_delayed_work_on(any_cpu, queue.0.as_ptr(), delayed, 0) }
+            };
+            // SAFETY: `requeue` returns true exactly if it added a run, which then owns the clone. If
+            // the work was pending, that one run remains and keeps the pointer that it owns.
+            drop(unsafe { self.clone().__enqueue(requeue) });
+        });
+    }
+
+    /// Runs the target at `deadline`, a value of [`now_ms`], unless a run is pending already.
+    pub(crate) fn wake_at(self: &Arc<Self>, deadline: u64) {
+        self.queue.0.with(|queue| {
+            // SAFETY: The queue is published for the whole of this closure.
+            let queue = unsafe { Queue::from_raw(queue.0.as_ptr()) };
+            drop(queue.enqueue_delayed(self.clone(), jiffies_until(deadline)));
+        });
     }
 }

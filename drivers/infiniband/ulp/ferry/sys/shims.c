@@ -277,9 +277,10 @@ struct rdma_cm_id *ferry_shim_create_id(struct net *net, rdma_cm_event_handler h
 	return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC);
 }
 
-u64 ferry_shim_dma_map(struct ib_device *device, void *memory, size_t size)
+u64 ferry_shim_dma_map(struct ib_device *device, void *memory, size_t size,
+		       enum dma_data_direction direction)
 {
-	return ib_dma_map_single(device, memory, size, DMA_BIDIRECTIONAL);
+	return ib_dma_map_single(device, memory, size, direction);
 }
 
 int ferry_shim_dma_mapping_error(struct ib_device *device, u64 address)
@@ -287,22 +288,30 @@ int ferry_shim_dma_mapping_error(struct ib_device *device, u64 address)
 	return ib_dma_mapping_error(device, address);
 }
 
-void ferry_shim_dma_unmap_without_sync(struct ib_device *device, u64 address, size_t size)
+bool ferry_shim_dma_need_sync(struct ib_device *device, u64 address)
+{
+	return !ib_uses_virt_dma(device) && dma_need_sync(device->dma_device, address);
+}
+
+void ferry_shim_dma_unmap_without_sync(struct ib_device *device, u64 address, size_t size,
+				       enum dma_data_direction direction)
 {
 	/* ib_dma_unmap_single() has no variant that takes attributes. */
 	if (!ib_uses_virt_dma(device))
-		dma_unmap_single_attrs(device->dma_device, address, size, DMA_BIDIRECTIONAL,
+		dma_unmap_single_attrs(device->dma_device, address, size, direction,
 				       DMA_ATTR_SKIP_CPU_SYNC);
 }
 
-void ferry_shim_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t size)
+void ferry_shim_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t size,
+				 enum dma_data_direction direction)
 {
-	ib_dma_sync_single_for_cpu(device, address, size, DMA_BIDIRECTIONAL);
+	ib_dma_sync_single_for_cpu(device, address, size, direction);
 }
 
-void ferry_shim_dma_sync_for_device(struct ib_device *device, u64 address, size_t size)
+void ferry_shim_dma_sync_for_device(struct ib_device *device, u64 address, size_t size,
+				    enum dma_data_direction direction)
 {
-	ib_dma_sync_single_for_device(device, address, size, DMA_BIDIRECTIONAL);
+	ib_dma_sync_single_for_device(device, address, size, direction);
 }
 
 unsigned int ferry_shim_memalloc_noio_save(void)
@@ -330,9 +339,19 @@ void ferry_shim_local_bh_enable(void)
 	local_bh_enable();
 }
 
-void ferry_shim_init_completion(struct completion *completion)
+void ferry_shim_init_waitqueue_head(struct wait_queue_head *head)
 {
-	init_completion(completion);
+	init_waitqueue_head(head);
+}
+
+bool ferry_shim_wq_has_sleeper(struct wait_queue_head *head)
+{
+	return wq_has_sleeper(head);
+}
+
+void ferry_shim_wake_up_all(struct wait_queue_head *head)
+{
+	wake_up_all(head);
 }
 
 int ferry_shim_register_module_notifier(struct notifier_block *block)

@@ -88,18 +88,25 @@ struct rdma_cm_id *ferry_shim_create_id(struct net *net, rdma_cm_event_handler h
 					void *context);
 
 /* Buffers are mapped in both directions. */
-u64 ferry_shim_dma_map(struct ib_device *device, void *memory, size_t size);
+u64 ferry_shim_dma_map(struct ib_device *device, void *memory, size_t size,
+		       enum dma_data_direction direction);
 int ferry_shim_dma_mapping_error(struct ib_device *device, u64 address);
-void ferry_shim_dma_unmap_without_sync(struct ib_device *device, u64 address, size_t size);
-void ferry_shim_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t size);
-void ferry_shim_dma_sync_for_device(struct ib_device *device, u64 address, size_t size);
+bool ferry_shim_dma_need_sync(struct ib_device *device, u64 address);
+void ferry_shim_dma_unmap_without_sync(struct ib_device *device, u64 address, size_t size,
+				       enum dma_data_direction direction);
+void ferry_shim_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t size,
+				 enum dma_data_direction direction);
+void ferry_shim_dma_sync_for_device(struct ib_device *device, u64 address, size_t size,
+				    enum dma_data_direction direction);
 
 unsigned int ferry_shim_memalloc_noio_save(void);
 void ferry_shim_memalloc_noio_restore(unsigned int flags);
 bool ferry_shim_softirqs_can_run(void);
 void ferry_shim_local_bh_disable(void);
 void ferry_shim_local_bh_enable(void);
-void ferry_shim_init_completion(struct completion *completion);
+void ferry_shim_init_waitqueue_head(struct wait_queue_head *head);
+bool ferry_shim_wq_has_sleeper(struct wait_queue_head *head);
+void ferry_shim_wake_up_all(struct wait_queue_head *head);
 int ferry_shim_register_module_notifier(struct notifier_block *block);
 void ferry_shim_unregister_module_notifier(struct notifier_block *block);
 struct device *ferry_shim_device_parent(struct ib_device *device);

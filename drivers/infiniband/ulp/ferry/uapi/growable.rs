@@ -126,6 +126,7 @@ pub(crate) fn write<T: Growable>(to: UserPtr, make: impl FnOnce() -> Result<T>) 
 }
 
 /// `len` bytes of the caller's memory, `offset` bytes after `address`.
+#[inline]
 pub(crate) fn user_slice(address: u64, offset: usize, len: usize) -> Result<UserSlice> {
     let start = usize::try_from(address)
         .ok()
@@ -205,7 +206,14 @@ impl<T: Growable> Array<T> {
             .read_slice(bytes)
     }
 
+    #[inline]
     pub(crate) fn write(&self, index: usize, value: &T) -> Result {
+        // A copy of a constant size needs no hardening check, which costs more than a small copy.
+        if let Ok(event) = <&[u8; size_of::<ferry_event>()]>::try_from(value.as_bytes()) {
+            if self.stride == event.len() {
+                return self.element(index)?.writer().write(event);
+            }
+        }
         write_padded(
             &mut self.element(index)?.writer(),
             value.as_bytes(),

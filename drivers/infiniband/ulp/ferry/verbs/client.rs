@@ -72,9 +72,9 @@ static REGISTERED: Published<Arc<Registered>> = Published::new();
 /// # Invariants
 ///
 /// The published `ib_client` is registered.
-pub(crate) struct Client(Publication<Arc<Registered>>);
+pub(crate) struct IbClient(Publication<Arc<Registered>>);
 
-impl Client {
+impl IbClient {
     /// The watcher hears of the present devices before this returns.
     pub(crate) fn register(name: &'static CStr, watcher: Arc<dyn DeviceWatcher>) -> Result<Self> {
         let raw = Opaque::new(sys::ib_client {
@@ -91,7 +91,7 @@ impl Client {
     }
 }
 
-impl Drop for Client {
+impl Drop for IbClient {
     fn drop(&mut self) {
         // SAFETY: By the type invariant, the client is registered.
         unsafe { sys::ib_unregister_client(self.0.raw.get()) };

@@ -1,20 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Handles of the RDMA connection manager.
+//! rdma_cm IDs.
 
 use super::{
-    addr::{
-        read_address,
-        RawAddress, //
-    },
     cm_device::BoundDevice,
     cm_settle::Settling,
     handshake::Handshake,
+    read_address,
     CmEvent,
     CmFailure,
     Device,
     Offer,
-    ProtectionDomain, //
+    ProtectionDomain,
+    RawAddress, //
 };
 use crate::{
     os::NetNamespace,
@@ -41,9 +39,9 @@ use kernel::{
 
 /// Hears from a [`CmId`].
 ///
-/// The calls come one at a time and may sleep. They must not drop or call any `CmId`, nor take a
-/// lock that is held while one is dropped or called: the manager would wait for itself.
-pub(crate) trait CmEvents: Send {
+/// The calls may sleep. They must not drop or call any `CmId`, nor take a
+/// lock that is held while one is dropped or called: rdma_cm would wait for itself.
+pub(crate) trait CmEvents: Send + Sync {
     fn event(&self, event: CmEvent<'_>);
 
     /// A listener has a request. One that is not kept is rejected.
@@ -53,16 +51,15 @@ pub(crate) trait CmEvents: Send {
 #[pin_data]
 struct Context {
     #[pin]
-    events: Mutex<KBox<dyn CmEvents>>,
+    events: Mutex<Arc<dyn CmEvents>>,
     /// Set before the last event is delivered.
     ended: Atomic<bool>,
-    /// Of a dial, which may get its device at the last moment before the handle is destroyed.
+    /// Of a dial, which may get its device at the last moment before the ID is destroyed.
     resolved_to: SetOnce<BoundDevice>,
 }
 
 impl Context {
-    fn new(events: impl CmEvents + 'static) -> Result<Arc<Self>> {
-        let events: KBox<dyn CmEvents> = KBox::new(events, GFP_KERNEL)?;
+    fn new(events: Arc<dyn CmEvents>) -> Result<Arc<Self>> {
         let context = pin_init!(Self {
             events <- new_mutex!(events, "CmId::events"),
             ended: Atomic::new(false),
@@ -72,28 +69,31 @@ impl Context {
     }
 
     fn deliver(&self, event: CmEvent<'_>) {
-        let events = self.events.lock();
         if event.is_final() {
             self.ended.store(true, Relaxed);
         }
-        events.event(event);
+        self.events().event(event);
+    }
+
+    fn events(&self) -> Arc<dyn CmEvents> {
+        self.events.lock().clone()
     }
 }
 
 /// What we ask for in a request or an acceptance.
 #[derive(Clone, Copy)]
-pub(crate) struct Terms {
+pub(crate) struct ConnParams {
     pub(crate) data: super::PrivateData,
     pub(crate) reads_out: u8,
     pub(crate) reads_in: u8,
-    /// `None` leaves it to the manager.
+    /// `None` leaves it to rdma_cm.
     pub(crate) ack_timeout: Option<u8>,
     pub(crate) retry_count: u8,
     pub(crate) rnr_retry: u8,
     pub(crate) rnr_timer: u8,
 }
 
-impl Terms {
+impl ConnParams {
     /// The result points into `self`.
     fn as_raw(&self) -> sys::rdma_conn_param {
         sys::rdma_conn_param {
@@ -111,14 +111,14 @@ impl Terms {
 #[derive(Clone, Copy)]
 struct RawId(*mut sys::rdma_cm_id);
 
-// SAFETY: The manager's functions lock for themselves, and may be called from any thread.
+// SAFETY: rdma_cm's functions lock for themselves, and may be called from any thread.
 unsafe impl Send for RawId {}
 
 /// A listener, a request, or one end of a connection. Every method sleeps, and so does dropping it.
 ///
 /// # Invariants
 ///
-/// `raw` is a handle that we own, whose context is `context`. Its handler never has it destroyed.
+/// `raw` is an ID that we own, whose context is `context`. Its handler never has it destroyed.
 /// `dialer` does not outlive it.
 pub(crate) struct CmId {
     raw: RawId,
@@ -129,12 +129,12 @@ pub(crate) struct CmId {
 }
 
 impl CmId {
-    pub(crate) fn new(net: &NetNamespace, events: impl CmEvents + 'static) -> Result<Self> {
+    pub(crate) fn new(net: &NetNamespace, events: Arc<dyn CmEvents>) -> Result<Self> {
         let context = Context::new(events)?;
         let data = Arc::as_ptr(&context).cast_mut().cast();
-        // SAFETY: `net` is a counted reference, and `context` outlives the handle.
+        // SAFETY: `net` is a counted reference, and `context` outlives the ID.
         let raw = unsafe { sys::ferry_shim_create_id(net.as_ptr(), Some(handle), data) };
-        // INVARIANT: The handle is new.
+        // INVARIANT: The ID is new.
         Ok(Self::own(from_err_ptr(raw)?, context, Settling::default()))
     }
 
@@ -149,10 +149,8 @@ impl CmId {
     }
 
     /// Sends later events elsewhere. One that came earlier shows in [`CmId::has_ended`].
-    pub(crate) fn redirect(&mut self, events: impl CmEvents + 'static) -> Result {
-        let mut events: KBox<dyn CmEvents> = KBox::new(events, GFP_KERNEL)?;
+    pub(crate) fn redirect(&mut self, mut events: Arc<dyn CmEvents>) {
         core::mem::swap(&mut *self.context.events.lock(), &mut events);
-        Ok(())
     }
 
     /// Whether it has failed, been disconnected or lost its device.
@@ -162,7 +160,7 @@ impl CmId {
 
     /// Runs `read` while no event is being prepared or handled.
     fn locked<R>(&self, read: impl FnOnce(*mut sys::rdma_cm_id) -> R) -> R {
-        // SAFETY: We own the handle.
+        // SAFETY: We own the ID.
         unsafe { sys::rdma_lock_handler(self.raw.0) };
         let result = read(self.raw.0);
         // SAFETY: Locked just above.
@@ -171,7 +169,7 @@ impl CmId {
     }
 
     pub(crate) fn is_on(&self, device: &Device) -> bool {
-        // SAFETY: We own the handle, whose device changes only under this lock or in our own calls.
+        // SAFETY: We own the ID, whose device changes only under this lock or in our own calls.
         device.is(self.locked(|id| unsafe { (*id).device }))
     }
 
@@ -182,7 +180,7 @@ impl CmId {
     }
 
     pub(crate) fn is_iwarp(&self) -> bool {
-        // SAFETY: As in `is_on`. A device stays valid while a handle is bound to it.
+        // SAFETY: As in `is_on`. A device stays valid while an ID is bound to it.
         self.locked(|id| unsafe {
             let device = (*id).device;
             !device.is_null() && u32::from((*device).node_type) == sys::RDMA_NODE_RNIC
@@ -202,34 +200,34 @@ impl CmId {
         self.locked(|id| unsafe { read_address(&raw const (*id).route.addr.src_addr) })
     }
 
-    /// Keeps the handle off iWARP devices. It must come before [`CmId::bind`].
+    /// Keeps the ID off iWARP devices. It must come before [`CmId::bind`].
     pub(crate) fn avoid_iwarp(&mut self) -> Result {
-        // SAFETY: We own the handle.
+        // SAFETY: We own the ID.
         to_result(unsafe { sys::rdma_restrict_node_type(self.raw.0, sys::RDMA_NODE_IB_CA as u8) })
     }
 
     /// A port below 1024 needs the calling task to have the capability. IPv6 leaves IPv4 alone.
     pub(crate) fn bind(&mut self, address: SocketAddr) -> Result {
-        // SAFETY: We own the handle.
+        // SAFETY: We own the ID.
         to_result(unsafe { sys::rdma_set_afonly(self.raw.0, 1) })?;
-        // SAFETY: We own the handle, and the address is copied.
+        // SAFETY: We own the ID, and the address is copied.
         to_result(unsafe { sys::rdma_bind_addr(self.raw.0, RawAddress::new(address).as_ptr()) })
     }
 
     /// iWARP providers open their socket in the calling task's network namespace.
     pub(crate) fn listen(&mut self, backlog: u32) -> Result {
-        // SAFETY: We own the handle.
+        // SAFETY: We own the ID.
         to_result(unsafe { sys::rdma_listen(self.raw.0, backlog.try_into()?) })
     }
 
     pub(crate) fn resolve_address(&mut self, peer: SocketAddr, timeout_ms: usize) -> Result {
         let (from, mut to) = (core::ptr::null_mut(), RawAddress::new(peer));
-        // SAFETY: We own the handle, the source is optional, and the address is copied.
+        // SAFETY: We own the ID, the source is optional, and the address is copied.
         to_result(unsafe { sys::rdma_resolve_addr(self.raw.0, from, to.as_ptr(), timeout_ms) })
     }
 
     pub(crate) fn resolve_route(&mut self, timeout_ms: usize) -> Result {
-        // SAFETY: We own the handle, and the call checks its state.
+        // SAFETY: We own the ID, and the call checks its state.
         to_result(unsafe { sys::rdma_resolve_route(self.raw.0, timeout_ms) })
     }
 
@@ -244,59 +242,59 @@ impl CmId {
         pd: &ProtectionDomain,
         attr: &mut sys::ib_qp_init_attr,
     ) -> Result<*mut sys::ib_qp> {
-        // SAFETY: We own the handle, the call checks that it is on the domain's device, and the
+        // SAFETY: We own the ID, the call checks that it is on the domain's device, and the
         // caller vouches for the rest.
         let created = to_result(unsafe { sys::rdma_create_qp(self.raw.0, pd.as_raw(), attr) });
         if created == Err(EINVAL) && self.is_on(pd.claim().device()) {
-            // The provider may have said that, or a manager that has given up. Its event comes later.
+            // The provider may have said that, or rdma_cm as it gave up. Its event comes later.
             let mut init = sys::ib_qp_attr {
                 qp_state: sys::IB_QPS_INIT,
                 ..Default::default()
             };
-            // SAFETY: We own the handle, and the domain's claim keeps its device usable.
+            // SAFETY: We own the ID, and the domain's claim keeps its device usable.
             let asked = unsafe { sys::rdma_init_qp_attr(self.raw.0, &mut init, &mut 0) };
             to_result(asked).map_err(|error| if error == EINVAL { ECONNRESET } else { EINVAL })?;
         }
         created?;
         self.has_queue_pair = true;
-        // SAFETY: We own the handle, and only the call above writes this field.
-        let pair = unsafe { (*self.raw.0).qp };
+        // SAFETY: We own the ID, and only the call above writes this field.
+        let qp = unsafe { (*self.raw.0).qp };
         // `rdma resource` would list it as rdma_cm's.
         // SAFETY: The queue pair is ours, and is destroyed before this module's name goes.
-        unsafe { sys::ferry_shim_name_qp(pair) };
-        Ok(pair)
+        unsafe { sys::ferry_shim_name_qp(qp) };
+        Ok(qp)
     }
 
     /// Leaves the queue pair to the caller. `rdma_destroy_qp` would not tell of a failure.
     pub(super) fn forget_qp(&mut self) {
         self.has_queue_pair = false;
         self.dialer = None;
-        // SAFETY: We own the handle. The manager uses this field only in our own calls, and in its
+        // SAFETY: We own the ID. rdma_cm uses this field only in our own calls, and in its
         // handlers, which the lock keeps out.
         self.locked(|id| unsafe { (*id).qp = core::ptr::null_mut() });
     }
 
-    fn prepare(&mut self, terms: &Terms) -> Result {
+    fn prepare(&mut self, params: &ConnParams) -> Result {
         if !self.has_queue_pair || self.dialer.is_some() {
             return Err(EINVAL);
         }
-        if let Some(code) = terms.ack_timeout {
-            // SAFETY: We own the handle, which is for an RC queue pair.
+        if let Some(code) = params.ack_timeout {
+            // SAFETY: We own the ID, which is for an RC queue pair.
             to_result(unsafe { sys::rdma_set_ack_timeout(self.raw.0, code) })?;
         }
-        // SAFETY: We own the handle, which is for an RC queue pair.
-        to_result(unsafe { sys::rdma_set_min_rnr_timer(self.raw.0, terms.rnr_timer) })
+        // SAFETY: We own the ID, which is for an RC queue pair.
+        to_result(unsafe { sys::rdma_set_min_rnr_timer(self.raw.0, params.rnr_timer) })
     }
 
     /// Sends the request. On iWARP, the socket is opened in the initial network namespace.
-    pub(crate) fn connect(&mut self, terms: Terms) -> Result {
-        self.prepare(&terms)?;
+    pub(crate) fn connect(&mut self, params: ConnParams) -> Result {
+        self.prepare(&params)?;
         let (id, context) = (self.raw, self.context.clone());
         let connect = move || {
             let id = id;
-            // SAFETY: This runs within `connect` or in `dialer`, so the handle is ours and has its
-            // queue pair. The terms are copied.
-            let status = unsafe { sys::rdma_connect(id.0, &mut terms.as_raw()) };
+            // SAFETY: This runs within `connect` or in `dialer`, so the ID is ours and has its
+            // queue pair. The params are copied.
+            let status = unsafe { sys::rdma_connect(id.0, &mut params.as_raw()) };
             if status != 0 {
                 let failure = CmFailure::new(sys::RDMA_CM_EVENT_CONNECT_ERROR, status, false);
                 context.deliver(CmEvent::Failed(failure, &[]));
@@ -311,32 +309,32 @@ impl CmId {
         Ok(())
     }
 
-    /// Accepts the request that this handle came with.
-    pub(crate) fn accept(&mut self, terms: Terms) -> Result {
-        self.prepare(&terms)?;
+    /// Accepts the request that this ID came with.
+    pub(crate) fn accept(&mut self, params: ConnParams) -> Result {
+        self.prepare(&params)?;
         let iwarp = self.is_iwarp();
-        // SAFETY: We own the handle, `prepare` has seen its queue pair, and its lock is held as both
-        // calls demand. The terms are copied.
+        // SAFETY: We own the ID, `prepare` has seen its queue pair, and its lock is held as both
+        // calls demand. The params are copied.
         self.locked(|id| unsafe {
             if iwarp {
-                to_result(sys::rdma_accept(id, &mut terms.as_raw()))
+                to_result(sys::rdma_accept(id, &mut params.as_raw()))
             } else {
-                accept_with_own_retries(id, &terms)
+                accept_with_own_retries(id, &params)
             }
         })
     }
 
-    /// Rejects the request that this handle came with.
+    /// Rejects the request that this ID came with.
     pub(crate) fn reject(self, reason: &[u8]) {
         self.settling.wait();
-        // SAFETY: We own the handle.
+        // SAFETY: We own the ID.
         unsafe { reject(self.raw.0, reason) };
     }
 
     /// Starts to disconnect. There is nothing to do about a failure: the peer is gone already.
     pub(super) fn disconnect(&mut self) {
         self.dialer = None;
-        // SAFETY: We own the handle, and the call checks its state.
+        // SAFETY: We own the ID, and the call checks its state.
         unsafe { sys::rdma_disconnect(self.raw.0) };
     }
 }
@@ -345,64 +343,62 @@ impl Drop for CmId {
     fn drop(&mut self) {
         self.dialer = None;
         self.settling.wait();
-        // SAFETY: We own the handle, and its lock is held.
+        // SAFETY: We own the ID, and its lock is held.
         let _device = self.locked(|id| unsafe { BoundDevice::of(id) });
-        // SAFETY: We own the handle. No event is handled once this has returned, so `context` may go.
+        // SAFETY: We own the ID. No event is handled once this has returned, so `context` may go.
         unsafe { sys::rdma_destroy_id(self.raw.0) };
     }
 }
 
-/// The manager would give the queue pair the dialler's retry count. Most ask for 7, with which rxe
+/// rdma_cm would give the queue pair the dialler's retry count. Most ask for 7, with which rxe
 /// resends to a dead peer for ever.
 ///
 /// # Safety
 ///
 /// `id` must be a request on InfiniBand or RoCE that has its queue pair, with its lock held.
-unsafe fn accept_with_own_retries(id: *mut sys::rdma_cm_id, terms: &Terms) -> Result {
-    // SAFETY: The caller's lock keeps the manager's handlers from this field.
-    let pair = unsafe { (*id).qp };
+unsafe fn accept_with_own_retries(id: *mut sys::rdma_cm_id, params: &ConnParams) -> Result {
+    // SAFETY: The caller's lock keeps rdma_cm's handlers from this field.
+    let qp = unsafe { (*id).qp };
     for qp_state in [sys::IB_QPS_INIT, sys::IB_QPS_RTR, sys::IB_QPS_RTS] {
-        let (mut attr, mut mask) = (
-            sys::ib_qp_attr {
-                qp_state,
-                ..Default::default()
-            },
-            0,
-        );
-        // SAFETY: The handle is live, and the queue pair's claim keeps its device usable.
+        let mut attr = sys::ib_qp_attr {
+            qp_state,
+            ..Default::default()
+        };
+        let mut mask = 0;
+        // SAFETY: The ID is live, and the queue pair's claim keeps its device usable.
         to_result(unsafe { sys::rdma_init_qp_attr(id, &mut attr, &mut mask) })?;
-        attr.max_dest_rd_atomic = terms.reads_in;
-        attr.max_rd_atomic = terms.reads_out;
-        attr.retry_cnt = attr.retry_cnt.min(terms.retry_count);
-        // SAFETY: The queue pair is ours, and the manager has filled in what `mask` selects.
-        to_result(unsafe { sys::ib_modify_qp(pair, &mut attr, mask) })?;
+        attr.max_dest_rd_atomic = params.reads_in;
+        attr.max_rd_atomic = params.reads_out;
+        attr.retry_cnt = attr.retry_cnt.min(params.retry_count);
+        // SAFETY: The queue pair is ours, and rdma_cm has filled in what `mask` selects.
+        to_result(unsafe { sys::ib_modify_qp(qp, &mut attr, mask) })?;
     }
-    let mut raw = terms.as_raw();
-    // SAFETY: As above. Given only a number, the call leaves the queue pair alone. It copies the terms.
+    let mut raw = params.as_raw();
+    // SAFETY: As above. Given only a number, the call leaves the queue pair alone. It copies the params.
     unsafe {
-        raw.qp_num = (*pair).qp_num;
+        raw.qp_num = (*qp).qp_num;
         (*id).qp = core::ptr::null_mut();
         let accepted = sys::rdma_accept(id, &mut raw);
-        (*id).qp = pair;
+        (*id).qp = qp;
         to_result(accepted)
     }
 }
 
 /// # Safety
 ///
-/// `id` must be a live handle.
+/// `id` must be a live ID.
 unsafe fn reject(id: *mut sys::rdma_cm_id, reason: &[u8]) {
     let len = reason.len().try_into().unwrap_or(u8::MAX);
     let code = sys::IB_CM_REJ_CONSUMER_DEFINED as u8;
-    // SAFETY: The handle is live, and `reason` has at least `len` bytes, which are copied.
+    // SAFETY: The ID is live, and `reason` has at least `len` bytes, which are copied.
     unsafe { sys::rdma_reject(id, reason.as_ptr().cast(), len, code) };
 }
 
-/// A request whose handle the manager destroys, unless it is kept.
+/// A request whose ID rdma_cm destroys, unless it is kept.
 ///
 /// # Invariants
 ///
-/// `raw` is the new handle of a request event that is being handled for `'a`.
+/// `raw` is the new ID of a request event that is being handled for `'a`.
 pub(crate) struct Incoming<'a> {
     raw: *mut sys::rdma_cm_id,
     kept: &'a mut bool,
@@ -411,7 +407,7 @@ pub(crate) struct Incoming<'a> {
 
 impl Incoming<'_> {
     pub(crate) fn is_on(&self, device: &Device) -> bool {
-        // SAFETY: By the type invariant, the handle is live and its lock is held.
+        // SAFETY: By the type invariant, the ID is live and its lock is held.
         device.is(unsafe { (*self.raw).device })
     }
 
@@ -422,16 +418,16 @@ impl Incoming<'_> {
 
     pub(crate) fn reject(self, reason: &[u8]) {
         self.settling.wait();
-        // SAFETY: By the type invariant, the handle is live.
+        // SAFETY: By the type invariant, the ID is live.
         unsafe { reject(self.raw, reason) };
     }
 
-    /// Takes the handle over. It must not be dropped before the event handler has returned.
-    pub(crate) fn keep(self, events: impl CmEvents + 'static) -> Result<CmId> {
+    /// Takes the ID over. It must not be dropped before the event handler has returned.
+    pub(crate) fn keep(self, events: Arc<dyn CmEvents>) -> Result<CmId> {
         let context = Context::new(events)?;
-        // SAFETY: The handle's lock is held, so nobody reads the context that it inherited.
+        // SAFETY: The ID's lock is held, so nobody reads the context that it inherited.
         unsafe { (*self.raw).context = Arc::as_ptr(&context).cast_mut().cast() };
-        // INVARIANT: With this, the handler leaves the handle to us.
+        // INVARIANT: With this, the handler leaves the ID to us.
         *self.kept = true;
         Ok(CmId::own(self.raw, context, self.settling))
     }
@@ -439,9 +435,9 @@ impl Incoming<'_> {
 
 /// # Safety
 ///
-/// Only the manager may call this, as the handler of a [`CmId`] or of a request to one.
+/// Only rdma_cm may call this, as the handler of a [`CmId`] or of a request to one.
 unsafe extern "C" fn handle(id: *mut sys::rdma_cm_id, event: *mut sys::rdma_cm_event) -> c_int {
-    // SAFETY: The manager lends us both. The context is that of a `CmId`, for a request its
+    // SAFETY: rdma_cm lends us both. The context is that of a `CmId`, for a request its
     // listener's, and destroying that waits for this call.
     let (context, event) = unsafe { (&*(*id).context.cast::<Context>(), &*event) };
     // SAFETY: These are the handler's arguments, and every `CmId` is in the TCP port space.
@@ -449,7 +445,7 @@ unsafe extern "C" fn handle(id: *mut sys::rdma_cm_id, event: *mut sys::rdma_cm_e
 
     if event.event == sys::RDMA_CM_EVENT_CONNECT_REQUEST {
         let mut kept = false;
-        // SAFETY: A request's handle is bound, and a device stays valid while a handle is bound to it.
+        // SAFETY: A request's ID is bound, and a device stays valid while an ID is bound to it.
         let settling = Settling::begin(unsafe { sys::ferry_shim_driver_id((*id).device) });
         // INVARIANT: This is that event.
         let incoming = Incoming {
@@ -457,7 +453,7 @@ unsafe extern "C" fn handle(id: *mut sys::rdma_cm_id, event: *mut sys::rdma_cm_e
             kept: &mut kept,
             settling,
         };
-        context.events.lock().request(incoming, &offer);
+        context.events().request(incoming, &offer);
         if kept {
             return 0;
         }
@@ -465,7 +461,7 @@ unsafe extern "C" fn handle(id: *mut sys::rdma_cm_id, event: *mut sys::rdma_cm_e
         return ECONNREFUSED.to_errno();
     }
     if event.event == sys::RDMA_CM_EVENT_ADDR_RESOLVED {
-        // SAFETY: The manager holds the handle's lock around its handler.
+        // SAFETY: rdma_cm holds the ID's lock around its handler.
         if let Some(device) = unsafe { BoundDevice::of(id) } {
             context.resolved_to.populate(device);
         }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeps a device registered until a handle of the connection manager is wholly gone.
+//! Keeps a device registered until an rdma_cm ID is wholly gone.
 //!
-//! `cma_release_dev()` lets the device's removal go on first, and gives back the handle's GID entry
+//! `cma_release_dev()` lets the device's removal go on first, and gives back the ID's GID entry
 //! second. If it is delayed between the two, the entry outlives its table and the kernel crashes.
-//! A claim cannot cover that, since the manager tells of a removal only after all claims are gone.
+//! A claim cannot cover that, since rdma_cm tells of a removal only after all claims are gone.
 
 use crate::sys;
 use core::ptr::NonNull;
@@ -20,15 +20,15 @@ unsafe impl Send for BoundDevice {}
 unsafe impl Sync for BoundDevice {}
 
 impl BoundDevice {
-    /// Returns `None` if the handle has no device.
+    /// Returns `None` if the ID has no device.
     ///
     /// # Safety
     ///
-    /// `id` must be a live handle, whose handler lock is held.
+    /// `id` must be a live ID, whose IDr lock is held.
     pub(super) unsafe fn of(id: *mut sys::rdma_cm_id) -> Option<Self> {
-        // SAFETY: The handle is live, and the lock keeps the manager from binding it meanwhile.
+        // SAFETY: The ID is live, and the lock keeps rdma_cm from binding it meanwhile.
         let device = NonNull::new(unsafe { (*id).device })?;
-        // SAFETY: A device stays valid while a handle is bound to it.
+        // SAFETY: A device stays valid while an ID is bound to it.
         let counted = unsafe { sys::ferry_shim_device_try_get(device.as_ptr()) };
         // INVARIANT: Counted just above.
         counted.then(|| Self(device))

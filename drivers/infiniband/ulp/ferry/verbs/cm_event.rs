@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the connection manager reports.
+//! What rdma_cm reports.
 
-use super::addr::read_address;
+use super::read_address;
 use crate::sys;
 use core::{
     net::SocketAddr,
@@ -11,7 +11,7 @@ use core::{
 };
 use kernel::prelude::*;
 
-/// The bytes that a connection manager's message carries for its consumer.
+/// The bytes that a connection message carries for its consumer.
 #[derive(Clone, Copy)]
 pub struct PrivateData {
     bytes: [u8; u8::MAX as usize],
@@ -106,13 +106,13 @@ impl CmFailure {
 
 #[derive(Clone, Copy)]
 pub(crate) enum CmEvent<'a> {
-    /// The handle now has a device.
+    /// The ID now has a device.
     AddressResolved,
     RouteResolved,
     /// Only the side that connected gets private data with this.
     Established(&'a Offer),
     Disconnected,
-    /// The handle must be dropped soon: the removal waits for that.
+    /// The ID must be dropped soon: the removal waits for that.
     DeviceRemoved,
     /// With what a rejection said.
     Failed(CmFailure, &'a [u8]),
@@ -151,7 +151,7 @@ impl Offer {
             let bytes = unsafe { slice::from_raw_parts(start, len) };
             data = PrivateData::new(&[bytes]).unwrap_or(data);
         }
-        // SAFETY: The handler's lock keeps the handle and its addresses stable.
+        // SAFETY: The handler's lock keeps the ID and its addresses stable.
         let (local, peer) = unsafe {
             let addresses = &raw const (*id).route.addr;
             let interface = (*addresses).dev_addr.bound_dev_if.unsigned_abs();

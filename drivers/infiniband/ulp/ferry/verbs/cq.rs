@@ -14,9 +14,6 @@ use kernel::{
     sync::Arc, //
 };
 
-/// The most completions that one poll takes.
-pub(crate) const POLL_BATCH: usize = 16;
-
 /// How a request ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Status {
@@ -43,6 +40,16 @@ impl Status {
         Self { code, vendor: 0 }
     }
 
+    #[inline]
+    pub(super) fn of(completion: &sys::ib_wc) -> Self {
+        let (code, vendor) = (completion.status, completion.vendor_err);
+        Self {
+            code,
+            vendor: if code == Self::SUCCESS { 0 } else { vendor },
+        }
+    }
+
+    #[inline]
     pub(crate) fn is_success(self) -> bool {
         self.code == Self::SUCCESS
     }
@@ -59,18 +66,25 @@ impl Event {
     pub(crate) const FATAL: Self = Self(sys::IB_EVENT_QP_FATAL);
 }
 
-/// Hears from a queue pair and its completion queue.
+/// One of the two queues of a queue pair. Each completes on a CQ of its own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    Send,
+    Receive,
+}
+
+/// Hears from a queue pair and its completion queues.
 ///
 /// The calls come in any context, hard interrupts included, with the provider's locks held, and
-/// even from inside a post. They may only set flags and schedule.
+/// even from inside a post. They may take no lock that is held around a verb.
 pub(crate) trait QueueEvents: Send + Sync {
-    /// A completion arrived on the armed queue.
-    fn completion(&self);
+    /// A completion arrived on that side's CQ, which is no longer armed.
+    fn completion(&self, side: Side);
     /// The queue pair cannot go on.
     fn fatal(&self, event: Event);
 }
 
-type Context = Arc<dyn QueueEvents>;
+type Context = (Arc<dyn QueueEvents>, Side);
 
 /// # Invariants
 ///
@@ -78,7 +92,6 @@ type Context = Arc<dyn QueueEvents>;
 pub(super) struct CompletionQueue {
     raw: *mut sys::ib_cq,
     events: Arc<Context>,
-    polled: KBox<[sys::ib_wc; POLL_BATCH]>,
     pd: Arc<ProtectionDomain>,
 }
 
@@ -91,8 +104,6 @@ impl CompletionQueue {
         events: Context,
     ) -> Result<Self> {
         let events = Arc::new(events, GFP_KERNEL)?;
-        let polled = pin_init::init_array_from_fn(|_| sys::ib_wc::default());
-        let polled = KBox::init(polled, GFP_KERNEL_ACCOUNT)?;
         let attr = sys::ib_cq_init_attr {
             cqe: entries.max(1),
             comp_vector: vector
@@ -111,12 +122,7 @@ impl CompletionQueue {
             )
         })?;
         // INVARIANT: The queue is new.
-        Ok(Self {
-            raw,
-            events,
-            polled,
-            pd,
-        })
+        Ok(Self { raw, events, pd })
     }
 
     pub(super) fn as_raw(&self) -> *mut sys::ib_cq {
@@ -130,25 +136,6 @@ impl CompletionQueue {
     /// The context for [`on_event`], valid for as long as `self` lives.
     pub(super) fn context(&self) -> *mut c_void {
         ptr::from_ref::<Context>(&self.events).cast_mut().cast()
-    }
-
-    /// Takes up to `most` completions, and no more than [`POLL_BATCH`].
-    pub(super) fn poll(&mut self, most: usize) -> Result<(&[sys::ib_wc], &ProtectionDomain)> {
-        let most = most.min(POLL_BATCH) as c_int;
-        // SAFETY: We own the queue, and `polled` has room for `most` entries.
-        let count = unsafe { sys::ferry_shim_poll_cq(self.raw, most, self.polled.as_mut_ptr()) };
-        let count = usize::try_from(count).map_err(|_| EIO)?;
-        Ok((self.polled.get(..count).ok_or(EIO)?, &self.pd))
-    }
-
-    /// Asks for one call of [`QueueEvents::completion`]. Returns whether completions may have
-    /// arrived before that, for which no call will come.
-    pub(super) fn arm(&mut self) -> Result<bool> {
-        let flags = sys::IB_CQ_NEXT_COMP | sys::IB_CQ_REPORT_MISSED_EVENTS;
-        // SAFETY: We own the queue.
-        let missed = unsafe { sys::ferry_shim_req_notify_cq(self.raw, flags) };
-        to_result(missed)?;
-        Ok(missed > 0)
     }
 }
 
@@ -172,7 +159,8 @@ impl Drop for CompletionQueue {
 /// `context` must come from a live [`CompletionQueue`].
 unsafe extern "C" fn on_completion(_cq: *mut sys::ib_cq, context: *mut c_void) {
     // SAFETY: The context is the queue's `events`, which outlives the queue.
-    unsafe { &*context.cast::<Context>() }.completion();
+    let (events, side) = unsafe { &*context.cast::<Context>() };
+    events.completion(*side);
 }
 
 /// # Safety
@@ -181,7 +169,7 @@ unsafe extern "C" fn on_completion(_cq: *mut sys::ib_cq, context: *mut c_void) {
 pub(super) unsafe extern "C" fn on_event(event: *mut sys::ib_event, context: *mut c_void) {
     // SAFETY: The provider lends us the event. The context is the queue's `events`, which outlives
     // the queue and its queue pair.
-    let (event, events) = unsafe { ((*event).event, &*context.cast::<Context>()) };
+    let (event, (events, _)) = unsafe { ((*event).event, &*context.cast::<Context>()) };
     if let sys::IB_EVENT_CQ_ERR
     | sys::IB_EVENT_QP_FATAL
     | sys::IB_EVENT_QP_REQ_ERR

@@ -4,14 +4,18 @@
 
 use super::{
     dma::Mappings,
-    port::largest_mtu,
-    Leaks,
+    leaks::LeakCounts,
+    mtu::largest_mtu,
     Mtu, //
 };
-use crate::sys;
+use crate::{
+    os::ModuleRef,
+    sys, //
+};
 use core::ops::Deref;
 use kernel::{
     bindings,
+    module::this_module,
     page::PAGE_SIZE,
     prelude::*,
     sync::{
@@ -21,10 +25,10 @@ use kernel::{
             Relaxed, //
         },
         new_condvar,
-        new_mutex,
+        new_spinlock_irq,
         Arc,
         CondVar,
-        Mutex, //
+        SpinLockIrq, //
     }, //
 };
 
@@ -137,13 +141,11 @@ pub struct Device {
     /// Written under `claims`.
     removed: Atomic<bool>,
     #[pin]
-    claims: Mutex<u64>,
+    claims: SpinLockIrq<u64>,
     #[pin]
     unclaimed: CondVar,
-    #[pin]
-    pub(super) mappings: Mappings,
-    #[pin]
-    pub(super) leaks: Mutex<Leaks>,
+    pub(super) mappings: Arc<Mappings>,
+    pub(crate) leaks: LeakCounts,
 }
 
 // SAFETY: The verbs may be called on a device from any thread.
@@ -185,16 +187,17 @@ impl Device {
             features: Features::of(attrs, driver, iwarp),
             completion_vectors: vectors.unsigned_abs(),
         };
+        let mappings = Mappings::new(raw)?;
         // INVARIANT: The caller promises that `raw` lasts.
         let device = pin_init!(Self {
             raw,
             limits,
             next_vector: Atomic::new(0),
             removed: Atomic::new(false),
-            claims <- new_mutex!(0, "Device::claims"),
+            claims <- new_spinlock_irq!(0, "Device::claims"),
             unclaimed <- new_condvar!(),
-            mappings <- Mappings::new(),
-            leaks <- new_mutex!(Leaks::default(), "Device::leaks"),
+            mappings,
+            leaks: LeakCounts::default(),
         });
         Arc::pin_init(device, GFP_KERNEL)
     }
@@ -273,7 +276,7 @@ impl Device {
     }
 }
 
-/// Proof that a device is usable. Dropping it sleeps.
+/// Proof that a device is usable.
 ///
 /// # Invariants
 ///
@@ -288,6 +291,20 @@ impl Claim {
     /// The result is valid and usable for as long as `self` lives.
     pub(super) fn as_raw(&self) -> *mut sys::ib_device {
         self.0.raw
+    }
+
+    /// A leaked queue or domain still points to our handlers or our name, so this keeps the module
+    /// until the device is deleted. A client's `remove` comes too early: it is also called for a move
+    /// to another namespace.
+    pub(super) fn count_leak_and_stay(&self, object: &str, error: Error) {
+        self.leaks.add_object(object, error);
+        let Some(module) = ModuleRef::try_new(this_module::<crate::LocalModule>()) else {
+            return;
+        };
+        // SAFETY: The claim keeps the device registered, and the count keeps the action's code.
+        // If this fails, the module stays for good.
+        unsafe { sys::ferry_shim_on_deletion(self.as_raw(), Some(release_module)) };
+        core::mem::forget(module);
     }
 
     /// The name, padded with NULs. It is read each time, because a device can be renamed.
@@ -317,4 +334,12 @@ impl Drop for Claim {
             self.0.unclaimed.notify_all();
         }
     }
+}
+
+/// # Safety
+///
+/// It must be called once for each count that [`Claim::count_leak_and_stay`] forgot.
+unsafe extern "C" fn release_module(_: *mut c_void) {
+    // SAFETY: The caller promises that we own a count.
+    unsafe { sys::ferry_shim_module_put(this_module::<crate::LocalModule>().as_ptr()) };
 }

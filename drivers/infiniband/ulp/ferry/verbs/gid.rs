@@ -4,6 +4,7 @@
 
 use super::{
     Claim,
+    Ports,
     Transport, //
 };
 use crate::{
@@ -107,7 +108,7 @@ impl HeldGid<'_> {
         let (port, index) = self.port_and_index();
         // SAFETY: The entry is held, and its type never changes.
         let raw_type = unsafe { (*self.raw).gid_type };
-        let gid_type = match self.claim.transport(port).ok()? {
+        let gid_type = match Ports(self.claim).transport(port).ok()? {
             Transport::InfiniBand => GidType::InfiniBand,
             Transport::Iwarp => GidType::Iwarp,
             Transport::Roce if raw_type == sys::IB_GID_TYPE_ROCE_UDP_ENCAP => GidType::RoceV2,
@@ -147,38 +148,40 @@ impl Drop for HeldGid<'_> {
     }
 }
 
-impl Claim {
+impl<'a> HeldGid<'a> {
     /// The entries of all ports that `net` may use.
-    pub(crate) fn gids<'a>(
-        &'a self,
+    pub(crate) fn usable(
+        claim: &'a Claim,
         net: &'a NetNamespace,
     ) -> Result<impl Iterator<Item = (GidEntry, HeldGid<'a>)>> {
-        let open = self.is_open_to(net);
-        let held = self.held_gids()?.filter(move |_| open);
+        let open = Ports(claim).is_open_to(net);
+        let held = Self::all(claim)?.filter(move |_| open);
         Ok(held.filter_map(|held| Some((held.describe(net)?, held))))
     }
 
     /// The entries of all ports and namespaces.
-    pub(super) fn held_gids(&self) -> Result<impl Iterator<Item = HeldGid<'_>>> {
-        Ok(self.used_places()?.into_iter().filter_map(move |place| {
-            let index = place.gid_index.try_into().ok()?;
-            // SAFETY: The claim keeps the device valid, and the call checks port and index.
-            let raw = unsafe { sys::rdma_get_gid_attr(self.as_raw(), place.port_num, index) };
-            // INVARIANT: `rdma_get_gid_attr` took the count.
-            Some(HeldGid {
-                raw: from_err_ptr(raw.cast_mut()).ok()?,
-                claim: self,
-            })
-        }))
+    pub(super) fn all(claim: &'a Claim) -> Result<impl Iterator<Item = Self>> {
+        Ok(Self::used_places(claim)?
+            .into_iter()
+            .filter_map(move |place| {
+                let index = place.gid_index.try_into().ok()?;
+                // SAFETY: The claim keeps the device valid, and the call checks port and index.
+                let raw = unsafe { sys::rdma_get_gid_attr(claim.as_raw(), place.port_num, index) };
+                // INVARIANT: `rdma_get_gid_attr` took the count.
+                Some(HeldGid {
+                    raw: from_err_ptr(raw.cast_mut()).ok()?,
+                    claim,
+                })
+            }))
     }
 
     /// Tables are large and sparse, so ask which places are in use.
-    fn used_places(&self) -> Result<KVVec<sys::ib_uverbs_gid_entry>> {
+    fn used_places(claim: &Claim) -> Result<KVVec<sys::ib_uverbs_gid_entry>> {
         for room in [16, 256, 4096, 65536] {
             let mut places = KVVec::from_elem(Default::default(), room, GFP_KERNEL)?;
             // SAFETY: The claim keeps the device valid, and `places` has `room` elements.
             let count =
-                unsafe { sys::rdma_query_gid_table(self.as_raw(), places.as_mut_ptr(), room) };
+                unsafe { sys::rdma_query_gid_table(claim.as_raw(), places.as_mut_ptr(), room) };
             // It fails only for lack of room.
             if let Ok(count) = usize::try_from(count) {
                 places.truncate(count);

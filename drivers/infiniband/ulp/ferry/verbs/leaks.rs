@@ -2,17 +2,12 @@
 
 //! What a device has failed to destroy, and the memory that it may therefore still use.
 
-use super::{
-    Claim,
-    Device, //
-};
-use crate::{
-    os::ModuleRef,
-    sys, //
-};
 use kernel::{
-    module::this_module,
-    prelude::*, //
+    prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    }, //
 };
 
 /// What is never freed because a device did not give it back.
@@ -25,47 +20,37 @@ pub struct Leaks {
     pub bytes: u64,
 }
 
-impl Device {
-    /// Sleeps, as the two below do.
-    pub(crate) fn leaks(&self) -> Leaks {
-        *self.leaks.lock()
+pub(crate) struct LeakCounts {
+    objects: Atomic<u64>,
+    bytes: Atomic<u64>,
+}
+
+impl Default for LeakCounts {
+    fn default() -> Self {
+        Self {
+            objects: Atomic::new(0),
+            bytes: Atomic::new(0),
+        }
+    }
+}
+
+impl LeakCounts {
+    pub(crate) fn get(&self) -> Leaks {
+        Leaks {
+            objects: self.objects.load(Relaxed),
+            bytes: self.bytes.load(Relaxed),
+        }
     }
 
-    pub(super) fn count_leaked_bytes(&self, bytes: usize) {
-        self.leaks.lock().bytes += bytes as u64;
+    pub(super) fn add_bytes(&self, bytes: usize) {
+        self.bytes.add(bytes as u64, Relaxed);
     }
 
-    pub(super) fn count_leak(&self, object: &str, error: Error) {
-        let mut leaks = self.leaks.lock();
-        if leaks.objects == 0 {
+    pub(super) fn add_object(&self, object: &str, error: Error) {
+        if self.objects.fetch_add(1, Relaxed) == 0 {
             pr_err!(
                 "a device did not destroy a {object} ({error:?}), so its memory is never freed\n"
             );
         }
-        leaks.objects += 1;
     }
-}
-
-impl Claim {
-    /// A leaked queue or domain still points to our handlers or our name, so this keeps the module
-    /// until the device is deleted. A client's `remove` comes too early: it is also called for a move
-    /// to another namespace.
-    pub(super) fn count_leak_and_stay(&self, object: &str, error: Error) {
-        self.count_leak(object, error);
-        let Some(module) = ModuleRef::try_new(this_module::<crate::LocalModule>()) else {
-            return;
-        };
-        // SAFETY: The claim keeps the device registered, and the count keeps the action's code.
-        // If this fails, the module stays for good.
-        unsafe { sys::ferry_shim_on_deletion(self.as_raw(), Some(release_module)) };
-        core::mem::forget(module);
-    }
-}
-
-/// # Safety
-///
-/// It must be called once for each count that [`Claim::count_leak_and_stay`] forgot.
-unsafe extern "C" fn release_module(_: *mut c_void) {
-    // SAFETY: The caller promises that we own a count.
-    unsafe { sys::ferry_shim_module_put(this_module::<crate::LocalModule>().as_ptr()) };
 }

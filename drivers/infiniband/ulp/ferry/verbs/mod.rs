@@ -10,6 +10,10 @@
 //!   device has finished with them. If it fails to say so, their memory is leaked.
 
 mod addr;
+mod attachment;
+mod buffer;
+mod builder;
+mod chain;
 mod client;
 mod cm;
 mod cm_device;
@@ -22,21 +26,20 @@ mod gid;
 mod handshake;
 mod leaks;
 mod mr;
+mod mtu;
 mod operation;
+mod outbound;
 mod page_io;
 mod page_list;
 mod pages;
 mod path;
 mod pd;
-mod poll;
 mod port;
 mod probe;
 mod qp;
 mod recv;
-mod register;
-mod request;
 mod send;
-mod slots;
+mod send_ring;
 
 pub(crate) use addr::{
     interface_with_address,
@@ -44,16 +47,19 @@ pub(crate) use addr::{
     resolve_mac,
     RawAddress, //
 };
+pub(crate) use attachment::BATCH;
+pub use buffer::Buffer;
+pub(crate) use buffer::MAX_CHUNK;
 pub(crate) use client::{
     Change,
-    Client,
-    DeviceWatcher, //
+    DeviceWatcher,
+    IbClient, //
 };
 pub(crate) use cm::{
     CmEvents,
     CmId,
-    Incoming,
-    Terms, //
+    ConnParams,
+    Incoming, //
 };
 pub(crate) use cm_event::{
     CmEvent,
@@ -69,7 +75,7 @@ pub use cq::{
 };
 pub(crate) use cq::{
     QueueEvents,
-    POLL_BATCH, //
+    Side, //
 };
 pub(crate) use device::{
     Claim,
@@ -79,8 +85,6 @@ pub use device::{
     Device,
     Features, //
 };
-pub use dma::Buffer;
-pub(crate) use dma::MAX_CHUNK;
 pub(crate) use gid::HeldGid;
 pub use gid::{
     Gid,
@@ -92,16 +96,18 @@ pub(crate) use mr::Regions;
 pub use mr::{
     Region,
     RegionRange,
+    Remote,
     Rights, //
 };
+pub use mtu::Mtu;
 pub use operation::{
     Action,
     Operation,
     Payload,
-    Ranges,
-    Remote, //
+    Ranges, //
 };
-pub(crate) use page_io::WINDOW_REQUESTS;
+pub(crate) use page_io::FastRegs;
+pub(crate) use page_list::pages_spanned;
 pub use page_list::{
     PageList,
     RawPages, //
@@ -109,10 +115,8 @@ pub use page_list::{
 pub use pages::Pages;
 pub(crate) use path::Path;
 pub(crate) use pd::ProtectionDomain;
-pub use poll::Extra;
-pub(crate) use poll::Finished;
+pub(crate) use port::Ports;
 pub use port::{
-    Mtu,
     Port,
     Transport, //
 };
@@ -122,6 +126,13 @@ pub(crate) use probe::{
 };
 pub(crate) use qp::{
     Capacity,
-    QueuePair, //
+    QueuePair,
+    FAST_REG_REQUESTS, //
 };
-pub(crate) use register::pages_spanned;
+pub use recv::Extra;
+pub(crate) use recv::ReceiveQueue;
+pub(crate) use send::{
+    Completed,
+    Entry,
+    SendQueue, //
+};

@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions: their rights, their keys and their end. `register.rs` makes them.
+//! Memory regions: their rights, their keys and their end. `pd.rs` makes them.
 //!
 //! A region holds no claim on its device. Its protection domain revokes it, at the latest, when
 //! the last queue pair has gone.
 
 use super::{
     Device,
-    Pages,
-    Remote, //
+    Pages, //
 };
 use crate::sys;
 use kernel::{
@@ -27,6 +26,15 @@ use kernel::{
         Mutex, //
     }, //
 };
+
+/// A place in the peer's memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Remote {
+    /// The address, counted as the peer's region counts.
+    pub address: u64,
+    /// The region's key.
+    pub rkey: u32,
+}
 
 /// What may be done to a region besides reading it locally. The default is nothing.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -80,7 +88,7 @@ pub(super) struct RawMr {
 
 /// What the device can reach through a key.
 pub(super) enum Covered {
-    /// A window, whose pages belong to its operation.
+    /// A fast registration, whose pages belong to its operation.
     Nothing,
     /// That many bytes, which the provider pins for as long as it has the region.
     User(usize),
@@ -99,11 +107,11 @@ impl RawMr {
         }
         // SAFETY: We own the region, and its domain keeps the device usable.
         to_result(unsafe { sys::ferry_shim_dereg_mr(raw) }).inspect_err(|&error| {
-            self.device.count_leak("region", error);
+            self.device.leaks.add_object("region", error);
             match &self.memory {
                 Covered::Nothing => {}
-                Covered::User(len) => self.device.count_leaked_bytes(*len),
-                Covered::Kernel(pages) => pages.0.leak(),
+                Covered::User(len) => self.device.leaks.add_bytes(*len),
+                Covered::Kernel(pages) => self.device.leaks.add_bytes(pages.0 .0.leak()),
             }
         })
     }

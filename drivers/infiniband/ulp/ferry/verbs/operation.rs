@@ -5,19 +5,12 @@
 use super::{
     Buffer,
     PageList,
-    RegionRange, //
+    RegionRange,
+    Remote, //
 };
+use crate::sys;
 use core::slice;
 use kernel::prelude::*;
-
-/// A place in the peer's memory.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Remote {
-    /// The address, counted as the peer's region counts.
-    pub address: u64,
-    /// The region's key.
-    pub rkey: u32,
-}
 
 /// What an operation does. Immediate values are in host order.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -48,6 +41,7 @@ pub enum Action {
 
 impl Action {
     /// Whether it is a SEND of some kind.
+    #[inline]
     pub fn is_send(self) -> bool {
         matches!(
             self,
@@ -56,21 +50,25 @@ impl Action {
     }
 
     /// Whether it uses up one of the peer's receives.
+    #[inline]
     pub fn needs_receive(self) -> bool {
         self.is_send() || matches!(self, Self::WriteImmediate(..))
     }
 
     /// Whether it is an atomic.
+    #[inline]
     pub fn is_atomic(self) -> bool {
         matches!(self, Self::FetchAdd(..) | Self::CompareSwap(..))
     }
 
     /// Whether the device writes to the payload.
+    #[inline]
     pub fn fills_payload(self) -> bool {
         self.is_atomic() || matches!(self, Self::Read(_))
     }
 
     /// The place that it reaches for.
+    #[inline]
     pub fn remote(self) -> Option<Remote> {
         match self {
             Self::Write(remote)
@@ -82,7 +80,24 @@ impl Action {
         }
     }
 
+    #[inline]
+    pub(crate) fn opcode(self) -> sys::ib_wr_opcode {
+        match self {
+            Self::Send => sys::IB_WR_SEND,
+            Self::SendImmediate(_) => sys::IB_WR_SEND_WITH_IMM,
+            Self::SendInvalidate(_) => sys::IB_WR_SEND_WITH_INV,
+            Self::Write(_) => sys::IB_WR_RDMA_WRITE,
+            Self::WriteImmediate(..) => sys::IB_WR_RDMA_WRITE_WITH_IMM,
+            Self::Read(_) => sys::IB_WR_RDMA_READ,
+            Self::FetchAdd(..) => sys::IB_WR_ATOMIC_FETCH_AND_ADD,
+            Self::CompareSwap(..) => sys::IB_WR_ATOMIC_CMP_AND_SWP,
+            Self::Invalidate => sys::IB_WR_LOCAL_INV,
+            Self::Register => sys::IB_WR_REG_MR,
+        }
+    }
+
     /// Whether it acts on a region of ours, and moves no bytes.
+    #[inline]
     pub(crate) fn is_local(self) -> bool {
         matches!(self, Self::Invalidate | Self::Register)
     }
@@ -102,7 +117,15 @@ pub struct Operation {
     pub quiet: bool,
 }
 
+impl Operation {
+    #[inline(always)]
+    pub(crate) fn is_plain_send(&self) -> bool {
+        matches!(self.action, Action::Send) && !self.fence && !self.solicited
+    }
+}
+
 impl From<Action> for Operation {
+    #[inline]
     fn from(action: Action) -> Self {
         Self {
             action,
@@ -149,6 +172,7 @@ pub struct Payload {
 }
 
 impl From<Buffer> for Payload {
+    #[inline]
     fn from(body: Buffer) -> Self {
         Self {
             body: Some(body),
@@ -158,6 +182,7 @@ impl From<Buffer> for Payload {
 }
 
 impl From<RegionRange> for Payload {
+    #[inline]
     fn from(range: RegionRange) -> Self {
         Self {
             ranges: Ranges::One(range),
@@ -167,6 +192,7 @@ impl From<RegionRange> for Payload {
 }
 
 impl From<PageList> for Payload {
+    #[inline]
     fn from(pages: PageList) -> Self {
         Self {
             pages: Some(pages),
@@ -177,6 +203,7 @@ impl From<PageList> for Payload {
 
 impl Payload {
     /// The sum of the lengths.
+    #[inline]
     pub fn len(&self) -> usize {
         let buffers: usize = self.buffers().map(Buffer::len).sum();
         let pages = self.pages.as_ref().map_or(0, PageList::len);
@@ -187,26 +214,40 @@ impl Payload {
     }
 
     /// Whether it has no bytes.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// Whether it holds any memory, even of no bytes.
-    pub(crate) fn holds_anything(&self) -> bool {
-        self.pages.is_some() || self.holds_more_than_pages()
-    }
-
+    #[inline]
     pub(crate) fn holds_more_than_pages(&self) -> bool {
         self.buffers().next().is_some() || !matches!(self.ranges, Ranges::None)
     }
 
     /// How many segments the device has to gather.
+    #[inline]
     pub(crate) fn segment_count(&self) -> usize {
         let count = |buffer: &Buffer| buffer.segments(0..usize::MAX).count();
         let ranges = self.ranges.iter().filter(|range| !range.is_empty());
         self.buffers().map(count).sum::<usize>() + ranges.count()
     }
 
+    /// Its one buffer, if it has nothing else and that is one segment.
+    #[inline]
+    pub(crate) fn plain(&self) -> Option<&Buffer> {
+        let alone =
+            self.header.is_none() && self.pages.is_none() && matches!(self.ranges, Ranges::None);
+        self.body
+            .as_ref()
+            .filter(|body| alone && body.is_contiguous())
+    }
+
+    #[inline]
+    pub(super) fn buffers_mut(&mut self) -> impl Iterator<Item = &mut Buffer> {
+        [&mut self.header, &mut self.body].into_iter().flatten()
+    }
+
+    #[inline]
     pub(crate) fn buffers(&self) -> impl Iterator<Item = &Buffer> {
         [&self.header, &self.body].into_iter().flatten()
     }

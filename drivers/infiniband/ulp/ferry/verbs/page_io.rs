@@ -1,23 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Staging a READ or a WRITE on a [`PageList`].
+//! READs and WRITEs on a [`PageList`].
 //!
-//! Where the device cannot take the list as segments, a *window* covers it: a region that is
-//! registered in the same chain, for that one operation. An iWARP READ always needs one.
+//! Where the device cannot take the list as segments, a region is fast-registered over it in the
+//! same chain, for that one operation. An iWARP READ always needs one.
 
 use super::{
+    chain::{
+        Chain,
+        Gather,
+        WorkRequest,
+        FAST_REG_WR_ID, //
+    },
     mr::{
         Covered,
         RawMr, //
     },
     page_list::Mapping,
-    request::Request,
-    send::Posted,
     Action,
-    Claim,
     Operation,
     PageList,
-    Payload,
+    ProtectionDomain,
     QueuePair, //
 };
 use crate::sys;
@@ -28,45 +31,27 @@ use core::{
 use kernel::{
     error::from_err_ptr,
     page::PAGE_SIZE,
-    prelude::*, //
+    prelude::*,
+    sync::Arc, //
 };
 
-/// The most requests that a window adds to its operation.
-pub(crate) const WINDOW_REQUESTS: u32 = 2;
-
-pub(super) struct Window {
-    raw: RawMr,
+struct FastReg {
+    mr: RawMr,
     /// Still registered from its last use, with no remote rights.
     stale: bool,
 }
 
-/// What a posted list holds.
-pub(super) struct Loan {
-    mapping: Mapping,
-    window: Option<Window>,
-}
-
-impl Loan {
-    /// # Safety
-    ///
-    /// As for [`Mapping::unmap`].
-    pub(super) unsafe fn end(self, list: &mut PageList, claim: &Claim) -> Option<Window> {
-        // SAFETY: The caller promises the same.
-        unsafe { self.mapping.unmap(list, claim) };
-        self.window
-    }
-}
-
-impl Window {
-    /// Points the window at the list under a new key. Returns the one segment that stands for the
-    /// list, and the requests that must go first.
-    fn cover(
+impl FastReg {
+    /// Points the region at the list under a new key, and adds the requests for that to `chain`,
+    /// which has room. Returns the one segment that stands for the list.
+    fn register(
         &mut self,
+        chain: &mut Chain,
         mapping: &mut Mapping,
         list: &PageList,
         access: u32,
-    ) -> Result<(sys::ib_sge, [Option<Request>; 2])> {
-        let (mr, count) = (self.raw.raw, mapping.count.try_into()?);
+    ) -> Result<sys::ib_sge> {
+        let (mr, count) = (self.mr.raw, mapping.count.try_into()?);
         // SAFETY: We own the region, and no request that uses it is posted. The list is mapped for
         // its device, and the call only reads `count` entries.
         let (old_key, segment) = unsafe {
@@ -91,101 +76,127 @@ impl Window {
             };
             (old_key, segment)
         };
-        let remote = access & sys::IB_ACCESS_REMOTE_WRITE != 0;
-        let invalidate =
-            mem::replace(&mut self.stale, !remote).then(|| Request::invalidate(old_key));
-        Ok((
-            segment,
-            [
-                invalidate,
-                Some(Request::register(mr, segment.lkey, access)),
-            ],
-        ))
+        let mut add = |opcode, fill: &dyn Fn(&mut WorkRequest)| -> Result {
+            let (request, _) = chain.next()?;
+            (request.header().opcode, request.header().send_flags) = (opcode, 0);
+            fill(request);
+            chain.append(FAST_REG_WR_ID, 0);
+            Ok(())
+        };
+        if mem::replace(&mut self.stale, access & sys::IB_ACCESS_REMOTE_WRITE == 0) {
+            add(sys::IB_WR_LOCAL_INV, &|request| {
+                request.header().ex.invalidate_rkey = old_key
+            })?;
+        }
+        add(sys::IB_WR_REG_MR, &|request| {
+            request.set_registration(mr, segment.lkey, access as c_int)
+        })?;
+        Ok(segment)
     }
 }
 
-impl QueuePair {
-    /// Makes a window for each slot. After a flush the state of the old ones is unknown. Sleeps.
-    pub(super) fn renew_windows(&mut self) -> Result {
-        let (queue, pd) = (&mut self.sends, self.cq.pd());
-        queue.windows.clear();
-        while queue.window_pages > 0 && queue.windows.len() < queue.slots.room() {
+/// The idle regions of one queue pair, which has one for each request. Dropping it sleeps.
+pub(crate) struct FastRegs {
+    // Fields are dropped in this order.
+    idle: KVec<FastReg>,
+    pub(super) pd: Arc<ProtectionDomain>,
+}
+
+impl FastRegs {
+    /// After a flush the state of the old ones is unknown, so each reset needs new ones. Sleeps.
+    pub(crate) fn new(qp: &QueuePair) -> Result<Self> {
+        let (mut this, pages) = (Self::none(qp), qp.capacity.fast_reg_pages);
+        while pages > 0 && this.idle.len() < qp.capacity.sends as usize {
             // SAFETY: The domain is valid.
-            let raw = unsafe {
-                sys::ib_alloc_mr(pd.as_raw(), sys::IB_MR_TYPE_MEM_REG, queue.window_pages)
-            };
-            // INVARIANT: The region is new, and the pair drops its send queue before its domain.
-            let raw = pd.own(from_err_ptr(raw)?, Covered::Nothing);
-            queue
-                .windows
-                .push(Window { raw, stale: false }, GFP_KERNEL_ACCOUNT)?;
+            let raw = unsafe { sys::ib_alloc_mr(this.pd.as_raw(), sys::IB_MR_TYPE_MEM_REG, pages) };
+            // INVARIANT: The region is new, and is only ever held beside its domain.
+            let mr = this.pd.own(from_err_ptr(raw)?, Covered::Nothing);
+            this.idle
+                .push(FastReg { mr, stale: false }, GFP_KERNEL_ACCOUNT)?;
         }
-        Ok(())
+        Ok(this)
     }
 
-    /// As [`QueuePair::stage`], which has checked for room, for a payload of pages alone.
-    pub(super) fn stage_pages(
-        &mut self,
-        cookie: u64,
-        operation: Operation,
-        payload: &mut Payload,
-    ) -> Result {
-        let mut request = Request::new(operation, payload, false)?;
-        let list = payload.pages.as_mut().ok_or(EINVAL)?;
+    pub(crate) fn none(qp: &QueuePair) -> Self {
+        Self {
+            idle: KVec::new(),
+            pd: qp.pd().clone(),
+        }
+    }
+}
+
+/// What a posted list holds.
+pub(super) struct PageIo {
+    mapping: Mapping,
+    fast_reg: Option<FastReg>,
+}
+
+impl PageIo {
+    /// Maps `list`, and fills in the next request of `chain`, which has room for a fast registration
+    /// before it. Also returns its number of segments. Fails with `EAGAIN` if mapping has to wait.
+    pub(super) fn start(
+        chain: &mut Chain,
+        regs: &mut FastRegs,
+        operation: &Operation,
+        list: &mut PageList,
+    ) -> Result<(Self, usize)> {
         let reads = matches!(operation.action, Action::Read(_));
-        let mut loan = Loan {
-            mapping: list.map(self.pd().claim(), reads)?,
-            window: None,
+        let mut this = Self {
+            mapping: list.map(regs.pd.claim(), reads)?,
+            fast_reg: None,
         };
-        if let Err(error) = self.describe(&mut loan, list, &mut request, reads) {
-            // SAFETY: The list was mapped just above, and nothing that uses it is in the chain.
-            let window = unsafe { loan.end(list, self.pd().claim()) };
-            self.sends.keep_window(window);
-            return Err(error);
+        match this.describe(chain, regs, operation, list) {
+            Ok(segments) => Ok((this, segments)),
+            Err(error) => {
+                // SAFETY: The list was mapped just above, and nothing that uses it is in the chain.
+                unsafe { this.end(regs, list) };
+                Err(error)
+            }
         }
-        let posted = Posted::of_pages(cookie, operation.action, mem::take(payload), loan);
-        self.sends.append(request, posted, operation.quiet)
     }
 
-    /// Stages what must go before `request`, and fills in its segments.
     fn describe(
         &mut self,
-        loan: &mut Loan,
+        chain: &mut Chain,
+        regs: &mut FastRegs,
+        operation: &Operation,
         list: &PageList,
-        request: &mut Request,
-        reads: bool,
-    ) -> Result {
-        let (queue, pd) = (&mut self.sends, self.cq.pd());
-        let limits = pd.claim().limits();
-        let (count, sink) = (loan.mapping.count, reads && limits.iwarp);
-        let row = queue.next_row()?;
+    ) -> Result<usize> {
+        let (limits, count) = (regs.pd.claim().limits(), self.mapping.count);
+        let reads = matches!(operation.action, Action::Read(_));
+        let (sink, (request, row)) = (reads && limits.iwarp, chain.next()?);
         if !sink && count as usize <= row.len() && (!reads || count <= limits.read_segments) {
-            for (place, (addr, length)) in row.iter_mut().zip(loan.mapping.segments(list)) {
-                *place = sys::ib_sge {
-                    addr,
-                    length,
-                    lkey: pd.local_key(),
-                };
-            }
-            request.header().num_sge = count.try_into()?;
-            return Ok(());
+            request.set(operation, None)?;
+            let mut gather = Gather::new(row, &regs.pd, false);
+            self.mapping
+                .segments(list)
+                .try_for_each(|(address, len)| gather.add(address, len, regs.pd.local_key()))?;
+            return Ok(gather.count);
         }
-
-        let mut access = sys::IB_ACCESS_LOCAL_WRITE;
+        let access =
+            sys::IB_ACCESS_LOCAL_WRITE | if sink { sys::IB_ACCESS_REMOTE_WRITE } else { 0 };
+        let fast_reg = self.fast_reg.insert(regs.idle.pop().ok_or(ERANGE)?);
+        let segment = fast_reg.register(chain, &mut self.mapping, list, access)?;
+        // There is room, so nothing fails from here on.
+        let (request, row) = chain.next()?;
+        request.set(operation, None)?;
         if sink {
-            access |= sys::IB_ACCESS_REMOTE_WRITE;
             // So the peer's right ends before the READ completes.
             request.header().opcode = sys::IB_WR_RDMA_READ_WITH_INV;
         }
-        let window = loan.window.insert(queue.windows.pop().ok_or(ERANGE)?);
-        let (segment, before) = window.cover(&mut loan.mapping, list, access)?;
-        // There is room for these and for `request`, so nothing fails from here on.
-        before
-            .into_iter()
-            .flatten()
-            .try_for_each(|request| queue.append_aide(request))?;
-        *queue.next_row()?.first_mut().ok_or(ENOSPC)? = segment;
-        request.header().num_sge = 1;
-        Ok(())
+        *row.first_mut().ok_or(ENOSPC)? = segment;
+        Ok(1)
+    }
+
+    /// # Safety
+    ///
+    /// It must have been started with the same arguments, and the device must have finished with it.
+    pub(super) unsafe fn end(self, regs: &mut FastRegs, list: &mut PageList) {
+        // SAFETY: The caller promises the same.
+        unsafe { self.mapping.unmap(list, regs.pd.claim()) };
+        // It came from there, so there is room and it is not dropped.
+        let _ = self
+            .fast_reg
+            .map(|fast_reg| regs.idle.push_within_capacity(fast_reg));
     }
 }

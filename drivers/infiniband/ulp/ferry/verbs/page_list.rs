@@ -105,6 +105,11 @@ unsafe fn walk(
     iter::from_fn(step).take(most as usize)
 }
 
+/// How many pages `len` bytes touch if they start at `start`.
+pub(crate) fn pages_spanned(start: usize, len: usize) -> usize {
+    (start % PAGE_SIZE).saturating_add(len).div_ceil(PAGE_SIZE)
+}
+
 fn entry_for(page: *mut bindings::page, offset: u32, len: u32) -> sys::scatterlist {
     let mut entry = sys::scatterlist::default();
     // SAFETY: The entry is ours, and the page is only noted in it.
@@ -316,7 +321,7 @@ impl PageList {
         let parts = unsafe { walk(first, entries).map(|entry| ((*entry).offset, (*entry).length)) };
         for (offset, len) in parts {
             let (start, len) = (offset as usize % PAGE_SIZE, len as usize);
-            shape.pages += super::pages_spanned(start, len);
+            shape.pages += pages_spanned(start, len);
             shape.gapless &= last_end.is_none_or(|end| end == 0 && start == 0);
             shape.whole &= start == 0 && len % PAGE_SIZE == 0;
             last_end = Some((start + len) % PAGE_SIZE);

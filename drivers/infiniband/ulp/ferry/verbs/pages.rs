@@ -3,12 +3,14 @@
 //! Kernel memory that a peer may write at any time.
 
 use super::{
+    dma::SyncFor,
     Buffer,
     Device, //
 };
 use crate::sys;
 use core::ops::Range;
 use kernel::{
+    dma::DataDirection,
     page::page_align,
     prelude::*,
     sizes::SZ_64K,
@@ -26,11 +28,18 @@ impl Pages {
     pub fn new(device: &Arc<Device>, len: usize) -> Result<Arc<Self>> {
         let len = page_align(len).filter(|&len| len > 0).ok_or(EINVAL)?;
         // kmalloc aligns a multiple of the page size to a page.
-        let mut buffer = Buffer::in_chunks(&device.claim()?, len, SZ_64K, GFP_KERNEL_ACCOUNT)?;
+        let mut buffer =
+            Buffer::in_chunks(&device.claim()?, len, SZ_64K, DataDirection::Bidirectional)?;
         buffer.set_len(len)?;
+        let this = Self(buffer);
         // The device may read at any time from here on, so it must see the zeros.
-        buffer.sync_shared(0..len, sys::ferry_shim_dma_sync_for_device);
-        Ok(Arc::new(Self(buffer), GFP_KERNEL_ACCOUNT)?)
+        this.sync(0..len, SyncFor::Device);
+        Ok(Arc::new(this, GFP_KERNEL_ACCOUNT)?)
+    }
+
+    fn sync(&self, range: Range<usize>, user: SyncFor) {
+        // SAFETY: The bytes are never lent out as a slice.
+        unsafe { self.0 .0.sync_if_mapped(range, user) };
     }
 
     /// How many bytes it has.
@@ -46,8 +55,7 @@ impl Pages {
     /// Fills `out` from `offset` on. Fails with `ERANGE` past the end.
     pub fn read(&self, offset: usize, out: &mut [u8]) -> Result {
         let range = self.range(offset, out.len())?;
-        self.0
-            .sync_shared(range.clone(), sys::ferry_shim_dma_sync_for_cpu);
+        self.sync(range.clone(), SyncFor::Cpu);
         let mut to = out.as_mut_ptr();
         for segment in self.0.segments(range) {
             // SAFETY: The segments lie in our chunks and add up to `out.len()`. No reference to
@@ -67,8 +75,7 @@ impl Pages {
             unsafe { sys::memcpy(segment.cpu.cast(), from.cast(), segment.len) };
             from = from.wrapping_add(segment.len);
         }
-        self.0
-            .sync_shared(range, sys::ferry_shim_dma_sync_for_device);
+        self.sync(range, SyncFor::Device);
         Ok(())
     }
 }

@@ -1,23 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Connecting a queue pair by hand, with no connection manager.
+//! The attributes that connect a queue pair without rdma_cm.
 
 use super::{
-    gid::HeldGid,
-    Capacity,
     Gid,
+    HeldGid,
     Mtu,
-    ProtectionDomain,
-    QueueEvents,
-    QueuePair,
-    Rights,
+    Ports,
     Transport, //
 };
 use crate::sys;
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
+use kernel::prelude::*;
 
 /// Every attribute of the way to a peer.
 #[derive(Clone, Copy, Default)]
@@ -41,109 +34,7 @@ pub(crate) struct Path {
     pub(crate) traffic_class: u8,
 }
 
-impl QueuePair {
-    /// Creates a queue pair in RTS that is good for local requests only. Sleeps.
-    pub(crate) fn addressed_to_itself(
-        pd: Arc<ProtectionDomain>,
-        capacity: Capacity,
-        events: Arc<dyn QueueEvents>,
-    ) -> Result<KBox<Self>> {
-        // No packet is ever sent, so any source will do.
-        let source = pd.claim().held_gids()?.next().ok_or(EADDRNOTAVAIL)?;
-        let (port, _) = source.port_and_index();
-        let mut pair = Self::new(pd.clone(), port, capacity, events)?;
-        let path = Path {
-            peer_gid: Some(source.gid()),
-            peer_mac: source.link_layer().unwrap_or_default().0,
-            peer_lid: pd.claim().port(port)?.lid as u16,
-            peer_qpn: pair.number(),
-            hop_limit: 1,
-            ..Path::default()
-        };
-        pair.enter_init(port, 0, Rights::default())?;
-        pair.start_receiving(&source, &path)?;
-        pair.start_sending(&path)?;
-        Ok(pair)
-    }
-
-    /// RESET to INIT, from which on receives can be posted. Sleeps.
-    pub(crate) fn initialize(&mut self, port: u32, pkey_index: u16) -> Result {
-        // All that it could serve, which leaves the decision to each region's rights.
-        let rights = Rights {
-            local_write: true,
-            remote_write: true,
-            remote_read: !self.unreliable,
-            remote_atomic: !self.unreliable && self.pd().claim().features().serve_atomic,
-        };
-        self.enter_init(port, pkey_index, rights)
-    }
-
-    fn enter_init(&mut self, port: u32, pkey_index: u16, rights: Rights) -> Result {
-        self.pd().claim().transport(port)?;
-        let mut attr = sys::ib_qp_attr {
-            qp_state: sys::IB_QPS_INIT,
-            port_num: port,
-            pkey_index,
-            qp_access_flags: rights.as_raw(),
-            ..Default::default()
-        };
-        let mask = sys::IB_QP_PKEY_INDEX | sys::IB_QP_PORT | sys::IB_QP_ACCESS_FLAGS;
-        // SAFETY: The port was just checked, and the provider checks the index.
-        unsafe { self.modify(&mut attr, mask) }
-    }
-
-    /// `mask`, unless the queue pair is one that has no such attributes.
-    fn if_reliable(&self, mask: u32) -> u32 {
-        if self.unreliable {
-            0
-        } else {
-            mask
-        }
-    }
-
-    /// INIT to RTR. Sleeps.
-    pub(crate) fn start_receiving(&mut self, source: &HeldGid<'_>, path: &Path) -> Result {
-        if !Arc::ptr_eq(source.claim().device(), self.pd().claim().device()) {
-            return Err(EINVAL);
-        }
-        let mut attr = sys::ib_qp_attr {
-            qp_state: sys::IB_QPS_RTR,
-            ah_attr: address_handle(source, path)?,
-            path_mtu: path.mtu.as_raw(),
-            dest_qp_num: path.peer_qpn,
-            rq_psn: path.recv_psn,
-            max_dest_rd_atomic: path.reads_in,
-            min_rnr_timer: path.rnr_timer,
-            ..Default::default()
-        };
-        let mask = sys::IB_QP_AV
-            | sys::IB_QP_PATH_MTU
-            | sys::IB_QP_DEST_QPN
-            | sys::IB_QP_RQ_PSN
-            | self.if_reliable(sys::IB_QP_MAX_DEST_RD_ATOMIC | sys::IB_QP_MIN_RNR_TIMER);
-        // SAFETY: The only pointer is the source GID, which is of this device and held for the call.
-        unsafe { self.modify(&mut attr, mask) }
-    }
-
-    /// RTR to RTS. Sleeps.
-    pub(crate) fn start_sending(&mut self, path: &Path) -> Result {
-        let mut attr = sys::ib_qp_attr {
-            qp_state: sys::IB_QPS_RTS,
-            timeout: path.ack_timeout,
-            retry_cnt: path.retry_count,
-            rnr_retry: path.rnr_retry,
-            sq_psn: path.send_psn,
-            max_rd_atomic: path.reads_out,
-            ..Default::default()
-        };
-        let resending = sys::IB_QP_TIMEOUT | sys::IB_QP_RETRY_CNT | sys::IB_QP_RNR_RETRY;
-        let mask = sys::IB_QP_SQ_PSN | self.if_reliable(resending | sys::IB_QP_MAX_QP_RD_ATOMIC);
-        // SAFETY: These attributes are plain numbers, which the provider checks.
-        unsafe { self.modify(&mut attr, mask) }
-    }
-}
-
-fn address_handle(source: &HeldGid<'_>, path: &Path) -> Result<sys::rdma_ah_attr> {
+pub(super) fn address_handle(source: &HeldGid<'_>, path: &Path) -> Result<sys::rdma_ah_attr> {
     let (port, index) = source.port_and_index();
     let mut handle = sys::rdma_ah_attr {
         sl: path.service_level,
@@ -162,7 +53,7 @@ fn address_handle(source: &HeldGid<'_>, path: &Path) -> Result<sys::rdma_ah_attr
         handle.grh.traffic_class = path.traffic_class;
     }
     let link = &mut handle.__bindgen_anon_1;
-    match source.claim().transport(port)? {
+    match Ports(source.claim()).transport(port)? {
         Transport::Roce => link.roce.dmac = path.peer_mac,
         Transport::InfiniBand if handle.type_ == sys::RDMA_AH_ATTR_TYPE_OPA => {
             link.opa.dlid = path.peer_lid.into();

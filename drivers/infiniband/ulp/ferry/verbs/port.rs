@@ -2,7 +2,11 @@
 
 //! The ports of a device.
 
-use super::Claim;
+use super::{
+    mtu::query_port,
+    Claim,
+    Mtu, //
+};
 use crate::{
     os::NetNamespace,
     sys, //
@@ -23,38 +27,6 @@ pub enum Transport {
     Iwarp,
 }
 
-/// A path MTU: 256, 512, 1024, 2048 or 4096 bytes.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Mtu(sys::ib_mtu);
-
-impl Default for Mtu {
-    /// The size that every link carries.
-    fn default() -> Self {
-        Self(sys::IB_MTU_256)
-    }
-}
-
-impl Mtu {
-    /// Returns `None` for a size that is no path MTU.
-    pub fn from_bytes(bytes: u32) -> Option<Self> {
-        let mut all = (sys::IB_MTU_256..=sys::IB_MTU_4096).map(Self);
-        all.find(|mtu| mtu.bytes() == bytes)
-    }
-
-    /// The size in bytes.
-    pub fn bytes(self) -> u32 {
-        128 << self.0
-    }
-
-    pub(super) fn from_raw(raw: sys::ib_mtu) -> Self {
-        Self(raw.clamp(sys::IB_MTU_256, sys::IB_MTU_4096))
-    }
-
-    pub(super) fn as_raw(self) -> sys::ib_mtu {
-        self.0
-    }
-}
-
 /// The state of a port at one moment.
 #[derive(Clone, Copy)]
 pub struct Port {
@@ -70,37 +42,20 @@ pub struct Port {
     pub lid: u32,
 }
 
-/// # Safety
-///
-/// `device` must be usable.
-unsafe fn query(device: *mut sys::ib_device, number: u32) -> Result<sys::ib_port_attr> {
-    let mut attr = sys::ib_port_attr::default();
-    // SAFETY: The device is usable, and the call checks the port number.
-    to_result(unsafe { sys::ib_query_port(device, number, &mut attr) })?;
-    Ok(attr)
-}
+/// The ports of a claimed device.
+#[derive(Clone, Copy)]
+pub(crate) struct Ports<'a>(pub(crate) &'a Claim);
 
-/// The largest MTU that the device itself supports.
-///
-/// # Safety
-///
-/// `device` must be usable.
-pub(super) unsafe fn largest_mtu(device: *mut sys::ib_device) -> Mtu {
-    // SAFETY: The device is usable.
-    let attr = unsafe { query(device, 1) };
-    Mtu::from_raw(attr.map_or(sys::IB_MTU_4096, |attr| attr.max_mtu))
-}
-
-impl Claim {
-    pub(crate) fn port_numbers(&self) -> impl Iterator<Item = u32> + '_ {
+impl<'a> Ports<'a> {
+    pub(crate) fn numbers(self) -> impl Iterator<Item = u32> + 'a {
         // SAFETY: The claim keeps the device valid, and the count never changes.
-        let count = unsafe { (*self.as_raw()).phys_port_cnt };
-        (1..=count).filter(|&number| self.transport(number).is_ok())
+        let count = unsafe { (*self.0.as_raw()).phys_port_cnt };
+        (1..=count).filter(move |&number| self.transport(number).is_ok())
     }
 
     /// Fails with `ENXIO` if there is no such port, or it has no connected queue pairs.
-    pub(crate) fn transport(&self, port: u32) -> Result<Transport> {
-        let device = self.as_raw();
+    pub(crate) fn transport(self, port: u32) -> Result<Transport> {
+        let device = self.0.as_raw();
         // SAFETY: The claim keeps the device valid, and the port is checked before it is used.
         unsafe {
             if !sys::ferry_shim_is_port_valid(device, port) {
@@ -117,11 +72,11 @@ impl Claim {
         }
     }
 
-    pub(crate) fn port(&self, number: u32) -> Result<Port> {
+    pub(crate) fn get(self, number: u32) -> Result<Port> {
         let transport = self.transport(number)?;
         let (state, mtu, lid) = if transport == Transport::InfiniBand {
             // SAFETY: The claim keeps the device usable.
-            let attr = unsafe { query(self.as_raw(), number) }?;
+            let attr = unsafe { query_port(self.0.as_raw(), number) }?;
             (attr.state, attr.active_mtu, attr.lid)
         } else {
             // `ib_query_port` would take the RTNL, and log a line each time for an interface with
@@ -137,7 +92,7 @@ impl Claim {
         let mut mtu = Mtu::from_raw(mtu);
         // iWARP has no path MTU, and siw's own figure can be nonsense.
         if transport != Transport::Iwarp {
-            mtu = mtu.min(self.limits().mtu);
+            mtu = mtu.min(self.0.limits().mtu);
         }
         Ok(Port {
             number,
@@ -149,44 +104,44 @@ impl Claim {
     }
 
     /// Whether the port's own interface is in `net`, or it has none.
-    pub(crate) fn port_is_in(&self, number: u32, net: &NetNamespace) -> bool {
+    pub(crate) fn is_in(self, number: u32, net: &NetNamespace) -> bool {
         // SAFETY: `with_interface` holds a reference to the interface.
         let home = self.with_interface(number, |dev| unsafe { sys::ferry_shim_dev_net(dev) });
         self.is_open_to(net) && home.is_none_or(|home| home == net.as_ptr())
     }
 
-    pub(super) fn is_open_to(&self, net: &NetNamespace) -> bool {
+    pub(super) fn is_open_to(self, net: &NetNamespace) -> bool {
         // SAFETY: The claim keeps the device valid, and `net` is a counted reference.
-        unsafe { sys::rdma_dev_access_netns(self.as_raw(), net.as_ptr()) }
+        unsafe { sys::rdma_dev_access_netns(self.0.as_raw(), net.as_ptr()) }
     }
 
     /// The place of `pkey` in the port's table.
-    pub(crate) fn pkey_index(&self, port: u32, pkey: u16) -> Result<u16> {
+    pub(crate) fn pkey_index(self, port: u32, pkey: u16) -> Result<u16> {
         let mut index = 0;
         // SAFETY: The claim keeps the device valid, and the call checks the port number.
-        to_result(unsafe { sys::ib_find_cached_pkey(self.as_raw(), port, pkey, &mut index) })?;
+        to_result(unsafe { sys::ib_find_cached_pkey(self.0.as_raw(), port, pkey, &mut index) })?;
         Ok(index)
     }
 
-    pub(crate) fn pkey_at(&self, port: u32, index: u16) -> Result<u16> {
+    pub(crate) fn pkey_at(self, port: u32, index: u16) -> Result<u16> {
         let mut pkey = 0;
         // SAFETY: The claim keeps the device valid, and the call checks the port and the index.
         to_result(unsafe {
-            sys::ib_get_cached_pkey(self.as_raw(), port, index.into(), &mut pkey)
+            sys::ib_get_cached_pkey(self.0.as_raw(), port, index.into(), &mut pkey)
         })?;
         Ok(pkey)
     }
 
     /// Whether an InfiniBand port needs a global route header even within its subnet.
-    pub(crate) fn needs_global_route(&self, port: u32) -> Result<bool> {
+    pub(crate) fn needs_global_route(self, port: u32) -> Result<bool> {
         self.transport(port)?;
         // SAFETY: The claim keeps the device valid, and the port was just checked.
-        Ok(unsafe { sys::ferry_shim_is_grh_required(self.as_raw(), port) })
+        Ok(unsafe { sys::ferry_shim_is_grh_required(self.0.as_raw(), port) })
     }
 
-    fn with_interface<R>(&self, port: u32, f: impl FnOnce(*mut sys::net_device) -> R) -> Option<R> {
+    fn with_interface<R>(self, port: u32, f: impl FnOnce(*mut sys::net_device) -> R) -> Option<R> {
         // SAFETY: The claim keeps the device valid, and the call checks the port number.
-        let interface = unsafe { sys::ib_device_get_netdev(self.as_raw(), port) };
+        let interface = unsafe { sys::ib_device_get_netdev(self.0.as_raw(), port) };
         if interface.is_null() {
             return None;
         }

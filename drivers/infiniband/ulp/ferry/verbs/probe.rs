@@ -44,20 +44,15 @@ struct Target(*mut sys::ib_qp);
 unsafe impl Send for Target {}
 
 impl Probe {
-    pub(super) fn new() -> Result<Arc<Self>> {
-        // INVARIANT: It is null.
-        let probe = pin_init!(Self {
-            raw <- new_mutex!(Target(ptr::null_mut()), "Probe::raw"),
-        });
-        Arc::pin_init(probe, GFP_KERNEL_ACCOUNT)
-    }
-
     /// # Safety
     ///
     /// `raw` must be a queue pair, and stay valid until [`Probe::detach`] has returned.
-    pub(super) unsafe fn attach(&self, raw: *mut sys::ib_qp) {
+    pub(super) unsafe fn new(raw: *mut sys::ib_qp) -> Result<Arc<Self>> {
         // INVARIANT: The caller promises that.
-        self.raw.lock().0 = raw;
+        let probe = pin_init!(Self {
+            raw <- new_mutex!(Target(raw), "Probe::raw"),
+        });
+        Arc::pin_init(probe, GFP_KERNEL_ACCOUNT)
     }
 
     /// Waits for a query that is under way.

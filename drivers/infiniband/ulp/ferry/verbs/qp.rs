@@ -1,35 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The life of a queue pair. `send.rs`, `recv.rs` and `poll.rs` move the requests.
+//! The life of a queue pair. `send.rs` and `recv.rs` move the requests.
 
 use super::{
+    attachment::{
+        Attachment,
+        Attachments, //
+    },
     cq::{
         on_event,
         CompletionQueue, //
     },
-    page_io::WINDOW_REQUESTS,
-    recv::ReceiveQueue,
-    send::SendQueue,
+    path::address_handle,
     CmId,
-    Finished,
-    Limits,
+    HeldGid,
+    Path,
+    Ports,
     Probe,
     ProtectionDomain,
     QueueEvents,
-    POLL_BATCH, //
+    Rights,
+    Side, //
 };
 use crate::sys;
-use core::{
-    mem,
-    ptr, //
-};
+use core::ptr;
 use kernel::{
     error::{
         from_err_ptr,
         to_result, //
     },
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic, //
+        },
+        Arc, //
+    }, //
 };
 
 /// No device attribute tells the inline limit, so these are tried in turn.
@@ -37,6 +44,9 @@ const INLINE_SIZES: [u32; 3] = [128, 64, 0];
 
 /// Inline room widens every slot, and mlx5 logs each queue that it finds too large.
 const MAX_INLINE_QUEUE_BYTES: u64 = 256 << 10;
+
+/// The most requests that a fast registration adds to its operation.
+pub(crate) const FAST_REG_REQUESTS: u32 = 2;
 
 /// The sizes of a queue pair. They are kept exactly, even if the provider rounds them up.
 #[derive(Clone, Copy, Default)]
@@ -47,52 +57,58 @@ pub(crate) struct Capacity {
     pub(crate) receives: u32,
     pub(crate) send_segments: u32,
     pub(crate) recv_segments: u32,
-    /// The most pages that a window covers, or 0 for no windows.
-    pub(crate) window_pages: u32,
+    /// Whether requests may have prefixes.
+    pub(crate) prefixes: bool,
+    /// Whether requests may have page lists.
+    pub(crate) page_lists: bool,
+    /// The most pages in the fast registration of one request, or 0 for none.
+    pub(crate) fast_reg_pages: u32,
     /// `None` takes the device's vectors in turn.
     pub(crate) vector: Option<u32>,
 }
 
 impl Capacity {
     pub(super) fn requests_per_send(&self) -> u32 {
-        1 + if self.window_pages > 0 {
-            WINDOW_REQUESTS
+        1 + if self.fast_reg_pages > 0 {
+            FAST_REG_REQUESTS
         } else {
             0
         }
     }
 }
 
-/// A connected queue pair, its completion queues, and the buffers that are posted on it.
-///
-/// Methods that say so sleep, and so does dropping it. The others work in any context.
+/// What has become of the requests that were posted, once the device has stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stopped {
+    /// It has forgotten them.
+    Cleanly,
+    /// It did not destroy the queue pair, and may go on using their memory.
+    Leaking,
+}
+
+/// A connected queue pair and its completion queues. Dropping it sleeps, as its verbs do.
 ///
 /// # Invariants
 ///
-/// `raw` is a queue pair that we own and that completes on `cq` and `send_cq`. It is null only
-/// within [`QueuePair::destroy`]. Each request that the device may be working on is in `sends` or
-/// `receives`.
+/// `raw` is a queue pair that we own and that completes on `recv_cq` and `send_cq`, or is null
+/// after [`QueuePair::destroy`]. None of the three is destroyed while `attachments` is above zero.
 pub(crate) struct QueuePair {
-    pub(super) raw: *mut sys::ib_qp,
-    pub(super) sends: SendQueue,
-    pub(super) receives: ReceiveQueue,
-    /// Requests that keep their slot although the device refused them.
-    pub(super) refused: usize,
-    pub(super) unreliable: bool,
-    /// For receives. It comes after `sends`, whose windows must go before its domain.
-    pub(super) cq: CompletionQueue,
+    raw: *mut sys::ib_qp,
+    recv_cq: CompletionQueue,
     /// Apart, so that it need not be armed while nobody waits for a send.
-    pub(super) send_cq: CompletionQueue,
-    pub(super) sends_first: bool,
-    /// The connection manager's handle, if it is in charge of the states.
-    manager: Option<CmId>,
-    in_reset: bool,
+    send_cq: CompletionQueue,
+    pub(super) attachments: Attachments,
+    pub(super) capacity: Capacity,
+    pub(super) inline_limit: usize,
+    /// Set in the RESET state, and once it is destroyed.
+    pub(super) stopped: Option<Stopped>,
+    /// The rdma_cm ID, if that is in charge of the states.
+    cm_id: Option<CmId>,
     port: u32,
-    probe: Arc<Probe>,
+    probe: Option<Arc<Probe>>,
 }
 
-// SAFETY: The verbs may be called from any thread, and the pointers in the request chain refer only
-// to memory that this value owns.
+// SAFETY: The verbs may be called from any thread.
 unsafe impl Send for QueuePair {}
 
 impl QueuePair {
@@ -106,14 +122,14 @@ impl QueuePair {
         Self::create(pd, port, capacity, events, None)
     }
 
-    /// Creates a queue pair, ready for receives, that `manager` connects. Sleeps.
-    pub(crate) fn managed(
+    /// Creates a queue pair, ready for receives, that `cm_id` connects. Sleeps.
+    pub(crate) fn with_cm_id(
         pd: Arc<ProtectionDomain>,
-        manager: CmId,
+        cm_id: CmId,
         capacity: Capacity,
         events: Arc<dyn QueueEvents>,
     ) -> Result<KBox<Self>> {
-        Self::create(pd, manager.port(), capacity, events, Some(manager))
+        Self::create(pd, cm_id.port(), capacity, events, Some(cm_id))
     }
 
     fn create(
@@ -121,11 +137,9 @@ impl QueuePair {
         port: u32,
         capacity: Capacity,
         events: Arc<dyn QueueEvents>,
-        mut manager: Option<CmId>,
+        mut cm_id: Option<CmId>,
     ) -> Result<KBox<Self>> {
-        pd.claim().transport(port)?;
-        let mut sends = SendQueue::new(&capacity, !pd.claim().limits().iwarp)?;
-        let receives = ReceiveQueue::new(&capacity)?;
+        Ports(pd.claim()).transport(port)?;
         // Every request can complete at once, as happens in a flush.
         let requests = capacity
             .sends
@@ -134,11 +148,12 @@ impl QueuePair {
         let vector = capacity
             .vector
             .unwrap_or_else(|| pd.claim().next_completion_vector());
-        let send_cq = CompletionQueue::new(pd.clone(), requests, vector, events.clone())?;
-        let cq = CompletionQueue::new(pd, capacity.receives, vector, events)?;
+        let send_cq =
+            CompletionQueue::new(pd.clone(), requests, vector, (events.clone(), Side::Send))?;
+        let cq = CompletionQueue::new(pd, capacity.receives, vector, (events, Side::Receive))?;
 
-        let probe = Probe::new()?;
-        let mut created = Err(EINVAL);
+        let attachments = Arc::new(Atomic::new(0), GFP_KERNEL_ACCOUNT)?;
+        let (mut created, mut inline_limit) = (Err(EINVAL), 0);
         let modest =
             |&inline: &u32| u64::from(inline) * u64::from(requests) <= MAX_INLINE_QUEUE_BYTES;
         for inline in INLINE_SIZES.into_iter().filter(modest) {
@@ -165,54 +180,85 @@ impl QueuePair {
                 ..Default::default()
             };
             // SAFETY: The completion queues hold the domain and the context. They outlive the
-            // pair, which `destroy_in_place` ends as the manager demands.
+            // queue pair, which `destroy` ends as rdma_cm demands.
             created = unsafe {
-                match &mut manager {
-                    Some(manager) => manager.create_qp(cq.pd(), &mut attr),
+                match &mut cm_id {
+                    Some(cm_id) => cm_id.create_qp(cq.pd(), &mut attr),
                     None => from_err_ptr(sys::ferry_shim_create_qp(cq.pd().as_raw(), &mut attr)),
                 }
             };
             if created.is_ok() {
-                sends.inline_limit = inline.min(attr.cap.max_inline_data) as usize;
+                inline_limit = inline.min(attr.cap.max_inline_data) as usize;
                 break;
             }
         }
         // INVARIANT: The queue pair is new, and nothing is posted.
-        let mut pair = Self {
+        let qp = Self {
             raw: created?,
-            sends,
-            receives,
-            refused: 0,
-            unreliable: capacity.unreliable,
-            cq,
+            recv_cq: cq,
             send_cq,
-            sends_first: false,
-            in_reset: manager.is_none(),
-            manager,
+            attachments,
+            capacity,
+            inline_limit,
+            stopped: cm_id.is_none().then_some(Stopped::Cleanly),
+            cm_id,
             port,
-            probe,
+            probe: None,
         };
-        // SAFETY: `destroy_in_place` detaches it before the queue pair goes.
-        unsafe { pair.probe.attach(pair.raw) };
-        pair.renew_windows()?;
-        Ok(KBox::new(pair, GFP_KERNEL_ACCOUNT)?)
+        Ok(KBox::new(qp, GFP_KERNEL_ACCOUNT)?)
+    }
+
+    /// Creates a queue pair in RTS that is good for local requests only. Sleeps.
+    pub(crate) fn addressed_to_itself(
+        pd: Arc<ProtectionDomain>,
+        capacity: Capacity,
+        events: Arc<dyn QueueEvents>,
+    ) -> Result<KBox<Self>> {
+        // No packet is ever sent, so any source will do.
+        let source = HeldGid::all(pd.claim())?.next().ok_or(EADDRNOTAVAIL)?;
+        let (port, _) = source.port_and_index();
+        let mut qp = Self::new(pd.clone(), port, capacity, events)?;
+        let path = Path {
+            peer_gid: Some(source.gid()),
+            peer_mac: source.link_layer().unwrap_or_default().0,
+            peer_lid: Ports(pd.claim()).get(port)?.lid as u16,
+            peer_qpn: qp.number(),
+            hop_limit: 1,
+            ..Path::default()
+        };
+        qp.enter_init(port, 0, Rights::default())?;
+        qp.start_receiving(&source, &path)?;
+        qp.start_sending(&path)?;
+        Ok(qp)
+    }
+
+    /// For the queue that stands for it with `attachments`. Returns `None` once it is destroyed.
+    pub(super) fn attach(&self, side: Side, attachments: &Attachments) -> Option<Attachment> {
+        let cq = if side == Side::Send {
+            &self.send_cq
+        } else {
+            &self.recv_cq
+        };
+        let valid = !self.raw.is_null() && Arc::ptr_eq(attachments, &self.attachments);
+        // SAFETY: By the type invariant both are valid, and stay so while they are attached.
+        valid.then(|| unsafe { Attachment::new(self.raw, cq.as_raw(), attachments) })
     }
 
     pub(crate) fn pd(&self) -> &Arc<ProtectionDomain> {
-        self.cq.pd()
+        self.recv_cq.pd()
     }
 
-    pub(crate) fn limits(&self) -> &Limits {
-        self.pd().claim().limits()
+    pub(crate) fn cm_id(&mut self) -> Option<&mut CmId> {
+        self.cm_id.as_mut()
     }
 
-    pub(crate) fn manager(&mut self) -> Option<&mut CmId> {
-        self.manager.as_mut()
+    fn raw(&self) -> Result<*mut sys::ib_qp> {
+        (!self.raw.is_null()).then_some(self.raw).ok_or(ENODEV)
     }
 
     pub(crate) fn number(&self) -> u32 {
-        // SAFETY: We own the queue pair, whose number never changes.
-        unsafe { (*self.raw).qp_num }
+        // SAFETY: It is null or our queue pair, whose number never changes.
+        self.raw().map_or(0, |raw| unsafe { (*raw).qp_num })
     }
 
     pub(crate) fn port(&self) -> u32 {
@@ -222,8 +268,9 @@ impl QueuePair {
     /// Whether the GID that it was connected from has left the table. It can then neither send nor
     /// acknowledge, even if the address comes back.
     pub(crate) fn has_lost_source(&self) -> bool {
+        let Ok(raw) = self.raw() else { return false };
         // SAFETY: We own the queue pair. Only connecting it changes this field.
-        let source = unsafe { (*self.raw).av_sgid_attr };
+        let source = unsafe { (*raw).av_sgid_attr };
         if source.is_null() {
             return false;
         }
@@ -241,8 +288,88 @@ impl QueuePair {
     }
 
     /// Returns `None` on iWARP, which has no packet sequence numbers to ask for.
-    pub(crate) fn probe(&self) -> Option<Arc<Probe>> {
-        (!self.pd().claim().limits().iwarp).then(|| self.probe.clone())
+    pub(crate) fn probe(&mut self) -> Result<Option<Arc<Probe>>> {
+        if self.probe.is_none() && !self.pd().claim().limits().iwarp {
+            // SAFETY: `destroy` detaches it before the queue pair goes.
+            self.probe = Some(unsafe { Probe::new(self.raw()?) }?);
+        }
+        Ok(self.probe.clone())
+    }
+
+    /// RESET to INIT, from which on receives can be posted. Sleeps.
+    pub(crate) fn initialize(&mut self, port: u32, pkey_index: u16) -> Result {
+        // All that it could serve, which leaves the decision to each region's rights.
+        let rights = Rights {
+            local_write: true,
+            remote_write: true,
+            remote_read: !self.capacity.unreliable,
+            remote_atomic: !self.capacity.unreliable && self.pd().claim().features().serve_atomic,
+        };
+        self.enter_init(port, pkey_index, rights)
+    }
+
+    fn enter_init(&mut self, port: u32, pkey_index: u16, rights: Rights) -> Result {
+        Ports(self.pd().claim()).transport(port)?;
+        let mut attr = sys::ib_qp_attr {
+            qp_state: sys::IB_QPS_INIT,
+            port_num: port,
+            pkey_index,
+            qp_access_flags: rights.as_raw(),
+            ..Default::default()
+        };
+        let mask = sys::IB_QP_PKEY_INDEX | sys::IB_QP_PORT | sys::IB_QP_ACCESS_FLAGS;
+        // SAFETY: The port was just checked, and the provider checks the index.
+        unsafe { self.modify(&mut attr, mask) }
+    }
+
+    /// `mask`, unless the queue pair is one that has no such attributes.
+    fn if_reliable(&self, mask: u32) -> u32 {
+        if self.capacity.unreliable {
+            0
+        } else {
+            mask
+        }
+    }
+
+    /// INIT to RTR. Sleeps.
+    pub(crate) fn start_receiving(&mut self, source: &HeldGid<'_>, path: &Path) -> Result {
+        if !Arc::ptr_eq(source.claim().device(), self.pd().claim().device()) {
+            return Err(EINVAL);
+        }
+        let mut attr = sys::ib_qp_attr {
+            qp_state: sys::IB_QPS_RTR,
+            ah_attr: address_handle(source, path)?,
+            path_mtu: path.mtu.as_raw(),
+            dest_qp_num: path.peer_qpn,
+            rq_psn: path.recv_psn,
+            max_dest_rd_atomic: path.reads_in,
+            min_rnr_timer: path.rnr_timer,
+            ..Default::default()
+        };
+        let mask = sys::IB_QP_AV
+            | sys::IB_QP_PATH_MTU
+            | sys::IB_QP_DEST_QPN
+            | sys::IB_QP_RQ_PSN
+            | self.if_reliable(sys::IB_QP_MAX_DEST_RD_ATOMIC | sys::IB_QP_MIN_RNR_TIMER);
+        // SAFETY: The only pointer is the source GID, which is of this device and held for the call.
+        unsafe { self.modify(&mut attr, mask) }
+    }
+
+    /// RTR to RTS. Sleeps.
+    pub(crate) fn start_sending(&mut self, path: &Path) -> Result {
+        let mut attr = sys::ib_qp_attr {
+            qp_state: sys::IB_QPS_RTS,
+            timeout: path.ack_timeout,
+            retry_cnt: path.retry_count,
+            rnr_retry: path.rnr_retry,
+            sq_psn: path.send_psn,
+            max_rd_atomic: path.reads_out,
+            ..Default::default()
+        };
+        let resending = sys::IB_QP_TIMEOUT | sys::IB_QP_RETRY_CNT | sys::IB_QP_RNR_RETRY;
+        let mask = sys::IB_QP_SQ_PSN | self.if_reliable(resending | sys::IB_QP_MAX_QP_RD_ATOMIC);
+        // SAFETY: These attributes are plain numbers, which the provider checks.
+        unsafe { self.modify(&mut attr, mask) }
     }
 
     /// Moves to the state in `attr`. Sleeps.
@@ -250,16 +377,16 @@ impl QueuePair {
     /// # Safety
     ///
     /// What `mask` selects of `attr` must be valid for this device.
-    pub(super) unsafe fn modify(&mut self, attr: &mut sys::ib_qp_attr, mask: u32) -> Result {
+    unsafe fn modify(&mut self, attr: &mut sys::ib_qp_attr, mask: u32) -> Result {
         let mask = (mask | sys::IB_QP_STATE) as c_int;
         // SAFETY: We own the queue pair, and the caller vouches for the attributes.
-        to_result(unsafe { sys::ib_modify_qp(self.raw, attr, mask) })?;
-        self.in_reset = attr.qp_state == sys::IB_QPS_RESET;
+        to_result(unsafe { sys::ib_modify_qp(self.raw()?, attr, mask) })?;
+        self.stopped = (attr.qp_state == sys::IB_QPS_RESET).then_some(Stopped::Cleanly);
         Ok(())
     }
 
     fn enter(&mut self, qp_state: sys::ib_qp_state) -> Result {
-        if self.in_reset {
+        if self.stopped.is_some() {
             return Ok(());
         }
         let mut attr = sys::ib_qp_attr {
@@ -272,9 +399,9 @@ impl QueuePair {
 
     /// Moves to the error state, in which the device completes all requests as flushed. Sleeps.
     pub(crate) fn flush(&mut self) -> Result {
-        if let Some(manager) = &mut self.manager {
+        if let Some(cm_id) = &mut self.cm_id {
             // On iWARP this only starts a graceful close.
-            manager.disconnect();
+            cm_id.disconnect();
         }
         self.enter(sys::IB_QPS_ERR)
     }
@@ -286,64 +413,46 @@ impl QueuePair {
         self.flush()
     }
 
-    /// Moves to the RESET state, and gives back every request that is left as flushed. Sleeps.
-    pub(crate) fn reset(&mut self, mut take: impl FnMut(Finished<'_>)) -> Result {
-        self.empty_completion_queues(&mut take);
-        let used = !self.in_reset;
-        self.enter(sys::IB_QPS_RESET)?;
-        if used {
+    /// Moves to the RESET state, after which its queues can reclaim their requests. Sleeps.
+    pub(crate) fn reset(&mut self) -> Result {
+        if self.stopped.is_none() {
+            self.enter(sys::IB_QPS_RESET)?;
             // rxe's requester can put it back into the error state while the first call waits for it.
-            self.in_reset = false;
+            self.stopped = None;
             self.enter(sys::IB_QPS_RESET)?;
         }
-        self.empty_completion_queues(&mut take);
-        // SAFETY: In the RESET state the device has forgotten all requests.
-        unsafe { self.abandon(take) };
-        self.renew_windows()
+        Ok(())
     }
 
-    /// Frees the queue pair, and gives back every request that is left as flushed. Sleeps.
+    /// Frees it, after which its queues can reclaim their requests. They must have been detached, or
+    /// it is leaked. Sleeps.
     ///
-    /// Returns the manager's handle where that can outlive it, to finish disconnecting.
-    pub(crate) fn destroy(mut self: KBox<Self>, take: impl FnMut(Finished<'_>)) -> Option<CmId> {
-        self.destroy_in_place(take);
-        self.manager.take()
-    }
-
-    fn destroy_in_place(&mut self, mut take: impl FnMut(Finished<'_>)) {
-        if self.raw.is_null() {
-            return;
+    /// Returns the rdma_cm ID where that can outlive it, to finish disconnecting.
+    pub(crate) fn destroy(&mut self) -> Option<CmId> {
+        let raw = self.raw().ok()?;
+        self.raw = ptr::null_mut();
+        self.probe.take().inspect(|probe| probe.detach());
+        // An iWARP ID holds a reference to its queue pair, which destroying that waits for.
+        self.cm_id
+            .take_if(|_| self.recv_cq.pd().claim().limits().iwarp);
+        if let Some(cm_id) = &mut self.cm_id {
+            cm_id.forget_qp();
         }
-        self.probe.detach();
-        // An iWARP handle holds a reference to its queue pair, which destroying that waits for.
-        self.manager
-            .take_if(|_| self.cq.pd().claim().limits().iwarp);
-        // Some providers look at the queue pair when they poll, so this cannot come later.
-        self.empty_completion_queues(&mut take);
-        let raw = mem::replace(&mut self.raw, ptr::null_mut());
-        if let Some(manager) = &mut self.manager {
-            manager.forget_qp();
-        }
-        // SAFETY: We own the queue pair, and no manager uses it any more.
-        let destroyed = to_result(unsafe { sys::ferry_shim_destroy_qp(raw) });
+        let destroyed = match self.attachments.load(Acquire) {
+            // SAFETY: We own the queue pair, and neither rdma_cm nor a queue uses it any more.
+            0 => to_result(unsafe { sys::ferry_shim_destroy_qp(raw) }),
+            _ => Err(EBUSY),
+        };
+        self.stopped = Some(destroyed.map_or(Stopped::Leaking, |()| Stopped::Cleanly));
         if let Err(error) = destroyed {
             self.pd().claim().count_leak_and_stay("queue pair", error);
-            self.strand();
         }
-        // SAFETY: The queue pair is gone and the device has forgotten all requests, or else their
-        // memory has just been leaked.
-        unsafe { self.abandon(take) };
-    }
-
-    fn empty_completion_queues(&mut self, take: &mut impl FnMut(Finished<'_>)) {
-        for sends in [true, false] {
-            while self.poll_queue(sends, POLL_BATCH, take) == Ok(POLL_BATCH) {}
-        }
+        self.cm_id.take()
     }
 }
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        self.destroy_in_place(|_| {});
+        self.destroy();
     }
 }

@@ -1,424 +1,608 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The send queue: building a chain of requests, and posting it.
+//! The send queue, which also holds the operations that wait for it.
 
 use super::{
-    mr::{
-        DEAD,
-        NEW,
-        POSTED,
-        VALID, //
+    attachment::{
+        wr_id_of,
+        Attachment, //
     },
-    page_io::{
-        Loan,
-        Window,
-        WINDOW_REQUESTS, //
-    },
-    request::Request,
-    slots::{
-        Slots,
-        NO_TICKET, //
-    },
+    builder::RequestBuilder,
+    chain::FAST_REG_WR_ID,
+    qp::Stopped,
+    send_ring::SendRing,
     Action,
     Buffer,
-    Capacity,
-    Claim,
-    Finished,
+    FastRegs,
     Operation,
     Payload,
-    ProtectionDomain,
     QueuePair,
+    Side,
     Status, //
 };
 use crate::sys;
 use core::{
     mem,
-    ptr, //
+    ops::Range, //
 };
 use kernel::{
-    error::to_result,
     prelude::*,
-    sync::atomic::{
-        Full,
-        Release, //
-    }, //
+    sync::Arc, //
 };
 
-/// The most requests behind one doorbell.
-const MAX_CHAIN: u32 = 32;
+/// Marks the `wr_id` of a request that has no entry. That of any other is its entry's number.
+const CONTROL: u64 = 1 << 63;
 
-pub(super) struct Posted {
-    cookie: u64,
-    action: Action,
-    prefix: Option<Buffer>,
-    payload: Payload,
-    inline: bool,
-    loan: Option<Loan>,
-    /// The ticket of the request before it, if that one is not signalled.
-    follows: Option<u64>,
+/// One operation.
+#[derive(Default)]
+pub(crate) struct Entry<T> {
+    pub(crate) operation: Operation,
+    pub(crate) payload: Payload,
+    /// Bytes of [`SendQueue::write_copy`]. If there are any, they go in place of the payload.
+    pub(crate) copy: Range<u32>,
+    pub(crate) note: T,
 }
 
-impl Posted {
-    pub(super) fn of_pages(cookie: u64, action: Action, payload: Payload, loan: Loan) -> Self {
-        Self {
-            cookie,
-            action,
-            prefix: None,
-            payload,
-            inline: false,
-            loan: Some(loan),
-            follows: None,
-        }
-    }
-
-    /// The device has finished with it, since it is leaving its slot. Its window goes to `windows`.
-    fn finish(
-        &mut self,
-        claim: &Claim,
-        status: Status,
-        windows: &mut KVec<Window>,
-    ) -> Finished<'_> {
-        if let Some(list) = &mut self.payload.pages {
-            // SAFETY: The loan was made for this list on this queue pair's device, and a request leaves
-            // its slot only when the device has finished with it.
-            let end = |loan: Loan| unsafe { loan.end(list, claim) };
-            keep_window(windows, self.loan.take().and_then(end));
-        }
-        if !self.inline {
-            buffers_mut(&mut self.prefix, &mut self.payload)
-                .for_each(|buffer| buffer.sync_for_cpu(claim));
-        }
-        if let Some(key) = self
-            .payload
-            .ranges
-            .first()
-            .filter(|_| self.action.is_local())
-        {
-            let registered = self.action == Action::Register && status.is_success();
-            key.mr
-                .key
-                .state
-                .store(if registered { VALID } else { DEAD }, Release);
-        }
-        Finished::Send {
-            cookie: self.cookie,
-            prefix: self.prefix.take(),
-            payload: &mut self.payload,
-            status,
-        }
-    }
+/// An entry, and what its request has made of it.
+#[derive(Default)]
+struct Slot<T> {
+    entry: Entry<T>,
+    /// The one segment of a SEND that needs nothing else: its address as the request has it, and its
+    /// length, which is 0 for any other entry.
+    plain: (u64, u32),
+    /// The entries in the request that this one starts, or 0.
+    count: u16,
+    /// How many entries before it are in requests that are not signalled.
+    unsignalled: u16,
+    /// The bytes of a request that has no prefix.
+    bare_bytes: u32,
+    ending: Ending,
 }
 
-fn buffers_mut<'a>(
-    prefix: &'a mut Option<Buffer>,
-    payload: &'a mut Payload,
-) -> impl Iterator<Item = &'a mut Buffer> {
-    [prefix, &mut payload.header, &mut payload.body]
-        .into_iter()
-        .flatten()
+/// What the end of a request takes, besides counting it.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Ending {
+    /// Nothing, and neither do the unsignalled ones before it, which each have one entry.
+    Run,
+    #[default]
+    Nothing,
+    TakeBack,
 }
 
-fn keep_window(windows: &mut KVec<Window>, window: Option<Window>) {
-    if let Some(window) = window {
-        // It came from there, so there is room and it is not dropped.
-        let _ = windows.push_within_capacity(window);
-    }
+/// A request that has ended.
+#[derive(Clone, Copy)]
+pub(crate) enum Completed {
+    Entries {
+        first: u64,
+        count: u16,
+    },
+    Control {
+        before: u32,
+    },
+    /// A part of a fast registration, which has failed.
+    FastReg,
 }
 
+/// The operations of one queue pair, from being accepted to being retired. The default has no room.
+///
+/// Making and dropping it sleep. The other methods work in any context.
+///
 /// # Invariants
 ///
-/// The `n`th element of `chain` and the `n`th row of `segments` describe the memory of a slot, and
-/// have not been posted. A request with no ticket comes before one that has a slot.
-pub(super) struct SendQueue {
-    pub(super) slots: Slots<Posted>,
-    pub(super) inline_limit: usize,
-    chain: KVec<Request>,
-    segments: KVec<sys::ib_sge>,
-    /// The length of a row of `segments`. Never 0, since cxgb4 looks at an empty list.
-    row: usize,
-    /// The idle ones. There is one for each slot, unless `window_pages` is 0.
-    pub(super) windows: KVec<Window>,
-    pub(super) window_pages: u32,
-    /// Whether a completion also stands for the requests before it.
-    in_order: bool,
-    /// The place in the chain of the last request that has a slot, if that need not be signalled.
-    quiet_tail: Option<usize>,
+/// The memory of each request that the device may be working on is in an entry that is posted in
+/// `ring`, or in `builder`. Such an entry is not lent out.
+#[derive(Default)]
+pub(crate) struct SendQueue<T> {
+    ring: SendRing<Slot<T>>,
+    builder: Option<KBox<RequestBuilder>>,
+    /// Requests that are staged or posted.
+    in_flight: usize,
+    controls: usize,
+    bare_bytes: usize,
+    /// Requests that stay in flight although the device refused them.
+    refused: usize,
+    /// Tells the control requests since the last reclaim from late ones.
+    epoch: u16,
+    /// The place in the chain of the last request, if that need not be signalled, and how many
+    /// entries would then be unsignalled.
+    quiet_tail: Option<(usize, u16)>,
 }
 
-impl SendQueue {
-    pub(super) fn new(capacity: &Capacity, in_order: bool) -> Result<Self> {
-        let (depth, row) = (capacity.sends, capacity.send_segments.max(1) as usize);
-        let chain = depth
-            .saturating_mul(capacity.requests_per_send())
-            .min(MAX_CHAIN) as usize;
-        Ok(Self {
-            slots: Slots::new(depth)?,
-            inline_limit: 0,
-            chain: KVec::with_capacity(chain, GFP_KERNEL_ACCOUNT)?,
-            segments: KVec::from_elem(Default::default(), chain * row, GFP_KERNEL_ACCOUNT)?,
-            row,
-            windows: KVec::new(),
-            window_pages: capacity.window_pages,
-            in_order,
-            quiet_tail: None,
+impl<T: Default> SendQueue<T> {
+    /// Has room for at least `entries`, and for `copies` bytes, up to 64 KiB. It starts detached.
+    pub(crate) fn new(qp: &QueuePair, entries: usize, copies: usize) -> Result<Self> {
+        let mut this = Self::default();
+        this.ring = SendRing::new(entries, 0)?;
+        let builder = RequestBuilder::new(qp, this.ring.capacity(), copies)?;
+        this.builder = Some(KBox::new(builder, GFP_KERNEL_ACCOUNT)?);
+        Ok(this)
+    }
+
+    /// Takes all but the counts, for the caller to drop where it may sleep.
+    pub(crate) fn dismantle(&mut self) -> Self {
+        let (old, ring) = (mem::take(self), &mut self.ring);
+        (ring.retired, ring.issued, ring.accepted) =
+            (old.accepted(), old.accepted(), old.accepted());
+        old
+    }
+}
+
+impl<T> SendQueue<T> {
+    /// Lets it post and poll on the queue pair that it was made for, or with `None` no longer.
+    pub(crate) fn attach(&mut self, qp: Option<&QueuePair>) {
+        if let Some(builder) = &mut self.builder {
+            builder.attachment = qp.and_then(|qp| qp.attach(Side::Send, &builder.owner));
+        }
+    }
+
+    /// Exchanges the regions for fast registration, unless some are in use.
+    pub(crate) fn swap_fast_regs(&mut self, regs: &mut FastRegs) {
+        let builder = self.builder.as_mut().filter(|_| self.in_flight == 0);
+        if let Some(builder) = builder.filter(|ours| Arc::ptr_eq(&ours.fast_regs.pd, &regs.pd)) {
+            mem::swap(&mut builder.fast_regs, regs);
+        }
+    }
+
+    /// How many entries were ever accepted.
+    pub(crate) fn accepted(&self) -> u64 {
+        self.ring.accepted
+    }
+
+    /// How many entries ever went to the device.
+    pub(crate) fn issued(&self) -> u64 {
+        self.ring.issued
+    }
+
+    /// How many entries were ever retired.
+    pub(crate) fn retired(&self) -> u64 {
+        self.ring.retired
+    }
+
+    /// How many entries have not gone to the device.
+    pub(crate) fn backlog(&self) -> usize {
+        self.ring.accepted.wrapping_sub(self.ring.issued) as usize
+    }
+
+    pub(crate) fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    /// The bytes in flight in requests that have no prefix.
+    pub(crate) fn bare_bytes(&self) -> usize {
+        self.bare_bytes
+    }
+
+    /// Whether a flush has nothing more to report.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.in_flight <= self.refused
+    }
+
+    /// Adds an entry that takes `payload`, and returns its note. If `copy` has bytes, those are sent.
+    pub(crate) fn push(
+        &mut self,
+        operation: &Operation,
+        payload: &mut Payload,
+        copy: Range<u32>,
+    ) -> Option<&mut T> {
+        let slot = self.ring.accept()?;
+        (slot.plain.1, slot.entry.operation, slot.entry.copy) = (0, *operation, copy);
+        mem::swap(&mut slot.entry.payload, payload);
+        Some(&mut slot.entry.note)
+    }
+
+    /// As [`SendQueue::push`], for a SEND of `body`, or of `copy` if that has bytes.
+    #[inline(always)]
+    pub(crate) fn push_send(
+        &mut self,
+        quiet: bool,
+        body: &mut Option<Buffer>,
+        copy: Range<u32>,
+    ) -> Option<&mut T> {
+        let (builder, slot) = (self.builder.as_deref()?, self.ring.accept()?);
+        let (buffer, range) = match &*body {
+            Some(body) if copy.is_empty() => (body, 0..body.len()),
+            _ => (&builder.copies.0, copy.start as usize..copy.end as usize),
+        };
+        slot.plain = match buffer.0.in_first_chunk(&range) {
+            // Inline data is copied by the CPU during the post.
+            Some(part) if part.len <= builder.inline_limit => (part.cpu as u64, part.len as u32),
+            Some(part) if !buffer.0.needs_sync && buffer.is_for(builder.fast_regs.pd.claim()) => {
+                (part.dma, part.len as u32)
+            }
+            _ => (0, 0),
+        };
+        slot.entry.copy = copy;
+        let Entry {
+            operation,
+            payload,
+            note,
+            ..
+        } = &mut slot.entry;
+        operation.action = Action::Send;
+        operation.fence = false;
+        operation.solicited = false;
+        operation.quiet = quiet;
+        mem::swap(&mut payload.body, body);
+        Some(note)
+    }
+
+    /// The entry that waits behind `ahead` others.
+    #[inline(always)]
+    pub(crate) fn waiting(&mut self, ahead: usize) -> Option<&Entry<T>> {
+        self.ring.waiting(ahead as u64).map(|slot| &slot.entry)
+    }
+
+    /// Lets the copy of the newest waiting entry go on to `end`, and returns its note.
+    #[inline(always)]
+    pub(crate) fn extend_copy(&mut self, end: u32) -> Option<&mut T> {
+        let slot = self.ring.waiting((self.backlog() as u64).wrapping_sub(1))?;
+        (slot.plain.1, slot.entry.copy.end) = (0, end);
+        Some(&mut slot.entry.note)
+    }
+
+    /// For the oldest waiting entry, once nothing is in flight before it.
+    pub(crate) fn drop_fence(&mut self) {
+        if let Some(slot) = self.ring.waiting(0) {
+            slot.entry.operation.fence = false;
+        }
+    }
+
+    /// As [`SendRing::retire`]. `take` must leave each payload empty, or a later entry gets it.
+    #[inline(always)]
+    pub(crate) fn retire(
+        &mut self,
+        giving_up: bool,
+        most: usize,
+        mut take: impl FnMut(&mut Entry<T>, bool),
+    ) -> usize {
+        self.ring.retire(giving_up, most, |slot, succeeded| {
+            take(&mut slot.entry, succeeded)
         })
     }
 
-    pub(super) fn keep_window(&mut self, window: Option<Window>) {
-        keep_window(&mut self.windows, window);
-    }
-
-    /// The segments of the next request in the chain.
-    pub(super) fn next_row(&mut self) -> Result<&mut [sys::ib_sge]> {
-        self.segments
-            .chunks_mut(self.row)
-            .nth(self.chain.len())
-            .ok_or(ENOSPC)
-    }
-
-    /// Adds a request whose segments are in the next row. With room, this cannot fail.
     #[inline(always)]
-    pub(super) fn append(
-        &mut self,
-        mut request: Request,
-        mut posted: Posted,
-        quiet: bool,
-    ) -> Result {
-        // The last of a chain is always signalled, so no request waits for one that may never come.
-        if let Some(before) = self
-            .quiet_tail
-            .take()
-            .and_then(|place| self.chain.get_mut(place))
-        {
-            before.header().send_flags &= !sys::IB_SEND_SIGNALED;
-            posted.follows = Some(before.ticket());
-        }
-        let quiet = quiet && self.in_order && !posted.action.is_local();
-        self.quiet_tail = quiet.then_some(self.chain.len());
-        request.header().__bindgen_anon_1.wr_id = self.slots.insert(posted).map_err(|_| ENOSPC)?;
-        // INVARIANT: The memory has its slot, and this row.
-        Ok(self.chain.push_within_capacity(request)?)
+    pub(crate) fn write_copy(&mut self, offset: u32, bytes: &[u8]) -> Result {
+        self.builder
+            .as_mut()
+            .ok_or(ENODEV)?
+            .copies
+            .write(offset as usize, bytes)
     }
 
-    /// Adds a request that has no memory, and completes only if it fails.
-    pub(super) fn append_aide(&mut self, mut request: Request) -> Result {
-        request.header().__bindgen_anon_1.wr_id = NO_TICKET;
-        Ok(self.chain.push_within_capacity(request)?)
-    }
-
-    /// Hands over the request that has completed, and the unsignalled ones before it.
-    pub(super) fn complete(
-        &mut self,
-        ticket: u64,
-        mut status: Status,
-        claim: &Claim,
-        take: &mut impl FnMut(Finished<'_>),
-    ) {
-        if ticket == NO_TICKET {
-            return take(Finished::Aide(status));
-        }
-        let mut next = Some(ticket);
-        while let Some(ticket) = next.take() {
-            self.slots.end(ticket, |posted| {
-                next = posted.follows;
-                take(posted.finish(claim, status, &mut self.windows));
-            });
-            // The device got as far as that request, unless it only flushed it.
-            if status.code != Status::FLUSHED {
-                status = Status::new(Status::SUCCESS);
-            }
-        }
-    }
-
-    pub(super) fn strand(&mut self, claim: &Claim) {
-        for posted in self.slots.values_mut() {
-            buffers_mut(&mut posted.prefix, &mut posted.payload).for_each(|buffer| buffer.leak());
-            // It stays mapped.
-            if let Some(pages) = posted.payload.pages.take() {
-                claim.count_leaked_bytes(pages.len());
-                pages.leak();
-            }
-        }
-    }
-
-    /// Hands over every request as flushed.
-    ///
-    /// # Safety
-    ///
-    /// The device must have forgotten them, or their memory have been leaked.
-    pub(super) unsafe fn abandon(&mut self, claim: &Claim, take: &mut impl FnMut(Finished<'_>)) {
-        self.chain.clear();
-        self.quiet_tail = None;
-        let flushed = Status::new(Status::FLUSHED);
-        self.slots
-            .drain(|mut posted| take(posted.finish(claim, flushed, &mut self.windows)));
-    }
-}
-
-/// Fills `list` and counts its entries, unless it is too short or some memory is not the domain's.
-pub(super) fn gather<'a>(
-    list: &mut [sys::ib_sge],
-    pd: &ProtectionDomain,
-    buffers: impl Iterator<Item = &'a Buffer>,
-    ranges: &[super::RegionRange],
-    inline: bool,
-) -> Result<c_int> {
-    let (mut entries, mut count) = (list.iter_mut(), 0);
-    let mut add = |addr, len: usize, lkey| -> Result {
-        let length = len.try_into()?;
-        *entries.next().ok_or(EINVAL)? = sys::ib_sge { addr, length, lkey };
-        count += 1;
-        Ok(())
-    };
-    for buffer in buffers {
-        buffer
-            .is_for(pd.claim().device())
-            .then_some(())
-            .ok_or(EINVAL)?;
-        for segment in buffer.segments(0..usize::MAX) {
-            // Inline data is copied by the CPU during the post.
-            let address = if inline {
-                segment.cpu as u64
-            } else {
-                segment.dma
-            };
-            add(address, segment.len, pd.local_key())?;
-        }
-    }
-    for range in ranges {
-        pd.registry().holds(range).then_some(()).ok_or(EINVAL)?;
-        // To some devices a length of 0 means 2 GiB.
-        if !range.is_empty() {
-            // It may have been revoked while it waited, and its key given to another region.
-            range.is_valid().then_some(()).ok_or(ENOENT)?;
-            add(range.address(), range.len(), range.mr.key.lkey)?;
-        }
-    }
-    Ok(count)
-}
-
-impl QueuePair {
-    /// How many more requests can be staged before the next [`QueuePair::ring_doorbell`].
+    /// How many more requests can be staged before the next [`SendQueue::ring_doorbell`].
+    #[inline]
     pub(crate) fn room_in_chain(&self) -> usize {
-        let SendQueue {
-            chain,
-            slots,
-            window_pages,
-            ..
-        } = &self.sends;
-        let aides = if *window_pages > 0 {
-            WINDOW_REQUESTS as usize
-        } else {
-            0
+        let attached = self
+            .builder
+            .as_ref()
+            .filter(|builder| builder.attachment.is_some());
+        attached.map(|builder| &**builder).map_or(
+            0,
+            |RequestBuilder {
+                 chain, capacity, ..
+             }| {
+                let room = (chain.room() + 1).saturating_sub(capacity.requests_per_send() as usize);
+                room.min((capacity.sends as usize).saturating_sub(self.in_flight))
+            },
+        )
+    }
+
+    /// Adds a request for each of the oldest waiting entries, up to `most`, as long as they are plain
+    /// SENDs. Returns how many, and how many of those go inline.
+    #[inline]
+    pub(crate) fn stage_plain(&mut self, most: usize) -> (usize, usize) {
+        let most = most.min(self.room_in_chain());
+        let Some(builder) = self
+            .builder
+            .as_deref_mut()
+            .filter(|builder| builder.in_order)
+        else {
+            return (0, 0);
         };
-        slots
-            .room()
-            .min((chain.capacity() - chain.len()).saturating_sub(aides))
+        let lkey = builder.fast_regs.pd.local_key();
+        let inline_limit = builder.inline_limit;
+        let first = self.ring.issued;
+        let (chain, mut unsignalled, mut inlined) = (&mut builder.chain, 0_u16, 0_usize);
+        let mut place = chain.len();
+        // INVARIANT: Each request's memory is posted from here on.
+        self.ring.issue_while(most, |wr_id, slot| {
+            let ((addr, length), quiet) = (slot.plain, slot.entry.operation.quiet);
+            let (Some((request, [segment, ..])), 1..) = (chain.at(place), length) else {
+                return false;
+            };
+            let (wr, inline) = (request.header(), length as usize <= inline_limit);
+            *segment = sys::ib_sge { addr, length, lkey };
+            (wr.__bindgen_anon_1.wr_id, wr.num_sge, wr.opcode) = (wr_id, 1, sys::IB_WR_SEND);
+            wr.send_flags = if inline { sys::IB_SEND_INLINE } else { 0 }
+                | if quiet { 0 } else { sys::IB_SEND_SIGNALED };
+            (slot.count, slot.unsignalled, slot.bare_bytes, slot.ending) =
+                (1, unsignalled, 0, Ending::Run);
+            unsignalled = if quiet {
+                unsignalled.wrapping_add(1)
+            } else {
+                0
+            };
+            (place, inlined) = (place.wrapping_add(1), inlined.wrapping_add(inline.into()));
+            true
+        });
+        let count = (self.ring.issued - first) as usize;
+        if count > 0 {
+            builder.chain.extend(count);
+            builder.chain.signal(builder.chain.len() - 1, true);
+            (self.in_flight, self.quiet_tail) = (self.in_flight + count, None);
+        }
+        (count, inlined)
     }
 
-    pub(crate) fn sends_posted(&self) -> usize {
-        self.sends.slots.used()
-    }
-
-    /// Adds a request on `prefix` and then `payload` to the chain, and returns whether it goes
-    /// inline. The payload is moved out, unless there is no room or it does not fit this queue pair.
+    /// Adds one request for the `count` oldest waiting entries to the chain, with `prefix` before
+    /// their bytes. More than one must be copies that adjoin. Returns whether it goes inline.
     ///
     /// Fails with `EAGAIN` if its pages cannot be mapped now.
-    pub(crate) fn stage(
-        &mut self,
-        cookie: u64,
-        operation: Operation,
-        mut prefix: Option<Buffer>,
-        payload: &mut Payload,
-    ) -> Result<bool> {
-        if self.room_in_chain() == 0 {
-            return Err(ENOSPC);
-        }
-        if payload.pages.is_some() {
-            return self.stage_pages(cookie, operation, payload).map(|()| false);
-        }
-        let (action, pd, queue) = (operation.action, self.cq.pd(), &mut self.sends);
-        let buffers = || {
-            [&prefix, &payload.header, &payload.body]
-                .into_iter()
-                .flatten()
+    pub(crate) fn stage(&mut self, prefix: &[u8], count: u16) -> Result<bool> {
+        let (wr_id, index) = (self.ring.issued, self.ring.index(self.ring.issued));
+        let end = match count {
+            1 => None,
+            _ => Some(
+                self.waiting(usize::from(count).wrapping_sub(1))
+                    .ok_or(EINVAL)?
+                    .copy
+                    .end,
+            ),
         };
-        // siw refuses an empty inline SEND, and one that invalidates.
-        let inline = payload.ranges.is_empty()
-            && !action.fills_payload()
-            && !matches!(action, Action::SendInvalidate(_))
-            && (1..=queue.inline_limit).contains(&buffers().map(Buffer::len).sum());
-
-        let row = queue.next_row()?;
-        let mut count = gather(row, pd, buffers(), &payload.ranges, inline)?;
-        // siw wants exactly one segment in a READ, even in an empty one.
-        if count == 0 && action.fills_payload() && pd.claim().device().limits().iwarp {
-            *row.first_mut().ok_or(ENOSPC)? = sys::ib_sge::default();
-            count = 1;
-        }
-        let mut request = Request::new(operation, payload, inline)?;
-        if let Some(range) = payload.ranges.first().filter(|_| action.is_local()) {
-            let state = &range.mr.key.state;
-            // From here on the region's pointer stays valid until the request has finished.
-            let ready = match action {
-                Action::Register => state.cmpxchg(NEW, POSTED, Full).is_ok(),
-                _ => !range.is_new() && !range.is_being_registered(),
-            };
-            ready.then_some(()).ok_or(EINVAL)?;
-        }
-
-        if !inline {
-            buffers_mut(&mut prefix, payload).for_each(|buffer| buffer.sync_for_device(pd.claim()));
-        }
-        request.header().num_sge = if action.is_local() { 0 } else { count };
-        let posted = Posted {
-            cookie,
-            action,
-            prefix,
-            payload: mem::take(payload),
-            inline,
-            loan: None,
-            follows: None,
+        let builder = self.builder.as_deref_mut().ok_or(ENODEV)?;
+        let slot = self.ring.waiting(0).ok_or(EINVAL)?;
+        let Entry {
+            operation,
+            payload,
+            copy,
+            ..
+        } = &mut slot.entry;
+        let copy = copy.start as usize..end.unwrap_or(copy.end) as usize;
+        let is_simple = matches!(operation.action, Action::Send)
+            && (!copy.is_empty() || payload.plain().is_some());
+        let (segments, len, inline) = if is_simple {
+            builder.describe_send(operation, prefix, payload.body.as_ref(), copy)?
+        } else {
+            builder.describe_any(operation, prefix, payload, index)?
         };
-        queue.append(request, posted, operation.quiet)?;
+        slot.ending = if is_simple {
+            Ending::Nothing
+        } else {
+            Ending::TakeBack
+        };
+        slot.count = count;
+        slot.bare_bytes = if prefix.is_empty() { len as u32 } else { 0 };
+        // The last of a chain is always signalled, so no request waits for one that may never come.
+        slot.unsignalled = self.quiet_tail.take().map_or(0, |(place, entries)| {
+            builder.chain.signal(place, false);
+            entries
+        });
+        if operation.quiet && builder.in_order && (is_simple || !operation.action.is_local()) {
+            self.quiet_tail = slot
+                .unsignalled
+                .checked_add(count)
+                .map(|entries| (builder.chain.len(), entries));
+        }
+        builder.chain.append(wr_id, segments);
+        self.in_flight += 1;
+        self.bare_bytes += slot.bare_bytes as usize;
+        // INVARIANT: The request's memory is posted from here on.
+        self.ring.issue();
+        for _ in 1..count {
+            if let Some(slot) = self.ring.issue() {
+                slot.count = 0;
+            }
+        }
         Ok(inline)
+    }
+
+    /// Adds a request that has no entry, and no bytes but `prefix`, to the chain.
+    pub(crate) fn stage_control(&mut self, action: Action, prefix: &[u8]) -> Result {
+        let builder = self.builder.as_deref_mut().ok_or(ENODEV)?;
+        let (segments, ..) =
+            builder.describe_any(&action.into(), prefix, &mut Payload::default(), 0)?;
+        let wr_id =
+            CONTROL | (u64::from(self.epoch) << u32::BITS) | u64::from(self.ring.issued as u32);
+        builder.chain.append(wr_id, segments);
+        (self.in_flight, self.controls, self.quiet_tail) =
+            (self.in_flight + 1, self.controls + 1, None);
+        Ok(())
     }
 
     /// Posts the staged requests as one chain.
     ///
-    /// After a failure the queue pair is of no more use. What it refused comes back when it is
-    /// reset or destroyed, because some providers fail a post and carry it out all the same.
+    /// After a failure the queue pair is of no more use. What it refused stays in flight until
+    /// [`SendQueue::reclaim`], because some providers fail a post and carry it out all the same.
     pub(crate) fn ring_doorbell(&mut self) -> Result {
-        self.sends.quiet_tail = None;
-        let SendQueue {
-            chain,
-            segments,
-            row,
+        self.quiet_tail = None;
+        let builder = self.builder.as_deref_mut().ok_or(ENODEV)?;
+        // SAFETY: By the type invariant, the memory stays until the device has finished.
+        let posted = unsafe {
+            builder
+                .chain
+                .post(builder.attachment.as_ref().ok_or(ENODEV)?)
+        };
+        posted.map_err(|(error, refused)| {
+            self.refused += refused;
+            error
+        })
+    }
+
+    /// The most completions that one poll takes.
+    pub(crate) fn batch(&self) -> usize {
+        self.builder
+            .as_ref()
+            .map_or(0, |builder| builder.completions.len())
+    }
+
+    /// Takes up to `most` completions, and returns their number. `ended` hears of each request.
+    #[inline]
+    pub(crate) fn poll(
+        &mut self,
+        most: usize,
+        mut ended: impl FnMut(Completed, Status),
+    ) -> Result<usize> {
+        let Some(RequestBuilder {
+            attachment: Some(attachment),
+            completions,
             ..
-        } = &mut self.sends;
-        let (mut first, rows) = (ptr::null_mut(), segments.as_mut_ptr());
-        for (place, request) in chain.iter_mut().enumerate().rev() {
-            request.header().next = first;
-            request.header().sg_list = rows.wrapping_add(place * *row);
-            first = ptr::from_mut(request).cast();
+        }) = self.builder.as_deref_mut()
+        else {
+            return Ok(0);
+        };
+        let count = attachment.poll(completions, most)?.len();
+        for place in 0..count {
+            let completion = self
+                .builder
+                .as_ref()
+                .and_then(|builder| builder.completions.get(place));
+            let (wr_id, status) = completion
+                .map(|wc| (wr_id_of(wc), Status::of(wc)))
+                .ok_or(EIO)?;
+            let posted = self
+                .ring
+                .posted(wr_id)
+                .map(|slot| (slot.unsignalled, slot.ending));
+            if let Some((unsignalled, Ending::Run)) = posted.filter(|_| status.is_success()) {
+                let first = wr_id - u64::from(unsignalled);
+                self.in_flight -= self.ring.succeed(first..wr_id + 1);
+                ended(
+                    Completed::Entries {
+                        first,
+                        count: unsignalled + 1,
+                    },
+                    status,
+                );
+            } else if let Some((unsignalled, _)) = posted {
+                // The device got as far as this request, unless it only flushed it.
+                let earlier = if status.code == Status::FLUSHED {
+                    status
+                } else {
+                    Status::new(Status::SUCCESS)
+                };
+                for first in wr_id - u64::from(unsignalled)..=wr_id {
+                    let status = if first == wr_id { status } else { earlier };
+                    // SAFETY: The completion stands for these requests.
+                    if let Some(count) = unsafe { self.finish(first, status.is_success()) } {
+                        ended(Completed::Entries { first, count }, status);
+                    }
+                }
+            } else if wr_id == FAST_REG_WR_ID {
+                ended(Completed::FastReg, status);
+            } else if wr_id >> u32::BITS == (CONTROL >> u32::BITS) | u64::from(self.epoch)
+                && self.controls > 0
+            {
+                (self.in_flight, self.controls) = (self.in_flight - 1, self.controls - 1);
+                ended(
+                    Completed::Control {
+                        before: wr_id as u32,
+                    },
+                    status,
+                );
+            }
         }
-        if first.is_null() {
-            return Ok(());
+        Ok(count)
+    }
+
+    /// Ends the request that starts with entry `first`, if there is one. Returns its entries' count.
+    ///
+    /// # Safety
+    ///
+    /// The device must have finished with it, or its memory have been leaked.
+    #[inline(always)]
+    unsafe fn finish(&mut self, first: u64, succeeded: bool) -> Option<u16> {
+        let index = self.ring.index(first);
+        let count = self
+            .ring
+            .posted(first)
+            .map(|slot| slot.count)
+            .filter(|&count| count > 0)?;
+        let slot = self.ring.finish(first, succeeded)?;
+        self.in_flight -= 1;
+        self.bare_bytes -= slot.bare_bytes as usize;
+        if slot.ending == Ending::TakeBack {
+            let Entry {
+                operation, payload, ..
+            } = &mut slot.entry;
+            // SAFETY: The caller promises that.
+            unsafe {
+                self.builder
+                    .as_mut()?
+                    .take_back(operation.action, payload, index, succeeded)
+            };
         }
-        // Some error paths leave this as it is.
-        let mut bad = first.cast_const();
-        // SAFETY: We own the queue pair. The chain and its lists are valid for the call, and by the
-        // invariant of `SendQueue` their memory stays in slots until the device has finished.
-        let result = to_result(unsafe { sys::ferry_shim_post_send(self.raw, first, &mut bad) });
-        if result.is_err() {
-            let refused = chain
-                .iter()
-                .skip_while(|&request| !ptr::addr_eq(request, bad));
-            self.refused += refused
-                .filter(|request| request.ticket() != NO_TICKET)
-                .count();
+        for packed in first + 1..first + u64::from(count) {
+            self.ring.finish(packed, succeeded);
         }
-        chain.clear();
-        result
+        Some(count)
+    }
+
+    /// As [`Attachment::arm`]. Returns `None` if it is detached.
+    pub(crate) fn arm(&self) -> Option<Result<bool>> {
+        self.builder
+            .as_ref()?
+            .attachment
+            .as_ref()
+            .map(Attachment::arm)
+    }
+
+    /// Fails the requests that `qp` had when it stopped, and that start with one of `entries`.
+    pub(crate) fn reclaim(
+        &mut self,
+        qp: &QueuePair,
+        entries: Range<u64>,
+        mut ended: impl FnMut(Completed),
+    ) {
+        let ours = self
+            .builder
+            .as_mut()
+            .filter(|ours| Arc::ptr_eq(&ours.owner, &qp.attachments));
+        let (Some(builder), Some(stopped)) = (ours, qp.stopped) else {
+            return;
+        };
+        builder.chain.clear();
+        if stopped == Stopped::Leaking {
+            self.leak(entries.clone());
+        }
+        self.in_flight -= mem::take(&mut self.controls);
+        (self.refused, self.quiet_tail, self.epoch) = (0, None, self.epoch.wrapping_add(1));
+        for first in entries {
+            // SAFETY: The device has forgotten all requests, or their memory has just been leaked.
+            if let Some(count) = unsafe { self.finish(first, false) } {
+                ended(Completed::Entries { first, count });
+            }
+        }
+    }
+
+    /// Leaks the memory that the device may go on using. Entries lose their pages, which stay mapped.
+    fn leak(&mut self, entries: Range<u64>) {
+        let Some(builder) = self.builder.as_ref().filter(|_| self.in_flight > 0) else {
+            return;
+        };
+        let leaks = &builder.fast_regs.pd.claim().leaks;
+        leaks.add_bytes(builder.prefixes.0 .0.leak() + builder.copies.0 .0.leak());
+        for sequence in entries {
+            let Some(Slot {
+                entry: Entry { payload, .. },
+                ..
+            }) = self.ring.posted(sequence)
+            else {
+                continue;
+            };
+            payload
+                .buffers()
+                .for_each(|buffer| leaks.add_bytes(buffer.0.leak()));
+            if let Some(pages) = payload.pages.take() {
+                leaks.add_bytes(pages.len());
+                pages.leak();
+            }
+        }
+    }
+}
+
+impl<T> Drop for SendQueue<T> {
+    fn drop(&mut self) {
+        // Nothing has shown that the device has finished with what is still in flight.
+        self.leak(self.ring.retired..self.ring.issued);
     }
 }

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The worker, which connects by address, keeps time, adds buffers, drains and frees.
+//!
+//! It looks at the state and does what is due, so waking it too often does no harm. It alone sets
+//! its timer, and leaves none set once the connection is over.
+
+use super::{
+    drain::{
+        drain,
+        SLOW_TEARDOWN, //
+    },
+    Connection,
+    Control, //
+};
+use crate::{
+    mem::Need,
+    os::{
+        now_ms,
+        without_io,
+        Table,
+        WorkTarget, //
+    },
+    queue::{
+        Failure,
+        LinkState,
+        Phase,
+        Summary, //
+    },
+    verbs::QueuePair, //
+};
+use kernel::sync::{
+    atomic::{
+        Acquire,
+        Relaxed,
+        Release, //
+    },
+    Arc, //
+};
+
+/// A closed connection outlives its last message by this much. The owner can read a message before
+/// the device has acknowledged it, and the peer must not be left resending to nobody.
+const ACKNOWLEDGE_MS: u64 = 50;
+
+pub(super) struct ConnectionWork {
+    pub(super) connection: Arc<Connection>,
+    pub(super) table: Arc<Table<Connection>>,
+}
+
+impl WorkTarget for ConnectionWork {
+    fn run(&self) {
+        let connection = &self.connection;
+        // Memory reclaim may be waiting for the requests that this hands back.
+        without_io(|| {
+            if !connection.released.load(Relaxed) {
+                let over = step(connection);
+                connection.setup.clean_up(over);
+                if over {
+                    free(connection);
+                }
+            }
+            let stays_listed = connection.owner.program.is_some() && !connection.is_closed();
+            if connection.freed.load(Acquire) && !stays_listed {
+                connection.link.events.worker.stop();
+                self.table.remove(connection.link.id);
+            }
+        });
+    }
+}
+
+/// Does what is due under the control lock. Returns whether the connection is to be freed.
+fn step(connection: &Connection) -> bool {
+    let (mut control, link) = (Control::lock(&connection.resources), &connection.link);
+    let mut deadlines = [connection.setup.advance(&mut control), None, None];
+    if link.summary().is(Summary::CONNECTED) {
+        // In case a watcher that was left a completion does not get to run.
+        link.events.tasklet.schedule();
+        if control.qp().is_some_and(QueuePair::has_lost_source) {
+            link.fail(Failure::SourceGone);
+        }
+        // With fewer, the peer only has to wait more often.
+        let _ = connection
+            .resources
+            .add_receive_buffers(link.summary().is(Summary::RAW), Need::Speed);
+        let keep_alive = connection
+            .sender
+            .lock()
+            .keep_alive(link, connection.config().peer_timeout_ms);
+        deadlines[1] = keep_alive;
+        deadlines[2] = connection.is_closed().then(|| linger(connection)).flatten();
+    }
+    match link.read(|link| (link.life.phase(), link.life.is_over())) {
+        (Phase::Flushing(failure), _) => drain(&mut control, failure),
+        (_, true) => return true,
+        _ => deadlines
+            .into_iter()
+            .flatten()
+            .min()
+            .map_or((), |deadline| link.events.worker.wake_at(deadline)),
+    }
+    false
+}
+
+/// Stops a closed connection whose time has come. Else returns when that will be.
+fn linger(connection: &Connection) -> Option<u64> {
+    let (sender, link) = (connection.sender.lock(), &connection.link);
+    let deadline = if sender.may_disconnect(link) {
+        let unacknowledged = link.read(|link| {
+            (link.pacer().is_none() && link.has_received).then_some(link.last_arrival_ms)
+        });
+        unacknowledged.map_or(0, |arrival_ms| {
+            arrival_ms.min(sender.last_progress_ms) + ACKNOWLEDGE_MS
+        })
+    } else {
+        // With no limit, it is the keep-alive or the device's resends that find a dead peer.
+        let limit = connection.config().linger_ms;
+        sender.last_progress_ms + (limit != 0).then_some(u64::from(limit))?
+    };
+    if now_ms() < deadline {
+        return Some(deadline);
+    }
+    // A failure that came meanwhile says more.
+    link.update(|link| {
+        (link.life.phase() == Phase::Connected).then(|| link.life.fail(Failure::Local))
+    });
+    None
+}
+
+/// Lets go of all that the connection holds. The owner's handle stays valid.
+fn free(connection: &Arc<Connection>) {
+    connection.poller.stop();
+    let free_hardware = |connection: &Connection| {
+        Control::lock(&connection.resources).free();
+        connection.freed.store(true, Release);
+    };
+    let later = connection.clone();
+    let job = move || {
+        free_hardware(&later);
+        later.link.events.worker.wake();
+    };
+    if !connection.link.read(LinkState::is_half_open) || SLOW_TEARDOWN.spawn(job).is_err() {
+        free_hardware(connection);
+    }
+    connection.released.store(true, Release);
+    connection.link.events.progress.wake_all();
+}

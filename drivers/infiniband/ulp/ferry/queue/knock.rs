@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Asking a raw peer for a sign of life.
+//!
+//! A *knock* is a WRITE of no bytes, which needs no key and no receive. The peer's adapter answers
+//! it, and its program sees nothing. On iWARP a WRITE completes once TCP has it, so there it is a
+//! READ, whose answer also shows that all before it has arrived.
+
+use super::{
+    Failure,
+    Link,
+    Phase,
+    Summary, //
+};
+use crate::{
+    os::now_ms,
+    verbs::{
+        Action,
+        Remote,
+        Status, //
+    }, //
+};
+use kernel::prelude::*;
+
+/// The numbers count entries of the send ring.
+#[derive(Default)]
+pub(super) struct Knock {
+    wanted: bool,
+    /// How many went to the device before the knock that it holds.
+    posted_after: Option<u64>,
+    /// How many went before the last that was answered.
+    confirmed: u64,
+}
+
+impl Knock {
+    /// Knocks as soon as the device has a slot. `has_sent` says whether anything was ever accepted.
+    pub(super) fn ask(&mut self, link: &Link, has_sent: bool) {
+        // On iWARP the side that dialled must be the first to send.
+        let may_speak = link.read(|link| {
+            has_sent || link.has_received || !(link.terms.iwarp && link.terms.accepted)
+        });
+        self.wanted |= link.summary().is(Summary::RAW) && may_speak && self.posted_after.is_none();
+    }
+
+    pub(super) fn is_under_way(&self) -> bool {
+        self.wanted || self.posted_after.is_some()
+    }
+
+    /// Whether a knock waits behind operations, whose ends are then signs of life. On iWARP, later
+    /// ones end even when the link is dead.
+    pub(super) fn is_queued(&self, retired: u64) -> bool {
+        self.posted_after
+            .map_or(self.wanted, |before| retired < before)
+    }
+
+    /// Returns what to post, if a knock is due. The caller has a slot for it.
+    #[inline]
+    pub(super) fn take(&mut self, link: Summary, issued: u64) -> Option<Action> {
+        self.wanted
+            .then(|| (self.wanted, self.posted_after) = (false, Some(issued)))?;
+        let nowhere = Remote {
+            address: 0,
+            rkey: 0,
+        };
+        Some(if link.is(Summary::IWARP | Summary::MAY_READ) {
+            Action::Read(nowhere)
+        } else {
+            Action::Write(nowhere)
+        })
+    }
+
+    pub(super) fn ended(&mut self, link: &Link, status: Status) {
+        let before = self.posted_after.take().unwrap_or(0);
+        if status.is_success() {
+            self.confirmed = before;
+            return link.count(|link| {
+                (link.answered, link.last_heard_ms) = (link.answered.max(before), now_ms())
+            });
+        }
+        let failure = match status.code {
+            Status::RETRIES_EXCEEDED => Failure::Silence,
+            _ => Failure::Send(status),
+        };
+        // It explains the receives that its failure has flushed, but must not spoil a clean end.
+        link.update(|link| match link.life.phase() {
+            Phase::Flushing(earlier) if link.terms.iwarp || earlier.errno() != ECONNABORTED => {}
+            Phase::Flushing(_) | Phase::Connected => link.life.fail(failure),
+            _ => {}
+        });
+    }
+
+    /// Whether a live peer would answer now. Behind a send that waits for a receive it would not,
+    /// and there the device's own resends watch the link.
+    pub(super) fn is_answerable(&self, link: Summary, retired: u64) -> bool {
+        match self.posted_after {
+            _ if link.is(Summary::IWARP) => link.is(Summary::MAY_READ) && self.is_under_way(),
+            before => before.is_some_and(|before| retired >= before),
+        }
+    }
+
+    /// Whether the peer is known to have the first `count` entries, as far as it can be asked.
+    pub(super) fn has_confirmed(&self, link: Summary, count: u64) -> bool {
+        !link.is(Summary::RAW | Summary::IWARP | Summary::MAY_READ) || self.confirmed >= count
+    }
+}

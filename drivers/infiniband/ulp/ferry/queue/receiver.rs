@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receiving half of a connection: all that its receive lock guards.
+
+use super::{
+    arrivals::Arrivals,
+    polled::{
+        note_arming,
+        Polled, //
+    },
+    Config,
+    Failure,
+    Link,
+    LinkState,
+    Parcel,
+    Phase,
+    Summary,
+    Supply, //
+};
+use crate::{
+    mem::Ring,
+    os::now_ms,
+    verbs::{
+        Extra,
+        QueuePair,
+        ReceiveQueue,
+        Status,
+        BATCH, //
+    }, //
+};
+use core::ops::RangeInclusive;
+use kernel::prelude::*;
+
+/// A buffer goes round: from `spare` to `queue`, to `arrived`, to the owner, and back.
+#[derive(Default)]
+pub(crate) struct Receiver {
+    pub(crate) queue: ReceiveQueue,
+    pub(crate) arrivals: Arrivals,
+    armed: bool,
+    /// The poller has parcels with the handler, and posts what that recycles as one chain.
+    delivering: bool,
+    /// The CQ is left unarmed, since a reader has messages to go on with. It polls when they run out.
+    pub(crate) paused: bool,
+    /// Somebody counts on being woken for each arrival, so there is no such pause.
+    pub(crate) eager: bool,
+    /// A task is reading. The others wait, since it may have to put a message back.
+    pub(crate) reading: bool,
+    /// Whether another reader, or `poll`, waits for that.
+    pub(crate) contended: bool,
+    /// On raw iWARP, the counts of messages at which the receives may have run out, as long as it is
+    /// not known whether they did.
+    low_water: Option<RangeInclusive<u64>>,
+    /// How many messages had arrived when they last did.
+    dry_at: Option<u64>,
+}
+
+impl Receiver {
+    /// Makes the ring for `qp`, with no buffers yet. Sleeps.
+    pub(crate) fn new(qp: &QueuePair, config: &Config, supply: Supply) -> Result<Self> {
+        Ok(Self {
+            queue: ReceiveQueue::new(qp)?,
+            arrivals: Arrivals::new(config.receive_buffers(), supply)?,
+            ..Self::default()
+        })
+    }
+
+    /// Posts one chain of spare buffers, whatever the state. Returns whether more are left.
+    pub(crate) fn fill(&mut self) -> Result<bool> {
+        self.queue.post(&mut self.arrivals.spare)?;
+        Ok(!self.arrivals.spare.is_empty())
+    }
+
+    /// Posts spare buffers, unless the poller will. Returns whether the peer is due a frame for that.
+    #[inline]
+    pub(crate) fn advance(&mut self, link: &Link) -> bool {
+        !self.delivering && self.repost(link, link.summary())
+    }
+
+    #[inline]
+    fn repost(&mut self, link: &Link, now: Summary) -> bool {
+        let is_due = !self.arrivals.spare.is_empty()
+            || (now.is(Summary::PACED) && self.arrivals.ungranted > 0);
+        if !is_due || !now.is(Summary::CONNECTED) || !self.queue.is_attached() {
+            return false;
+        }
+        let room = self.arrivals.messages + self.queue.posted() as u64;
+        let unfinished = self
+            .fill()
+            .inspect_err(|&error| link.fail(Failure::Verb(error)))
+            == Ok(true);
+        if now.is(Summary::RAW | Summary::IWARP) {
+            // If the earlier receives are used up by now, these may have come too late.
+            self.low_water =
+                Some(self.low_water.take().map_or(room, |counts| *counts.start())..=room);
+            if self.collect(link, now, BATCH) > 0 {
+                link.events.schedule();
+            }
+        }
+        if unfinished {
+            link.events.schedule();
+        }
+        // A header must not report a buffer that is not posted.
+        !unfinished && now.is(Summary::PACED) && link.count(|link| self.arrivals.grant(link))
+    }
+
+    /// iWARP has no RNR: a message that finds no receive ends the connection, and no provider says
+    /// so. There are a few more receives than the owner's depth, so a peer that has used the last
+    /// one has gone too far.
+    pub(crate) fn was_overrun(&self, link: &LinkState) -> bool {
+        let none_flushed = link.connects > 0 && !self.arrivals.discarding;
+        link.terms.iwarp && (none_flushed || self.dry_at == Some(self.arrivals.messages))
+    }
+
+    /// Takes up to `most` completions from the device, and returns their number.
+    pub(crate) fn collect(&mut self, link: &Link, now: Summary, most: usize) -> usize {
+        if !now.has_wire() {
+            return 0;
+        }
+        let (before, arrivals) = (self.arrivals.messages, &mut self.arrivals);
+        let polled = self.queue.poll(most, |buffer, status, extra| {
+            arrivals.file(link, now, buffer, status, extra)
+        });
+        let polled = polled
+            .inspect_err(|&error| link.fail(Failure::Verb(error)))
+            .unwrap_or(0);
+        let messages = self.arrivals.messages;
+        if let Some(counts) = self
+            .low_water
+            .take_if(|_| polled < most.min(self.queue.batch()))
+        {
+            self.dry_at = counts
+                .contains(&messages)
+                .then_some(messages)
+                .or(self.dry_at);
+        }
+        if polled > 0 {
+            note_heard(link, now, messages != before);
+        }
+        polled
+    }
+
+    /// The poller's turn. With `parcels`, what has arrived goes there for the handler, and then another
+    /// turn must follow. Without, it stays for a reader.
+    pub(crate) fn poll(
+        &mut self,
+        link: &Link,
+        notified: bool,
+        most: usize,
+        parcels: Option<&mut Ring<Parcel>>,
+    ) -> Polled {
+        let now = link.summary();
+        (self.armed, self.delivering, self.paused) = (self.armed && !notified, false, false);
+        let completions = self.collect(link, now, most);
+        let mut unfinished = completions >= most.min(self.queue.batch()).max(1);
+        if now.is(Summary::CLOSED) {
+            // Nobody will read them, and a peer that waits for room may not read what we still send.
+            unfinished |= self.arrivals.discard(BATCH);
+        }
+        self.repost(link, link.summary());
+        let (has_reader, has_parcels) = (parcels.is_none(), !self.arrivals.is_empty());
+        if let Some(parcels) = parcels {
+            if has_parcels && parcels.is_empty() {
+                self.arrivals.hand_over(parcels);
+            }
+            self.delivering = !parcels.is_empty();
+            unfinished |= self.delivering;
+        }
+        let has_news = has_reader && self.arrivals.take_news();
+        // The paced wire and iWARP cannot wait for the reader.
+        let may_pause = has_reader
+            && !self.eager
+            && now.is(Summary::RAW | Summary::CONNECTED)
+            && !now.is(Summary::IWARP);
+        self.paused =
+            may_pause && !unfinished && has_parcels && !self.armed && !now.is(Summary::CLOSED);
+        if !unfinished && !self.armed && !self.paused && now.has_wire() {
+            unfinished = self
+                .queue
+                .arm()
+                .is_some_and(|missed| note_arming(link, missed, &mut self.armed));
+        }
+        Polled {
+            completions,
+            unfinished,
+            has_news,
+            is_empty: completions == 0 && !self.delivering,
+        }
+    }
+
+    /// Whether enough spare buffers wait to be worth a doorbell.
+    pub(crate) fn has_a_chain(&self) -> bool {
+        self.arrivals.spare.len() >= self.queue.batch()
+    }
+
+    /// Whether no event would tell of a flush.
+    pub(crate) fn is_deaf(&self) -> bool {
+        self.paused || self.queue.posted() == 0
+    }
+
+    /// Takes back some of the buffers that `qp` had when it stopped. Unless `quietly`, they
+    /// count as flushed. Returns whether there are more.
+    pub(crate) fn reclaim(&mut self, link: &Link, qp: &QueuePair, quietly: bool) -> bool {
+        let (now, flushed) = (link.summary(), Status::new(Status::FLUSHED));
+        self.queue.reclaim(qp, BATCH, |buffer| {
+            if quietly {
+                self.arrivals.keep(buffer)
+            } else {
+                self.arrivals.file(link, now, buffer, flushed, Extra::None)
+            }
+        })
+    }
+}
+
+fn note_heard(link: &Link, now: Summary, has_message: bool) {
+    let note = |link: &mut LinkState| {
+        link.last_heard_ms = now_ms();
+        if has_message {
+            (link.has_received, link.last_arrival_ms) = (true, link.last_heard_ms);
+            // It is taken for the reply if just one request has had none.
+            link.answered += u64::from(link.requests == link.answered + 1);
+        }
+    };
+    if now.is(Summary::CONNECTED) {
+        return link.count(note);
+    }
+    let came_up = link.update(|link| {
+        note(link);
+        // rdma_cm's own event can be lost, or seconds late. A flush has failed the link by now.
+        (link.life.phase() == Phase::Connecting && link.terms.accepted).then(|| link.connected())
+    });
+    if came_up.is_some() {
+        link.events.worker.wake();
+    }
+}

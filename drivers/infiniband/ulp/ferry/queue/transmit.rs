@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! From the backlog to the device, on either wire.
+
+use super::{
+    backlog::Note,
+    knock::Knock,
+    Backlog,
+    Link,
+    Rules,
+    Summary, //
+};
+use crate::{
+    trace,
+    verbs::{
+        Action,
+        SendQueue,
+        BATCH, //
+    },
+    wire::{
+        FrameKind,
+        Header,
+        Pacer,
+        HEADER_SIZE,
+        LENGTH_SIZE,
+        MAX_RECORDS, //
+    }, //
+};
+use kernel::prelude::*;
+
+/// On the paced wire and on iWARP, operations wait while this much is in flight. A probe and its
+/// answer queue behind them, and must get through within the keep-alive's time-out.
+const MAX_BYTES_BEFORE_PROBE: usize = 32 << 20;
+
+/// With this many requests in flight, small messages wait to share a frame. That never leaves the
+/// link idle.
+pub(super) const PACK_BEHIND: usize = 4;
+
+/// The most chains that one call posts, since interrupts are off.
+const CHAIN_BUDGET: usize = 2;
+
+/// One call's work of posting.
+pub(super) struct Transmit<'a> {
+    pub(super) link: &'a Link,
+    pub(super) now: Summary,
+    pub(super) backlog: &'a mut Backlog,
+    pub(super) knock: &'a mut Knock,
+    pub(super) rules: &'a Rules,
+}
+
+impl Transmit<'_> {
+    /// Posts as much as there are slots, credits and budget for. Returns whether the last ran out.
+    #[inline(always)]
+    pub(super) fn post(mut self) -> Result<bool> {
+        for _ in 0..CHAIN_BUDGET {
+            let (mut any, mut staged) = (false, Ok(self.is_worth_a_doorbell()));
+            let budget = self.backlog.queue.issued() + u64::from(MAX_RECORDS);
+            if staged == Ok(true)
+                && self.now.is(Summary::RAW)
+                && !self.knock.is_under_way()
+                && !trace::follows_sends()
+            {
+                let depth = self.depth();
+                let Backlog {
+                    queue, counters, ..
+                } = &mut *self.backlog;
+                let (count, inline) = queue.stage_plain(depth.saturating_sub(queue.in_flight()));
+                counters.data_frames += count as u64;
+                counters.inline_sends += inline as u64;
+                (any, staged) = (count > 0, Ok(queue.backlog() > 0));
+            }
+            while staged == Ok(true)
+                && self.backlog.queue.room_in_chain() > 0
+                && self.backlog.queue.issued() < budget
+            {
+                staged = if self.now.is(Summary::PACED) {
+                    self.stage_paced()
+                } else {
+                    self.stage_raw()
+                };
+                any |= staged == Ok(true);
+            }
+            if any {
+                if self.now.is(Summary::RAW | Summary::IWARP) {
+                    self.link
+                        .count(|link| link.requests = self.backlog.queue.issued());
+                }
+                self.backlog.queue.ring_doorbell()?;
+                self.backlog.counters.doorbells += 1;
+            }
+            if !staged? || !any {
+                return Ok(false);
+            }
+        }
+        Ok(self.backlog.queue.room_in_chain() > 0)
+    }
+
+    fn depth(&self) -> usize {
+        self.rules.config.send_depth as usize
+    }
+
+    /// A device that still has most of its queue to do is refilled with chains, and not one by one.
+    /// The paced wire's control frames cannot wait.
+    #[inline]
+    fn is_worth_a_doorbell(&self) -> bool {
+        let queue = &self.backlog.queue;
+        let control = |pacer: &Pacer| pacer.next(queue.backlog() > 0, false).is_some();
+        queue.in_flight() + (self.depth() / 4).min(BATCH).min(queue.backlog()) <= self.depth()
+            || (self.now.is(Summary::PACED)
+                && self.link.read(|link| link.pacer().is_some_and(control)))
+    }
+
+    /// What the oldest waiting operation does, if it may go to the device now.
+    fn next_ready(&mut self) -> Option<Action> {
+        let (queue, now) = (&mut self.backlog.queue, self.now);
+        let in_flight = Some(queue.in_flight())
+            .filter(|&count| count < self.rules.config.send_depth as usize)?;
+        if queue.bare_bytes() >= MAX_BYTES_BEFORE_PROBE
+            && (now.is(Summary::PACED) || now.is(Summary::IWARP))
+        {
+            return None;
+        }
+        let operation = queue.waiting(0)?.operation;
+        // siw invalidates with no regard for earlier requests.
+        if (operation.fence && !self.rules.device.limits().fences)
+            || (matches!(operation.action, Action::Invalidate) && now.is(Summary::IWARP))
+        {
+            (in_flight == 0).then(|| queue.drop_fence())?;
+        }
+        Some(operation.action)
+    }
+
+    #[inline(never)]
+    fn stage_raw(&mut self) -> Result<bool> {
+        if let Some(knock) = self.knock.take(self.now, self.backlog.queue.issued()) {
+            return self.backlog.queue.stage_control(knock, &[]).map(|()| true);
+        }
+        match self.next_ready().map(Action::is_send) {
+            Some(is_send) => self.stage(&[], 1, is_send),
+            None => Ok(false),
+        }
+    }
+
+    /// Returns false if the operation has to wait after all.
+    fn stage(&mut self, prefix: &[u8], count: u16, is_send: bool) -> Result<bool> {
+        let Backlog {
+            queue, counters, ..
+        } = &mut *self.backlog;
+        trace::post(self.link.id, queue.issued() as u32, count, || {
+            describe(queue, prefix, count)
+        });
+        match queue.stage(prefix, count) {
+            // The end of an earlier operation may make room for its mapping.
+            Err(EAGAIN) if queue.in_flight() > 0 => return Ok(false),
+            Err(EAGAIN) => return Err(ENOMEM),
+            inline => counters.inline_sends += u64::from(inline?),
+        }
+        counters.data_frames += u64::from(is_send);
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn stage_paced(&mut self) -> Result<bool> {
+        let packing =
+            self.backlog.queue.in_flight() >= PACK_BEHIND && self.backlog.could_pack_more(self.now);
+        let ready = self.next_ready().filter(|_| !packing);
+        let waiting = self.backlog.queue.backlog();
+        let needs_credit = ready.is_some_and(Action::needs_receive);
+        let frame = self.link.count(|link| {
+            let pacer = link.pacer_mut()?;
+            let (entries, messages) = match (pacer.next(waiting > 0, needs_credit), ready) {
+                (Some(FrameKind::Control), _) => (0, 0),
+                (Some(FrameKind::Data), Some(action)) if action.is_send() => {
+                    self.backlog.plan_frame(self.now)
+                }
+                (kind, Some(_)) if pacer.may_send() && kind.is_some() == needs_credit => {
+                    return Some(None)
+                }
+                _ => return None,
+            };
+            let header = pacer.send(messages, waiting > entries.into());
+            link.has_answered |= entries > 0 && waiting == entries.into();
+            Some(Some((header, entries)))
+        });
+        match frame {
+            None => Ok(false),
+            Some(Some((header, entries))) => self.stage_frame(header, entries),
+            Some(None) => {
+                let staged = self.stage(&[], 1, false)?;
+                if staged && matches!(ready, Some(Action::Write(_) | Action::WriteImmediate(..))) {
+                    self.link
+                        .count(|link| link.pacer_mut().map(|pacer| pacer.send_write(needs_credit)));
+                }
+                Ok(staged)
+            }
+        }
+    }
+
+    fn stage_frame(&mut self, header: Header, entries: u16) -> Result<bool> {
+        let (header, queue) = (header.encode(), &mut self.backlog.queue);
+        match queue.waiting(0).filter(|_| entries > 0) {
+            None => {
+                trace::post(self.link.id, queue.issued() as u32, 0, || {
+                    (Action::Send, HEADER_SIZE)
+                });
+                self.backlog.counters.control_frames += 1;
+                queue.stage_control(Action::Send, &header).map(|()| true)
+            }
+            Some(entry) => {
+                // Copies are records already.
+                let len = HEADER_SIZE
+                    + if entry.copy.is_empty() {
+                        LENGTH_SIZE
+                    } else {
+                        0
+                    };
+                let mut prefix = [0; HEADER_SIZE + LENGTH_SIZE];
+                let (front, field) = prefix.split_at_mut(HEADER_SIZE);
+                front.copy_from_slice(&header);
+                field.copy_from_slice(&entry.note.len.to_le_bytes());
+                self.stage(prefix.get(..len).ok_or(EINVAL)?, entries, true)
+            }
+        }
+    }
+}
+
+/// The action and the length of the request for the `count` oldest waiting entries.
+#[cold]
+fn describe(queue: &mut SendQueue<Note>, prefix: &[u8], count: u16) -> (Action, usize) {
+    let mut len = prefix.len();
+    for ahead in 0..count.into() {
+        len += queue
+            .waiting(ahead)
+            .map_or(0, |entry| entry.copy.len().max(entry.note.len as usize));
+    }
+    (
+        queue
+            .waiting(0)
+            .map_or(Action::Send, |entry| entry.operation.action),
+        len,
+    )
+}

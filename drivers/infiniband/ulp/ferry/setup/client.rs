@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a module makes its connections and listeners with.
+
+use super::{
+    by_address::ByAddress,
+    fixed::Fixed,
+    programmed::Programmed,
+    request_queue::Answerer,
+    Dial,
+    Listen,
+    ListenHandler,
+    Listener,
+    Program,
+    RemoteQp,
+    Server,
+    Source, //
+};
+use crate::{
+    conn::{
+        ConnectionCell,
+        Creator,
+        Handler,
+        OwnedConnection,
+        ProgramError, //
+    },
+    error::SetupError,
+    mem::{
+        Account,
+        Domain, //
+    },
+    os::NetNamespace,
+    queue::Config, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc,
+    task::Kuid, //
+};
+
+/// Makes connections and listeners for a [`crate::Registration`].
+///
+/// Every method sleeps, and fails with `ESHUTDOWN` once the registration is being dropped. What was
+/// made with another module's handler is closed when that module goes.
+#[derive(Clone)]
+pub struct Client(pub(super) Creator);
+
+impl PartialEq for Client {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.client, &other.0.client)
+    }
+}
+
+impl Client {
+    /// What the result makes belongs to `user`, and to the process that asks for it.
+    pub(crate) fn for_user(self, user: Kuid, account: Option<Arc<Account>>) -> Self {
+        Self(Creator {
+            user: Some(user),
+            account,
+            ..self.0
+        })
+    }
+
+    /// The next connection that the result makes is put in `cell`.
+    pub(crate) fn filling(self, cell: ConnectionCell) -> Self {
+        Self(Creator {
+            cell: Some(cell),
+            ..self.0
+        })
+    }
+
+    /// Creates an idle connection, for [`crate::Connection::connect`]. With no `domain` it gets its own.
+    pub fn fixed(
+        &self,
+        source: Source,
+        config: &Config,
+        domain: Option<&Domain>,
+        handler: Arc<dyn Handler>,
+    ) -> Result<OwnedConnection, SetupError> {
+        Fixed::create(&self.0, (source, config, domain), handler, Ok)
+            .map(|(connection, _)| connection)
+    }
+
+    /// Creates a fixed connection, has `qp` make its far end, and connects the two.
+    ///
+    /// The far end is removed when the connection fails, is reset or is closed.
+    pub fn programmed(
+        &self,
+        source: Source,
+        config: &Config,
+        domain: Option<&Domain>,
+        handler: Arc<dyn Handler>,
+        qp: KBox<dyn RemoteQp>,
+        program: &Program,
+    ) -> Result<OwnedConnection, ProgramError> {
+        Programmed::create(&self.0, (source, config, domain), handler, qp, program)
+    }
+
+    /// Starts to connect by address, in `net`, and does not wait for the peer.
+    ///
+    /// With no `domain` the connection gets its own. It fails with `EINVAL` if the route leads through
+    /// another device than the domain's.
+    pub fn dial(
+        &self,
+        net: &NetNamespace,
+        dial: &Dial<'_>,
+        config: &Config,
+        domain: Option<&Domain>,
+        handler: Arc<dyn Handler>,
+    ) -> Result<OwnedConnection, SetupError> {
+        ByAddress::dial(&self.0, (net, dial), config, domain, handler)
+    }
+
+    /// Listens in `net`, for an owner that takes the requests. Its connections get `config`.
+    ///
+    /// A port below 1024 needs the calling task to have `CAP_NET_BIND_SERVICE`. iWARP devices take
+    /// part only if `net` and the task's own namespace are the initial one. Without the module
+    /// parameter `listen_on_siw`, a siw address is `EACCES` and a wildcard leaves siw out.
+    pub fn listen(
+        &self,
+        net: &NetNamespace,
+        listen: &Listen,
+        config: &Config,
+        handler: Arc<dyn ListenHandler>,
+    ) -> Result<Listener, SetupError> {
+        Listener::new(&self.0, net, listen, config, Answerer::Handler(handler))
+    }
+
+    /// As [`Client::listen`], but each request goes to `server`.
+    pub fn serve(
+        &self,
+        net: &NetNamespace,
+        listen: &Listen,
+        config: &Config,
+        server: Arc<dyn Server>,
+    ) -> Result<Listener, SetupError> {
+        Listener::new(&self.0, net, listen, config, Answerer::Server(server))
+    }
+}

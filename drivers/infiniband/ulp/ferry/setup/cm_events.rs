@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What rdma_cm tells a connection. These calls only take note, and wake the worker.
+
+use crate::{
+    conn::Addresses,
+    queue::{
+        Channel,
+        Failure,
+        LinkState,
+        Phase,
+        Wire, //
+    },
+    verbs::{
+        CmEvent,
+        CmEvents,
+        Offer,
+        PrivateData, //
+    },
+    wire::{
+        Hello,
+        Pacer,
+        Violation, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+
+#[derive(Clone, Copy)]
+pub(super) enum Resolved {
+    Address,
+    Route,
+}
+
+/// What the events have brought.
+#[derive(Default)]
+pub(super) struct Heard {
+    pub(super) addresses: Addresses,
+    /// For the worker to go on from.
+    pub(super) resolved: Option<Resolved>,
+}
+
+#[pin_data]
+pub(super) struct ConnectionEvents {
+    channel: Arc<Channel>,
+    connector: bool,
+    /// No ID is called or dropped under it.
+    #[pin]
+    pub(super) heard: Mutex<Heard>,
+}
+
+impl ConnectionEvents {
+    pub(super) fn new(
+        channel: Arc<Channel>,
+        connector: bool,
+        addresses: Addresses,
+    ) -> Result<Arc<Self>> {
+        let heard = Heard {
+            addresses,
+            resolved: None,
+        };
+        let this = pin_init!(Self { channel, connector, heard <- new_mutex!(heard, "ConnectionEvents::heard") });
+        Arc::pin_init(this, GFP_KERNEL_ACCOUNT)
+    }
+
+    /// Settles the wire, given the peer's hello.
+    pub(super) fn agree(&self, link: &mut LinkState, peer: Option<Hello>, reads_out: u8) {
+        let (config, terms) = (self.channel.config(), &mut link.terms);
+        (terms.may_read, terms.accepted) = (reads_out > 0, !self.connector);
+        terms.raw_rules = terms.iwarp && peer.is_some_and(|peer| config.raw || peer.raw_rules);
+        link.wire = peer.map_or(Wire::Raw, |peer| {
+            terms.max_message = terms.max_message.min(peer.max_message);
+            let mut pacer = Pacer::new(config.hello().credits, peer.credits, self.connector);
+            pacer.close_notice = peer.close_notice;
+            Wire::Paced(pacer)
+        });
+        if link.life.is_closed() {
+            link.announce_close();
+        }
+    }
+
+    fn note_private_data(&self, data: &[u8]) {
+        self.heard.lock().addresses.private_data = PrivateData::new(&[data]).unwrap_or_default();
+    }
+
+    /// Reads the listener's answer, and returns its hello.
+    fn answered(&self, answer: &Offer) -> Result<Option<Hello>, Violation> {
+        let offered = self.channel.link.read(|link| link.terms.raw_rules);
+        let (hello, user) = match Hello::decode(&answer.data) {
+            decoded if !self.channel.config().raw => decoded?,
+            Ok((Some(hello), user)) if offered && hello.raw_rules => (Some(hello), user),
+            _ => (None, &*answer.data),
+        };
+        self.heard.lock().addresses.local = answer.local;
+        self.note_private_data(user);
+        Ok(hello)
+    }
+
+    fn established(&self, answer: &Offer) -> Result<(), Violation> {
+        let hello = self.connector.then(|| self.answered(answer)).transpose()?;
+        self.channel.link.update(|link| {
+            if link.life.phase() == Phase::Connecting {
+                if let Some(hello) = hello {
+                    self.agree(link, hello, answer.reads_out);
+                }
+                link.connected();
+            }
+        });
+        Ok(())
+    }
+}
+
+impl CmEvents for ConnectionEvents {
+    fn event(&self, event: CmEvent<'_>) {
+        let link = &self.channel.link;
+        match event {
+            CmEvent::AddressResolved => self.heard.lock().resolved = Some(Resolved::Address),
+            CmEvent::RouteResolved => self.heard.lock().resolved = Some(Resolved::Route),
+            CmEvent::Established(answer) => {
+                if let Err(violation) = self.established(answer) {
+                    link.fail(Failure::Protocol(violation));
+                }
+                link.events.schedule();
+            }
+            CmEvent::Disconnected => return link.fail(Failure::Disconnected),
+            CmEvent::DeviceRemoved => return link.fail(Failure::DeviceRemoved),
+            CmEvent::Failed(failure, reason) if self.connector => {
+                self.note_private_data(reason);
+                return link.fail(Failure::Manager(failure));
+            }
+            CmEvent::Failed(..) => return link.fail(Failure::Abandoned),
+        }
+        link.events.worker.wake();
+    }
+}

@@ -1,0 +1,270 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Fixed connections, whose ends learn of each other without rdma_cm.
+
+use super::{
+    devices::RESOLVE_TIMEOUT_MS,
+    Source, //
+};
+use crate::{
+    conn::{
+        mac_in_gid,
+        wait_for_link,
+        Connections,
+        Control,
+        Creator,
+        Endpoint,
+        Handler,
+        Local,
+        OwnedConnection,
+        Peer,
+        Resources,
+        Setup,
+        MAX_24_BITS, //
+    },
+    error::{
+        from_provider,
+        Field,
+        SetupError, //
+    },
+    mem::Domain,
+    os::random_u32,
+    queue::{
+        Channel,
+        Config,
+        Failure,
+        State, //
+    },
+    verbs::{
+        resolve_mac,
+        Gid,
+        GidType,
+        HeldGid,
+        Mtu,
+        Path,
+        Ports,
+        QueuePair, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+
+/// Our end. It changes only under the control lock.
+#[derive(Clone)]
+struct Addressing {
+    source: Source,
+    send_psn: u32,
+    path_mtu: Option<Mtu>,
+}
+
+/// Random, so that packets of an earlier connection are not taken for this one's.
+fn fresh_psn() -> u32 {
+    random_u32() & MAX_24_BITS
+}
+
+#[pin_data]
+pub(super) struct Fixed {
+    pub(super) resources: Arc<Resources>,
+    #[pin]
+    addressing: Mutex<Addressing>,
+}
+
+impl Fixed {
+    /// Creates an idle connection. `wrap` may put another way of connecting around this one.
+    pub(super) fn create<S: Setup + 'static>(
+        creator: &Creator,
+        (source, config, domain): (Source, &Config, Option<&Domain>),
+        handler: Arc<dyn Handler>,
+        wrap: impl FnOnce(Arc<Self>) -> Result<Arc<S>>,
+    ) -> Result<(OwnedConnection, Arc<S>), SetupError> {
+        let (device, entry, net) = (source.device.clone(), source.entry, source.net.id());
+        let config = Config {
+            raw: true,
+            shared: false,
+            ..*config
+        }
+        .resolve(&device)?;
+        let addressing = Addressing {
+            source,
+            send_psn: fresh_psn(),
+            path_mtu: None,
+        };
+        let (connection, setup) = Connections::create(
+            (creator, net),
+            (config, true),
+            handler,
+            |resources| {
+                let this = pin_init!(Self { resources, addressing <- new_mutex!(addressing, "Fixed::addressing") });
+                wrap(Arc::pin_init(this, GFP_KERNEL_ACCOUNT)?)
+            },
+        )?;
+        connection.resources.binding.lock().place.local = Some((entry.gid, 0).into());
+        let domain = Domain::choose(domain, &device)?;
+        let make_qp =
+            |pd, capacity, events: Arc<Channel>| QueuePair::new(pd, entry.port, capacity, events);
+        Control::lock(&connection.resources).equip(domain, None, make_qp)?;
+        Ok((connection, setup))
+    }
+
+    fn note_peer(&self, path: &Path) {
+        let place = &mut self.resources.binding.lock().place;
+        place.peer = path.peer_gid.map(|gid| (gid, 0).into());
+        (place.peer_qpn, place.peer_lid) = (path.peer_qpn, path.peer_lid);
+    }
+
+    /// Checks `peer` against the port. Returns our end, the path and the partition key's index.
+    pub(super) fn plan(&self, peer: &Peer) -> Result<(Source, Path, u16), SetupError> {
+        let _control = Control::lock(&self.resources);
+        self.resources
+            .channel
+            .link
+            .read(|link| link.life.check_idle())?;
+        let (addressing, claim) = (self.addressing.lock().clone(), self.resources.claim()?);
+        let port = Ports(&claim).get(addressing.source.entry.port)?;
+        let path = peer.path(&Local {
+            source: &addressing.source.entry,
+            limits: claim.limits(),
+            port_mtu: port.mtu,
+            needs_global_route: Ports(&claim).needs_global_route(port.number)?,
+            send_psn: addressing.send_psn,
+        })?;
+        let pkey_index = peer
+            .pkey
+            .map_or(Ok(0), |pkey| Ports(&claim).pkey_index(port.number, pkey));
+        let pkey_index = pkey_index.map_err(|_| Field::Pkey.error(EINVAL))?;
+        if !port.active {
+            return Err(ENETDOWN.into());
+        }
+        Ok((addressing.source, path, pkey_index))
+    }
+
+    fn bring_up(
+        &self,
+        control: &mut Control<'_>,
+        (port, pkey_index): (u32, u16),
+        source: &HeldGid<'_>,
+        path: &Path,
+    ) -> Result {
+        control.with_qp(|qp| qp.initialize(port, pkey_index))?;
+        // Before RTR, because a peer that is already sending may have no patience.
+        control.fill_receive_queue()?;
+        let may_send = !self.resources.channel.config().receive_only;
+        control.with_qp(|qp| {
+            qp.start_receiving(source, path)?;
+            may_send.then(|| qp.start_sending(path)).unwrap_or(Ok(()))
+        })
+    }
+}
+
+impl Setup for Fixed {
+    fn endpoint(&self) -> Result<Endpoint> {
+        let _control = Control::lock(&self.resources);
+        let (addressing, claim) = (self.addressing.lock().clone(), self.resources.claim()?);
+        let port = Ports(&claim).get(addressing.source.entry.port)?;
+        Ok(Endpoint {
+            device: claim.name(),
+            source: addressing.source.entry,
+            qpn: self.resources.binding.lock().place.qpn,
+            send_psn: addressing.send_psn,
+            mtu: addressing.path_mtu.unwrap_or(port.mtu),
+            lid: port.lid,
+        })
+    }
+
+    fn connect(&self, peer: &Peer) -> Result<(), SetupError> {
+        let Channel {
+            link,
+            sender,
+            receiver,
+            ..
+        } = &*self.resources.channel;
+        let (source, mut path, pkey_index) = self.plan(peer)?;
+        // This can take seconds, so it holds neither the device nor a lock.
+        if let (None, Some(gid)) = (peer.mac, peer.gid) {
+            path.peer_mac = next_hop(&source, gid)?;
+        }
+
+        let (mut control, claim) = (Control::lock(&self.resources), self.resources.claim()?);
+        let (entry, gid) = (HeldGid::usable(&claim, &source.net)?)
+            .find(|(entry, _)| entry.is_same_source(&source.entry))
+            .ok_or(Field::Source.error(EADDRNOTAVAIL))?;
+        // A reset may have come since the plan was made.
+        path.send_psn = peer.send_psn.unwrap_or(self.addressing.lock().send_psn);
+        link.update(|link| link.life.begin_connect())?;
+        receiver.lock().arrivals.discarding = false;
+        let result = self.bring_up(&mut control, (entry.port, pkey_index), &gid, &path);
+        let undone = result.or_else(|_| control.reset_qp(true));
+        if result.is_ok() {
+            let mut addressing = self.addressing.lock();
+            addressing.source.entry = entry;
+            addressing.send_psn = path.send_psn;
+            addressing.path_mtu = Some(path.mtu);
+            drop(addressing);
+            self.note_peer(&path);
+            sender.lock().restart();
+        }
+        link.update(|link| {
+            if let Err(error) = undone {
+                link.life.fail(Failure::Verb(error));
+            } else if result.is_ok() {
+                link.terms.may_read = path.reads_out > 0;
+                link.connected();
+            } else {
+                link.life.end_connect(false);
+                link.changed = true;
+            }
+            if result.is_ok() && !claim.features().reset {
+                link.life.mark_spent();
+            }
+        });
+        link.events.schedule();
+        // It sets the timer, and sees whether the GID has gone meanwhile.
+        link.events.worker.wake();
+        Ok(result.map_err(from_provider)?)
+    }
+
+    fn reset(&self) -> Result {
+        let (control, channel) = (Control::lock(&self.resources), &self.resources.channel);
+        let changed = channel.link.update(|link| -> Result<bool> {
+            let changed = link.life.reset()?;
+            link.changed |= changed;
+            link.resets += u64::from(changed);
+            Ok(changed)
+        })?;
+        if changed {
+            let mut addressing = self.addressing.lock();
+            (addressing.send_psn, addressing.path_mtu) = (fresh_psn(), None);
+            drop(addressing);
+            self.note_peer(&Path::default());
+            channel.link.events.schedule();
+        }
+        drop(control);
+        wait_for_link(channel, |link| match link.life.state() {
+            State::Draining => None,
+            State::Failed(failure) if !link.life.is_reusable() => Some(Err(failure.errno())),
+            _ => Some(Ok(())),
+        })
+    }
+}
+
+fn next_hop(source: &Source, peer: Gid) -> Result<[u8; 6], SetupError> {
+    match (source.entry.gid_type, mac_in_gid(peer)) {
+        (GidType::InfiniBand, _) => return Ok([0; 6]),
+        // A device with a link-local GID need not answer neighbour discovery.
+        (_, Some(mac)) => return Ok(mac),
+        _ => {}
+    }
+    resolve_mac(&source.net, &source.entry, peer, RESOLVE_TIMEOUT_MS).map_err(|error| match error {
+        _ if source.device.is_removed() => ENODEV.into(),
+        ERESTARTSYS => error.into(),
+        ENOMEM | ENOBUFS => ENOMEM.into(),
+        ETIMEDOUT => Field::PeerGid.error(EHOSTUNREACH),
+        _ => Field::PeerGid.error(ENETUNREACH),
+    })
+}

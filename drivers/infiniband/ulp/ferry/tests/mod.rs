@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The KUnit suites that need a device.
+
+mod loopback;
+mod memory;
+mod programmed;
+mod testbed;

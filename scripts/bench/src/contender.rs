@@ -9,10 +9,11 @@ use anyhow::{ensure, Result};
 
 use crate::capture::{self, Recorder};
 use crate::clock::Clock;
+use crate::idle::{self, Sizes};
 use crate::kernel::{self, Device, Loaded};
 use crate::link::Link;
 use crate::pair::Pair;
-use crate::{counters, idle, peers, process, tool};
+use crate::{counters, peers, process, tool};
 
 /// Rows that name equal contenders share their runs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -30,9 +31,7 @@ pub enum Contender {
     FerryModule(Device),
     PageStore,
     /// The memory of Ferry's idle connections.
-    Idle {
-        shared: bool,
-    },
+    Idle(Sizes),
     /// A detector's frames, saved to a file.
     Capture(Recorder),
     /// The memory of `ferry capture` in a run of this many times a short one.
@@ -102,8 +101,8 @@ impl Contender {
             }
             Self::FerryModule(device) => kernel::ferry_rate(device, run),
             Self::PageStore => kernel::page_store(run),
-            Self::Idle { shared } => Ok(Reading {
-                bytes: idle::bytes_each(shared, run.connections(1000))?,
+            Self::Idle(sizes) => Ok(Reading {
+                bytes: idle::bytes_each(sizes, run.connections(sizes.connections()))?,
                 ..Default::default()
             }),
             Self::Capture(recorder) => capture::rate(recorder, run),
@@ -139,7 +138,8 @@ impl Contender {
     pub fn is_tuned(self) -> bool {
         match self {
             Self::FerryConnect { tuned } => tuned,
-            Self::Tuned(_) | Self::FerryOver(_) | Self::PageStore | Self::Idle { .. } => true,
+            Self::Idle(sizes) => matches!(sizes, Sizes::Shared | Sizes::Unshared),
+            Self::Tuned(_) | Self::FerryOver(_) | Self::PageStore => true,
             _ => false,
         }
     }
@@ -148,13 +148,13 @@ impl Contender {
     pub fn has_length(self) -> bool {
         !matches!(
             self,
-            Self::FerryConnect { .. } | Self::Ucmatose | Self::Idle { .. } | Self::CaptureMemory(_)
+            Self::FerryConnect { .. } | Self::Ucmatose | Self::Idle(_) | Self::CaptureMemory(_)
         )
     }
 
     /// Memory hardly varies, and takes long to measure.
     pub fn is_timed(self) -> bool {
-        !matches!(self, Self::Idle { .. } | Self::CaptureMemory(_))
+        !matches!(self, Self::Idle(_) | Self::CaptureMemory(_))
     }
 }
 
@@ -223,8 +223,10 @@ impl fmt::Display for Contender {
             Self::FerryConnect { tuned: true } => "ferry bench connect, tuned".into(),
             Self::FerryModule(device) => format!("ferry_rate.ko on {device}"),
             Self::PageStore => "ferry_page_store.ko".into(),
-            Self::Idle { shared: true } => "Ferry, shared buffers".into(),
-            Self::Idle { shared: false } => "Ferry, no shared buffers".into(),
+            Self::Idle(Sizes::Shared) => "Ferry, shared buffers".into(),
+            Self::Idle(Sizes::Unshared) => "Ferry, no shared buffers".into(),
+            Self::Idle(Sizes::Default) => "Ferry, paced wire".into(),
+            Self::Idle(Sizes::DefaultRaw) => "Ferry, raw wire".into(),
             Self::Capture(Recorder::Ferry) => "ferry capture".into(),
             Self::Capture(Recorder::Bare) => "receiver.c".into(),
             Self::CaptureMemory(times) => format!("ferry capture, {times} x 1,000 frames"),

@@ -18,10 +18,41 @@ const PAGE: i64 = 4096;
 /// The guest is at rest when its kernel's memory changes by less than this in a second.
 const AT_REST: i64 = 128 * 1024;
 
-/// Bytes for each connection of a listener, at the default depths of a shared pool.
-pub fn bytes_each(shared: bool, connections: u32) -> Result<f64> {
+/// What a listener gives its connections.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Sizes {
+    /// Small messages, at the default depths of a shared pool.
+    Shared,
+    Unshared,
+    Default,
+    DefaultRaw,
+}
+
+impl Sizes {
+    /// The default quota holds no more raw ones.
+    pub fn connections(self) -> u32 {
+        if self == Self::DefaultRaw {
+            100
+        } else {
+            1000
+        }
+    }
+}
+
+/// Bytes for each connection of a listener.
+pub fn bytes_each(sizes: Sizes, connections: u32) -> Result<f64> {
+    let config = match sizes {
+        Sizes::Shared | Sizes::Unshared => config(8, 32),
+        Sizes::Default | Sizes::DefaultRaw => Config {
+            max_message: 0,
+            ..config(0, 0)
+        },
+    };
     let mut listener = ListenOptions::new();
-    accepting_side(listener.shared(shared).config(config(8, 32)), connections)
+    listener
+        .shared(sizes == Sizes::Shared)
+        .raw(sizes == Sizes::DefaultRaw);
+    accepting_side(listener.config(config), connections)
 }
 
 fn config(send_depth: u32, recv_depth: u32) -> Config {

@@ -8,6 +8,7 @@ use crate::capture::{Recorder, FRAME};
 use crate::clock::Clock;
 use crate::contender::Contender::{self, *};
 use crate::contender::Reading;
+use crate::idle::Sizes;
 use crate::kernel::Device::{self, Rxe, Simulator};
 
 pub struct Row {
@@ -100,6 +101,8 @@ const ROUND_TRIPS: &str = "latency --raw";
 const SMALL_SENDS: &[Contender] = &[
     Perftest("ib_send_bw -I 64", 64),
     Perftest("ib_send_bw -I 64 -e", 64),
+];
+const SMALL_LISTS: &[Contender] = &[
     Perftest("ib_send_bw -I 64 -l 32 --recv_post_list 32", 64),
     Perftest("ib_send_bw -I 64 -e -l 32 --recv_post_list 32", 64),
 ];
@@ -160,14 +163,14 @@ pub const ROWS: &[Row] = &[
         title: "64 B, raw wire, batches",
         unit: Unit::PerSecond,
         ferry: Ferry("rate --raw --batch 32"),
-        peers: &[SMALL_SENDS],
+        peers: &[SMALL_SENDS, SMALL_LISTS],
     },
     Row {
         name: "rate-64-raw-tuned",
         title: "64 B, raw wire, batches",
         unit: Unit::PerSecond,
         ferry: Tuned("rate --raw --batch 32 --send-depth 128 --recv-depth 512"),
-        peers: &[SMALL_SENDS],
+        peers: &[SMALL_SENDS, SMALL_LISTS],
     },
     Row {
         name: "rate-64-raw-write",
@@ -181,28 +184,21 @@ pub const ROWS: &[Row] = &[
         title: "64 B, paced wire (packed), batches",
         unit: Unit::PerSecond,
         ferry: Ferry("rate --batch 32"),
-        peers: &[SMALL_SENDS, SMALL_STREAMS],
+        peers: &[SMALL_SENDS, SMALL_LISTS, SMALL_STREAMS],
     },
     Row {
         name: "rate-64-paced-tuned",
         title: "64 B, paced wire (packed), batches",
         unit: Unit::PerSecond,
         ferry: Tuned("rate --batch 1024 --backlog 2048 --max-message 16364"),
-        peers: &[SMALL_SENDS, SMALL_STREAMS],
+        peers: &[SMALL_SENDS, SMALL_LISTS, SMALL_STREAMS],
     },
     Row {
         name: "rate-64-write",
         title: "64 B, paced wire (packed), write()",
         unit: Unit::PerSecond,
         ferry: Ferry("rate --batch 1"),
-        peers: &[SMALL_STREAMS],
-    },
-    Row {
-        name: "rate-64-write-tuned",
-        title: "64 B, paced wire (packed), write()",
-        unit: Unit::PerSecond,
-        ferry: Tuned("rate --batch 1 --send-depth 4 --backlog 2048 --max-message 16364"),
-        peers: &[SMALL_STREAMS],
+        peers: &[SMALL_SENDS, SMALL_LISTS, SMALL_STREAMS],
     },
     Row {
         name: "bw-4k-send",
@@ -310,8 +306,15 @@ pub const ROWS: &[Row] = &[
         name: "idle-conn-bytes",
         title: "Idle connection, shared buffers",
         unit: Unit::Bytes,
-        ferry: Idle { shared: true },
-        peers: &[&[Idle { shared: false }]],
+        ferry: Idle(Sizes::Shared),
+        peers: &[&[Idle(Sizes::Unshared)]],
+    },
+    Row {
+        name: "idle-conn-default",
+        title: "Idle connection, paced against raw",
+        unit: Unit::Bytes,
+        ferry: Idle(Sizes::Default),
+        peers: &[&[Idle(Sizes::DefaultRaw)]],
     },
 ];
 

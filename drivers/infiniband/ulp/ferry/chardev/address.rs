@@ -45,6 +45,7 @@ use kernel::{
     sync::Arc, //
 };
 
+#[inline(never)]
 pub(super) fn dial(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<(), SetupError> {
     let request: uapi::ferry_dial = uapi::read(argument)?;
     check_zero(&request.reserved)?;
@@ -84,6 +85,7 @@ pub(super) fn dial(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<()
     Ok(result?)
 }
 
+#[inline(never)]
 pub(super) fn listen(file: &FerryFile, argument: UserPtr) -> Result<(), SetupError> {
     let request: uapi::ferry_listen = uapi::read(argument)?;
     check_zero(&request.reserved)?;
@@ -150,6 +152,7 @@ fn answer_request<T>(
 }
 
 /// Returns the new file's descriptor.
+#[inline(never)]
 pub(super) fn accept(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<u32, SetupError> {
     let answer: uapi::ferry_answer = uapi::read(argument)?;
     check_flags(answer.flags, uapi::FERRY_ACCEPT_NONBLOCK)?;

@@ -37,6 +37,7 @@ use kernel::{
     prelude::*, //
 };
 
+/// The commands with large arguments are kept out of line, so that the data path runs on a small frame.
 pub(super) fn dispatch(
     file: &FerryFile,
     command: u32,
@@ -89,6 +90,7 @@ pub(super) fn dispatch(
     Ok(0)
 }
 
+#[inline(never)]
 fn list(file: &FerryFile, list: &uapi::ferry_list) -> Result<usize> {
     match list.kind {
         uapi::FERRY_LIST_PORTS => {
@@ -107,6 +109,7 @@ fn list(file: &FerryFile, list: &uapi::ferry_list) -> Result<usize> {
     }
 }
 
+#[inline(never)]
 fn create(file: &FerryFile, argument: UserPtr) -> Result<(), SetupError> {
     let request: uapi::ferry_create = uapi::read(argument)?;
     check_flags(

@@ -17,6 +17,7 @@ use crate::{
     uapi, //
 };
 
+#[inline(never)]
 pub(super) fn of(role: Option<&Role>, refusal: Option<SetupError>) -> uapi::ferry_status {
     let mut status = match role {
         None => Default::default(),

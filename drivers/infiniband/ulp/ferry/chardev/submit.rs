@@ -8,6 +8,7 @@ use crate::{
     conn::{
         Patience,
         Reservation,
+        SmallSend,
         Writer, //
     },
     os::chardev::Wait,
@@ -85,23 +86,23 @@ fn submit_next(
 /// own error.
 #[inline(never)]
 fn submit_copies(writer: Writer<'_>, ops: &Array<uapi::ferry_op>, first: usize) -> Result<usize> {
-    let (mut bytes, mut messages) = ([0; MAX_COPY], [(0, false, &[][..]); COPIES_AT_ONCE]);
+    let (mut bytes, mut sends) = ([0; MAX_COPY], [SmallSend::default(); COPIES_AT_ONCE]);
     let (mut rest, mut count) = (&mut bytes[..], 0);
-    for (message, op) in messages.iter_mut().zip(ops.read_from(first)) {
-        let split =
-            decode::small_send(&op).and_then(|len| mem::take(&mut rest).split_at_mut_checked(len));
-        let Some((room, more)) = split else { break };
-        if uapi::user_slice(op.local.offset, 0, room.len())
-            .and_then(|from| from.reader().read_slice(room))
-            .is_err()
-        {
-            break;
-        }
-        (*message, rest, count) = ((op.tag, op.flags != 0, &*room), more, count + 1);
-    }
-    match messages.get(..count) {
+    ops.visit_from(first, |op| {
+        let (room, more) = mem::take(&mut rest).split_at_mut_checked(decode::small_send(op)?)?;
+        let from = uapi::user_slice(op.local.offset, 0, room.len()).ok()?;
+        from.reader().read_slice(room).ok()?;
+        *sends.get_mut(count)? = SmallSend {
+            tag: op.tag,
+            len: room.len() as u32,
+            quiet: op.flags != 0,
+        };
+        (rest, count) = (more, count + 1);
+        (count < COPIES_AT_ONCE).then_some(())
+    });
+    match sends.get(..count) {
         Some([]) | None => Ok(0),
-        Some(messages) => writer.queue_copies(messages),
+        Some(sends) => writer.queue_copies(sends, &bytes),
     }
 }
 

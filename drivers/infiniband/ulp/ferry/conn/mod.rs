@@ -75,5 +75,6 @@ pub(crate) use writer::{
     check_writable,
     Patience,
     Reservation,
+    SmallSend,
     Writer, //
 };

@@ -24,7 +24,7 @@ use kernel::prelude::*;
 /// How long [`crate::Connection::shutdown`] waits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
-    /// Not at all, so that it works in any context.
+    /// Not at all.
     Queued,
     /// Until the peer's kernel has everything.
     Arrived,

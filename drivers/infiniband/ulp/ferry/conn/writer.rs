@@ -13,6 +13,7 @@ use super::{
 use crate::{
     mem::Need,
     queue::{
+        BufferSource,
         Channel,
         Flow,
         Link,
@@ -48,6 +49,14 @@ pub(crate) fn check_writable(flow: &Flow, len: usize) -> Result {
         .ok_or(EMSGSIZE)?;
     check_alive(flow.state)?;
     (!flow.output_ended).then_some(()).ok_or(EPIPE)
+}
+
+/// A SEND whose bytes are copied into the send ring.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SmallSend {
+    pub(crate) tag: u64,
+    pub(crate) len: u32,
+    pub(crate) quiet: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -123,14 +132,16 @@ impl<'a> Writer<'a> {
         })
     }
 
-    /// Queues copies of small messages, each with its tag and whether it is quiet, to be reaped. Returns
-    /// how many, which is none if the first needs a buffer.
+    /// Queues `sends`, whose messages lie end to end in `bytes`, to be reaped. Returns how many, which
+    /// is none if the first needs a buffer.
     #[inline]
-    pub(crate) fn queue_copies(self, messages: &[(u64, bool, &[u8])]) -> Result<usize> {
-        let first_len = messages.first().map_or(0, |(.., bytes)| bytes.len());
+    pub(crate) fn queue_copies(self, sends: &[SmallSend], bytes: &[u8]) -> Result<usize> {
+        let first_len = sends.first().map_or(0, |send| send.len as usize);
         self.with_room(first_len, |sender, link| {
-            let mut count = 0;
-            for &(tag, quiet, bytes) in messages {
+            let (mut rest, mut count) = (bytes, 0);
+            for &SmallSend { tag, len, quiet } in sends {
+                let (bytes, more) = rest.split_at_checked(len as usize).ok_or(EINVAL)?;
+                rest = more;
                 match sender.accept_copy(link, (Recipient::Reaper, tag), quiet, bytes) {
                     Ok(_) => count += 1,
                     Err(error) if count == 0 && error != ENOSPC => return Err(error),
@@ -146,7 +157,7 @@ impl<'a> Writer<'a> {
     pub(crate) fn reserve(self, copy: Option<usize>) -> Result<Reservation<'a>> {
         let Connection { resources, .. } = self.connection;
         loop {
-            let idle = self.with_room(copy.unwrap_or(0), |sender, _| {
+            let source = self.with_room(copy.unwrap_or(0), |sender, _| {
                 sender.backlog.reserve(copy.is_some())
             })?;
             let mut place = Reservation {
@@ -156,19 +167,18 @@ impl<'a> Writer<'a> {
             };
             let size = self.connection.config().max_message as usize;
             let allocate = || resources.alloc_buffer(size, DataDirection::ToDevice);
-            let buffer = match idle {
-                Ok(buffer) => Ok(buffer),
-                // The first was charged for when the connection was made, so it always has one.
-                Err(true) => allocate().map(Some),
-                Err(false) => resources
+            let buffer = match source {
+                BufferSource::Unneeded => return Ok(place),
+                BufferSource::Idle(buffer) => Ok(buffer),
+                BufferSource::Prepaid => allocate(),
+                BufferSource::Quota => resources
                     .account
                     .grow(size, Need::Speed, allocate)
-                    .map(Some)
                     .map_err(Error::from),
             };
             match buffer {
                 Ok(buffer) => {
-                    place.payload.body = buffer;
+                    place.payload.body = Some(buffer);
                     return Ok(place);
                 }
                 Err(error) => {

@@ -53,6 +53,15 @@ pub(super) struct Note {
     pub(super) messages: u16,
 }
 
+/// Where a reservation's buffer comes from.
+pub(crate) enum BufferSource {
+    Unneeded,
+    Idle(Buffer),
+    /// The first was charged for with the connection, so that it can always send.
+    Prepaid,
+    Quota,
+}
+
 /// Every operation that was accepted and not yet handed back, whether or not the device has it.
 #[derive(Default)]
 pub(crate) struct Backlog {
@@ -115,15 +124,20 @@ impl Backlog {
     }
 
     /// Takes a place for an operation that is yet to come. For a `copy` it also takes an idle buffer,
-    /// or else counts a new one and says whether that is the first.
-    pub(crate) fn reserve(&mut self, copy: bool) -> Result<Result<Option<Buffer>, bool>> {
+    /// or else counts a new one.
+    pub(crate) fn reserve(&mut self, copy: bool) -> Result<BufferSource> {
         self.has_room().then(|| self.places += 1).ok_or(EAGAIN)?;
-        Ok(match copy.then(|| self.idle_buffers.pop()) {
-            Some(None) => {
-                self.buffers += 1;
-                Err(self.buffers == 1)
-            }
-            idle => Ok(idle.flatten()),
+        if !copy {
+            return Ok(BufferSource::Unneeded);
+        }
+        if let Some(buffer) = self.idle_buffers.pop() {
+            return Ok(BufferSource::Idle(buffer));
+        }
+        self.buffers += 1;
+        Ok(if self.buffers == 1 {
+            BufferSource::Prepaid
+        } else {
+            BufferSource::Quota
         })
     }
 
@@ -144,34 +158,33 @@ impl Backlog {
         self.starved = false;
     }
 
-    /// Counts the entry that was just added, of `len` bytes.
+    /// Adds an entry by `push`, for `len` bytes of the owner's, which `copy` may hold.
     #[inline(always)]
-    fn note(
-        places: &mut usize,
-        note: Option<&mut Note>,
+    fn add(
+        &mut self,
         (recipient, tag): (Recipient, u64),
+        quiet: bool,
         len: usize,
+        copy: Range<u32>,
+        push: impl FnOnce(&mut SendQueue<Note>, Range<u32>) -> Option<&mut Note>,
     ) -> Result {
-        *note.ok_or(EAGAIN)? = Note {
+        let is_awaited = !quiet && !matches!(recipient, Recipient::Nobody);
+        *push(&mut self.queue, copy.clone()).ok_or(EAGAIN)? = Note {
             recipient,
             tag,
             len: len as u32,
             messages: 1,
         };
-        *places = places.wrapping_add(1);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn note_kind(&mut self, awaited: bool, copy: &Range<u32>) {
-        if awaited {
+        self.places = self.places.wrapping_add(1);
+        if is_awaited {
             self.awaited = self.queue.accepted();
         }
         if copy.is_empty() {
             self.copies_from = self.queue.accepted();
         } else {
-            self.copies.take(copy);
+            self.copies.take(&copy);
         }
+        Ok(())
     }
 
     /// Moves `payload`, of `len` bytes, into a new entry. The caller has seen to its place.
@@ -182,15 +195,9 @@ impl Backlog {
         payload: &mut Payload,
         len: usize,
     ) -> Result {
-        let awaited = !operation.quiet && !matches!(to.0, Recipient::Nobody);
-        Self::note(
-            &mut self.places,
-            self.queue.push(operation, payload, 0..0),
-            to,
-            len,
-        )?;
-        self.note_kind(awaited, &(0..0));
-        Ok(())
+        self.add(to, operation.quiet, len, 0..0, |queue, copy| {
+            queue.push(operation, payload, copy)
+        })
     }
 
     /// As [`Backlog::push`], for a plain SEND. On the paced wire a small one is copied if there is
@@ -203,7 +210,6 @@ impl Backlog {
         quiet: bool,
         body: &mut Option<Buffer>,
     ) -> Result {
-        let awaited = !quiet && !matches!(to.0, Recipient::Nobody);
         let len = body.as_ref().map_or(0, Buffer::len);
         let small = body
             .as_ref()
@@ -212,14 +218,9 @@ impl Backlog {
         let copy = small
             .and_then(|bytes| self.write_record(link, bytes).ok())
             .unwrap_or(0..0);
-        Self::note(
-            &mut self.places,
-            self.queue.push_send(quiet, body, copy.clone()),
-            to,
-            len,
-        )?;
-        self.note_kind(awaited, &copy);
-        Ok(())
+        self.add(to, quiet, len, copy, |queue, copy| {
+            queue.push_send(quiet, body, copy)
+        })
     }
 
     /// Writes a message, on the paced wire as a record, to bytes that are yet to be taken.
@@ -270,36 +271,29 @@ impl Backlog {
             self.copies.take(&copy);
             return Ok(true);
         }
-        let awaited = !quiet && !matches!(recipient, Recipient::Nobody);
-        Self::note(
-            &mut self.places,
-            self.queue.push_send(quiet, &mut None, copy.clone()),
-            (recipient, tag),
-            bytes.len(),
-        )?;
-        self.note_kind(awaited, &copy);
+        self.add((recipient, tag), quiet, bytes.len(), copy, |queue, copy| {
+            queue.push_send(quiet, &mut None, copy)
+        })?;
         Ok(false)
     }
 
     #[inline(always)]
     fn join(&mut self, link: Summary, copy: &Range<u32>, len: usize) -> bool {
         let (most, newest) = (self.most_packed(link), self.queue.backlog().wrapping_sub(1));
-        let joins = self.queue.waiting(newest).is_some_and(
-            |Entry {
-                 copy: bytes, note, ..
-             }| {
-                matches!(note.recipient, Recipient::Nobody)
-                    && note.messages < MAX_RECORDS
-                    && !bytes.is_empty()
-                    && bytes.end == copy.start
-                    && copy.end.wrapping_sub(bytes.start) <= most
-            },
-        );
+        let joins = self.queue.waiting(newest).is_some_and(|entry| {
+            let (bytes, note) = (&entry.copy, &entry.note);
+            matches!(note.recipient, Recipient::Nobody)
+                && note.messages < MAX_RECORDS
+                && !bytes.is_empty()
+                && bytes.end == copy.start
+                && copy.end.wrapping_sub(bytes.start) <= most
+        });
         let Some(note) = joins.then(|| self.queue.extend_copy(copy.end)).flatten() else {
             return false;
         };
-        (note.len, note.messages, self.joined) =
-            (note.len + len as u32, note.messages + 1, self.joined + 1);
+        note.len += len as u32;
+        note.messages += 1;
+        self.joined += 1;
         true
     }
 
@@ -362,53 +356,47 @@ impl Backlog {
         } = self;
         let (unreaped, idle, failed) = (outcomes.len(), idle_buffers.len(), counters.failed_sends);
         let mut all_messages = 0_usize;
-        let count = queue.retire(
-            error.is_some(),
-            most,
-            |Entry {
-                 operation,
-                 payload,
-                 copy,
-                 note,
-             },
-             succeeded| {
-                let tag = note.tag;
-                let len = note.len;
-                let result = error.filter(|_| !succeeded).map_or(Ok(()), Err);
-                counters.count(operation.action, succeeded, note.messages, len);
-                all_messages = all_messages.wrapping_add(note.messages.into());
-                if copy.start < copy.end {
-                    copies.release(copy);
-                }
-                // Each list has room for what its recipient gets.
-                match &note.recipient {
-                    Recipient::Handler => drop(sent.push_within_capacity(Sent {
+        let count = queue.retire(error.is_some(), most, |entry, succeeded| {
+            let Entry {
+                operation,
+                payload,
+                copy,
+                note,
+            } = entry;
+            let (tag, len) = (note.tag, note.len);
+            let result = error.filter(|_| !succeeded).map_or(Ok(()), Err);
+            counters.count(operation.action, succeeded, note.messages, len);
+            all_messages = all_messages.wrapping_add(note.messages.into());
+            if copy.start < copy.end {
+                copies.release(copy);
+            }
+            // Each list has room for what its recipient gets.
+            match &note.recipient {
+                Recipient::Handler => drop(sent.push_within_capacity(Sent {
+                    tag,
+                    payload: mem::take(payload),
+                    result,
+                })),
+                Recipient::Task(waiter) => {
+                    waiter.finish(Sent {
                         tag,
                         payload: mem::take(payload),
                         result,
-                    })),
-                    Recipient::Task(waiter) => {
-                        waiter.finish(Sent {
-                            tag,
-                            payload: mem::take(payload),
-                            result,
-                        });
-                        note.recipient = Recipient::Nobody;
+                    });
+                    note.recipient = Recipient::Nobody;
+                }
+                recipient => {
+                    if matches!(recipient, Recipient::Reaper) && !(operation.quiet && succeeded) {
+                        outcomes.push_with(|| Outcome { tag, len, result });
                     }
-                    recipient => {
-                        if matches!(recipient, Recipient::Reaper) && !(operation.quiet && succeeded)
-                        {
-                            outcomes.push_with(|| Outcome { tag, len, result });
-                        }
-                        if let Some(buffer) = payload.body.take() {
-                            drop(idle_buffers.push_within_capacity(buffer));
-                        } else if !matches!(payload.ranges, Ranges::None) {
-                            payload.ranges = Ranges::None;
-                        }
+                    if let Some(buffer) = payload.body.take() {
+                        drop(idle_buffers.push_within_capacity(buffer));
+                    } else if !matches!(payload.ranges, Ranges::None) {
+                        payload.ranges = Ranges::None;
                     }
                 }
-            },
-        );
+            }
+        });
         self.places = self.places - count + (outcomes.len() - unreaped);
         self.joined -= all_messages - count;
         self.has_news |= outcomes.len() > unreaped;

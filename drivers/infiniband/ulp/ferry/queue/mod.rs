@@ -27,6 +27,7 @@ mod transmit;
 
 pub(crate) use backlog::{
     Backlog,
+    BufferSource,
     MAX_COPY, //
 };
 pub use channel::Channel;

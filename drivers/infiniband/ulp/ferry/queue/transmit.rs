@@ -39,6 +39,15 @@ pub(super) const PACK_BEHIND: usize = 4;
 /// The most chains that one call posts, since interrupts are off.
 const CHAIN_BUDGET: usize = 2;
 
+/// What the paced wire allows next.
+enum Step {
+    Wait,
+    /// With this many entries, or none for a control frame.
+    Frame(Header, u16),
+    /// An operation that is no SEND, and so has no header.
+    Bare,
+}
+
 /// One call's work of posting.
 pub(super) struct Transmit<'a> {
     pub(super) link: &'a Link,
@@ -53,33 +62,8 @@ impl Transmit<'_> {
     #[inline(always)]
     pub(super) fn post(mut self) -> Result<bool> {
         for _ in 0..CHAIN_BUDGET {
-            let (mut any, mut staged) = (false, Ok(self.is_worth_a_doorbell()));
-            let budget = self.backlog.queue.issued() + u64::from(MAX_RECORDS);
-            if staged == Ok(true)
-                && self.now.is(Summary::RAW)
-                && !self.knock.is_under_way()
-                && !trace::follows_sends()
-            {
-                let depth = self.depth();
-                let Backlog {
-                    queue, counters, ..
-                } = &mut *self.backlog;
-                let (count, inline) = queue.stage_plain(depth.saturating_sub(queue.in_flight()));
-                counters.data_frames += count as u64;
-                counters.inline_sends += inline as u64;
-                (any, staged) = (count > 0, Ok(queue.backlog() > 0));
-            }
-            while staged == Ok(true)
-                && self.backlog.queue.room_in_chain() > 0
-                && self.backlog.queue.issued() < budget
-            {
-                staged = if self.now.is(Summary::PACED) {
-                    self.stage_paced()
-                } else {
-                    self.stage_raw()
-                };
-                any |= staged == Ok(true);
-            }
+            let mut any = false;
+            let more = self.stage_chain(&mut any);
             if any {
                 if self.now.is(Summary::RAW | Summary::IWARP) {
                     self.link
@@ -88,11 +72,45 @@ impl Transmit<'_> {
                 self.backlog.queue.ring_doorbell()?;
                 self.backlog.counters.doorbells += 1;
             }
-            if !staged? || !any {
+            if !more? || !any {
                 return Ok(false);
             }
         }
         Ok(self.backlog.queue.room_in_chain() > 0)
+    }
+
+    /// Sets `any` if it has staged something, even when it fails. Returns whether more may be ready.
+    #[inline(always)]
+    fn stage_chain(&mut self, any: &mut bool) -> Result<bool> {
+        if !self.is_worth_a_doorbell() {
+            return Ok(false);
+        }
+        let budget = self.backlog.queue.issued() + u64::from(MAX_RECORDS);
+        if self.now.is(Summary::RAW) && !self.knock.is_under_way() && !trace::follows_sends() {
+            let depth = self.depth();
+            let Backlog {
+                queue, counters, ..
+            } = &mut *self.backlog;
+            let (count, inline) = queue.stage_plain(depth.saturating_sub(queue.in_flight()));
+            counters.data_frames += count as u64;
+            counters.inline_sends += inline as u64;
+            *any = count > 0;
+            if queue.backlog() == 0 {
+                return Ok(false);
+            }
+        }
+        while self.backlog.queue.room_in_chain() > 0 && self.backlog.queue.issued() < budget {
+            let staged = if self.now.is(Summary::PACED) {
+                self.stage_paced()
+            } else {
+                self.stage_raw()
+            };
+            if !staged? {
+                return Ok(false);
+            }
+            *any = true;
+        }
+        Ok(true)
     }
 
     fn depth(&self) -> usize {
@@ -166,26 +184,28 @@ impl Transmit<'_> {
         let ready = self.next_ready().filter(|_| !packing);
         let waiting = self.backlog.queue.backlog();
         let needs_credit = ready.is_some_and(Action::needs_receive);
-        let frame = self.link.count(|link| {
-            let pacer = link.pacer_mut()?;
+        let step = self.link.count(|link| {
+            let Some(pacer) = link.pacer_mut() else {
+                return Step::Wait;
+            };
             let (entries, messages) = match (pacer.next(waiting > 0, needs_credit), ready) {
                 (Some(FrameKind::Control), _) => (0, 0),
                 (Some(FrameKind::Data), Some(action)) if action.is_send() => {
                     self.backlog.plan_frame(self.now)
                 }
                 (kind, Some(_)) if pacer.may_send() && kind.is_some() == needs_credit => {
-                    return Some(None)
+                    return Step::Bare
                 }
-                _ => return None,
+                _ => return Step::Wait,
             };
             let header = pacer.send(messages, waiting > entries.into());
             link.has_answered |= entries > 0 && waiting == entries.into();
-            Some(Some((header, entries)))
+            Step::Frame(header, entries)
         });
-        match frame {
-            None => Ok(false),
-            Some(Some((header, entries))) => self.stage_frame(header, entries),
-            Some(None) => {
+        match step {
+            Step::Wait => Ok(false),
+            Step::Frame(header, entries) => self.stage_frame(header, entries),
+            Step::Bare => {
                 let staged = self.stage(&[], 1, false)?;
                 if staged && matches!(ready, Some(Action::Write(_) | Action::WriteImmediate(..))) {
                     self.link
@@ -208,12 +228,7 @@ impl Transmit<'_> {
             }
             Some(entry) => {
                 // Copies are records already.
-                let len = HEADER_SIZE
-                    + if entry.copy.is_empty() {
-                        LENGTH_SIZE
-                    } else {
-                        0
-                    };
+                let len = HEADER_SIZE + LENGTH_SIZE * usize::from(entry.copy.is_empty());
                 let mut prefix = [0; HEADER_SIZE + LENGTH_SIZE];
                 let (front, field) = prefix.split_at_mut(HEADER_SIZE);
                 front.copy_from_slice(&header);

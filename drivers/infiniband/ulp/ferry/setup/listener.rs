@@ -323,6 +323,7 @@ impl ListenerCore {
     }
 
     /// Listens anew, without iWARP, if a siw device has come.
+    #[inline(never)]
     fn leave_out_siw(&self) {
         let mut cm_id = self.cm_id.lock();
         let exposed = cm_id.is_some() && self.open_to_siw.load(Relaxed);
@@ -355,6 +356,7 @@ impl ListenerCore {
     }
 
     /// Gives the oldest request to the server. Returns false if there is none of either.
+    #[inline(never)]
     fn serve_one(&self) -> bool {
         let oldest = self
             .queue

@@ -175,23 +175,28 @@ impl<T: Growable> Array<T> {
         assemble(self.stride, |part| reader.read_slice(part))
     }
 
-    /// Reads the elements from `first` on, several in one copy. It ends before one that is bad.
-    pub(crate) fn read_from(&self, first: usize) -> impl Iterator<Item = T> + '_
+    /// Visits the elements from `first` on, reading several in one copy, until `visit` returns `None`
+    /// or an element is bad.
+    #[inline(always)]
+    pub(crate) fn visit_from(
+        &self,
+        mut first: usize,
+        mut visit: impl FnMut(&T) -> Option<()>,
+    ) -> Option<()>
     where
         T: Copy,
     {
-        let (mut ahead, mut filled) = ([T::new_zeroed(); READ_AHEAD], first..first);
-        (first..self.len).map_while(move |index| {
-            if index == filled.end {
-                let count = READ_AHEAD.min(self.len - index);
-                if self.read_plain(index, ahead.get_mut(..count)?).is_err() {
-                    filled = index + 1..index + 1;
-                    return self.read(index).ok();
-                }
-                filled = index..index + count;
+        let mut ahead = [T::new_zeroed(); READ_AHEAD];
+        while first < self.len {
+            let mut read = ahead.get_mut(..READ_AHEAD.min(self.len - first))?;
+            if self.read_plain(first, read).is_err() {
+                read = read.get_mut(..1)?;
+                read.fill(self.read(first).ok()?);
             }
-            ahead.get(index - filled.start).copied()
-        })
+            read.iter().try_for_each(&mut visit)?;
+            first += read.len();
+        }
+        Some(())
     }
 
     /// Fails unless the caller's elements have our size.

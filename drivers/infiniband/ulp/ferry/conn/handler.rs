@@ -48,7 +48,7 @@ pub trait Handler: Send + Sync {
     fn batch_ended(&self, _channel: &Channel) {}
 }
 
-/// Parcels, oldest first. Those that the handler does not take are recycled, under one lock.
+/// Parcels, oldest first. Those that the handler does not take are recycled when it returns.
 pub struct Parcels<'a> {
     channel: &'a Channel,
     ring: &'a mut Ring<Parcel>,
@@ -83,18 +83,6 @@ impl Iterator for Parcels<'_> {
             .checked_sub(1)
             .filter(|_| !self.channel.is_closed())?;
         self.ring.pop_front()
-    }
-}
-
-impl Drop for Parcels<'_> {
-    fn drop(&mut self) {
-        if self.left > 0 {
-            let arrivals = &mut self.channel.receiver.lock().arrivals;
-            (0..self.left)
-                .map_while(|_| self.ring.pop_front())
-                .filter(|parcel| parcel.connection == self.channel.link.id)
-                .for_each(|parcel| arrivals.recycle(parcel));
-        }
     }
 }
 

@@ -174,15 +174,21 @@ impl Poller {
             (link.events.take_pending(), link.summary());
 
         let mut receiver = channel.receiver.lock();
-        let receives = receiver.poll(link, receives_notified, most, parcels.as_mut());
+        let mut receives = receiver.begin_turn(link, receives_notified, most, parcels.as_mut());
+        let received = parcels.as_ref().map_or(0, Ring::len).min(most);
+        if let Some(parcels) = parcels.as_mut().filter(|_| received > 0) {
+            drop(receiver);
+            let later = parcels.len() - received;
+            handler.received_batch(channel, Parcels::new(channel, parcels, received));
+            receiver = channel.receiver.lock();
+            (later..parcels.len())
+                .map_while(|_| parcels.pop_front())
+                .filter(|parcel| parcel.connection == link.id)
+                .for_each(|parcel| receiver.arrivals.recycle(parcel));
+        }
+        receiver.end_turn(link, &mut receives);
         let deaf = receiver.is_deaf();
         drop(receiver);
-        let received = parcels
-            .as_mut()
-            .map_or(0, |parcels| parcels.len().min(most));
-        if let Some(parcels) = parcels.as_mut().filter(|_| received > 0) {
-            handler.received_batch(channel, Parcels::new(channel, parcels, received));
-        }
 
         let mut sender = channel.sender.lock();
         let sends = sender.poll(link, (sends_notified, deaf), most, sent);

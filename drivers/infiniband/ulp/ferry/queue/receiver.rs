@@ -28,7 +28,10 @@ use crate::{
         BATCH, //
     }, //
 };
-use core::ops::RangeInclusive;
+use core::{
+    mem,
+    ops::RangeInclusive, //
+};
 use kernel::prelude::*;
 
 /// A buffer goes round: from `spare` to `queue`, to `arrived`, to the owner, and back.
@@ -76,13 +79,17 @@ impl Receiver {
         !self.delivering && self.repost(link, link.summary())
     }
 
-    #[inline]
+    #[inline(always)]
     fn repost(&mut self, link: &Link, now: Summary) -> bool {
         let is_due = !self.arrivals.spare.is_empty()
             || (now.is(Summary::PACED) && self.arrivals.ungranted > 0);
-        if !is_due || !now.is(Summary::CONNECTED) || !self.queue.is_attached() {
-            return false;
-        }
+        is_due
+            && now.is(Summary::CONNECTED)
+            && self.queue.is_attached()
+            && self.post_spare(link, now)
+    }
+
+    fn post_spare(&mut self, link: &Link, now: Summary) -> bool {
         let room = self.arrivals.messages + self.queue.posted() as u64;
         let unfinished = self
             .fill()
@@ -139,9 +146,10 @@ impl Receiver {
         polled
     }
 
-    /// The poller's turn. With `parcels`, what has arrived goes there for the handler, and then another
-    /// turn must follow. Without, it stays for a reader.
-    pub(crate) fn poll(
+    /// Begins the poller's turn. With `parcels`, what has arrived goes there for the handler. Without,
+    /// it stays for a reader.
+    #[inline(always)]
+    pub(crate) fn begin_turn(
         &mut self,
         link: &Link,
         notified: bool,
@@ -149,7 +157,8 @@ impl Receiver {
         parcels: Option<&mut Ring<Parcel>>,
     ) -> Polled {
         let now = link.summary();
-        (self.armed, self.delivering, self.paused) = (self.armed && !notified, false, false);
+        self.armed &= !notified;
+        self.paused = false;
         let completions = self.collect(link, now, most);
         let mut unfinished = completions >= most.min(self.queue.batch()).max(1);
         if now.is(Summary::CLOSED) {
@@ -157,33 +166,41 @@ impl Receiver {
             unfinished |= self.arrivals.discard(BATCH);
         }
         self.repost(link, link.summary());
-        let (has_reader, has_parcels) = (parcels.is_none(), !self.arrivals.is_empty());
+        let has_news = parcels.is_none() && self.arrivals.take_news();
         if let Some(parcels) = parcels {
-            if has_parcels && parcels.is_empty() {
+            if parcels.is_empty() && !self.arrivals.is_empty() {
                 self.arrivals.hand_over(parcels);
             }
             self.delivering = !parcels.is_empty();
-            unfinished |= self.delivering;
-        }
-        let has_news = has_reader && self.arrivals.take_news();
-        // The paced wire and iWARP cannot wait for the reader.
-        let may_pause = has_reader
-            && !self.eager
-            && now.is(Summary::RAW | Summary::CONNECTED)
-            && !now.is(Summary::IWARP);
-        self.paused =
-            may_pause && !unfinished && has_parcels && !self.armed && !now.is(Summary::CLOSED);
-        if !unfinished && !self.armed && !self.paused && now.has_wire() {
-            unfinished = self
-                .queue
-                .arm()
-                .is_some_and(|missed| note_arming(link, missed, &mut self.armed));
+            unfinished |= parcels.len() > most || !self.arrivals.is_empty();
+        } else {
+            // The paced wire and iWARP cannot wait for the reader.
+            let may_pause = now.is(Summary::RAW | Summary::CONNECTED)
+                && !now.is(Summary::IWARP)
+                && !now.is(Summary::CLOSED);
+            self.paused =
+                may_pause && !self.eager && !self.armed && !unfinished && !self.arrivals.is_empty();
         }
         Polled {
             completions,
             unfinished,
             has_news,
             is_empty: completions == 0 && !self.delivering,
+        }
+    }
+
+    /// Posts what the handler has given back, and arms the CQ unless another turn follows.
+    #[inline(always)]
+    pub(crate) fn end_turn(&mut self, link: &Link, turn: &mut Polled) {
+        let now = link.summary();
+        if mem::take(&mut self.delivering) {
+            self.repost(link, now);
+        }
+        if !turn.unfinished && !self.armed && !self.paused && now.has_wire() {
+            turn.unfinished = self
+                .queue
+                .arm()
+                .is_some_and(|missed| note_arming(link, missed, &mut self.armed));
         }
     }
 

@@ -278,6 +278,14 @@ impl Sender {
         sent: &mut KVec<Sent>,
     ) -> Polled {
         (self.armed, self.deaf, self.delivering) = (self.armed && !notified, deaf, None);
+        if self.is_idle(link.summary()) {
+            return Polled {
+                completions: 0,
+                unfinished: false,
+                has_news: mem::take(&mut self.backlog.has_news),
+                is_empty: true,
+            };
+        }
         let (completions, before) = (self.collect(link, most), self.backlog.queue.retired());
         let now = link.summary();
         let error = now
@@ -289,7 +297,8 @@ impl Sender {
         } else {
             most.min(sent.capacity())
         };
-        let more = most == 0 || self.backlog.retire(error, sent, most_retired);
+        let more = most == 0
+            || (!self.backlog.is_empty() && self.backlog.retire(error, sent, most_retired));
         self.delivering = (!sent.is_empty()).then_some(before);
         let unfinished = self.post(link, now)
             | more
@@ -303,6 +312,16 @@ impl Sender {
             has_news: mem::take(&mut self.backlog.has_news),
             is_empty: self.backlog.is_empty() && sent.is_empty(),
         }
+    }
+
+    /// Whether a turn would find nothing to do, as on a raw connection that only receives.
+    #[inline]
+    fn is_idle(&self, now: Summary) -> bool {
+        self.backlog.is_empty()
+            && self.backlog.queue.in_flight() == 0
+            && !self.knock.is_under_way()
+            && now.is(Summary::RAW)
+            && !now.is(Summary::CLOSED)
     }
 
     fn note_closing(&mut self, link: &Link, retired: u64) {

@@ -652,8 +652,8 @@ enum ferry_batch_flags {
  *
  * Returns how many were taken, in order. It stops at the first that is refused
  * or has no room, and fails only if that is the very first. It waits only for
- * the first, and not if events wait to be reaped: an operation keeps its place
- * in the backlog until then.
+ * the first, and not for room if events wait to be reaped: an operation keeps
+ * its place in the backlog until then.
  */
 struct ferry_submit {
 	__u32 size;

@@ -8,6 +8,7 @@ tests![
     a_fatal_error,
     a_failed_completion,
     a_stalled_queue,
+    a_submit_with_room_waits_for_the_end_of_a_drain,
     unplugging_under_traffic on Both,
     bad_controls_are_refused,
 ];
@@ -134,6 +135,25 @@ fn a_stalled_queue() {
         drop(a);
         wait_until("the queue pair is destroyed", || adapter.count("qp") < 2);
         assert_eq!(b.status().received_messages, u64::from(DEPTH));
+    });
+}
+
+/// Only a full backlog makes it the caller's turn to reap.
+fn a_submit_with_room_waits_for_the_end_of_a_drain() {
+    on_adapters(&[Adapter::Mlx5], |adapter| {
+        let (a, _b) = silent_pair(adapter);
+        let send = || a.submit(&[send_op(copied(b"hello"))]);
+        assert_eq!(send(), Ok(1));
+        a.status_when(|status| status.unreaped == 1);
+        // A send that is never flushed draws the drain out.
+        adapter.set("stall", a.endpoint().qpn);
+        assert_eq!(send(), Ok(1));
+        thread::scope(|scope| {
+            scope.spawn(|| a.reset().unwrap());
+            a.status_when(|status| status.state != FERRY_STATE_CONNECTED);
+            assert_eq!(send(), Err(Errno::NOTCONN));
+        });
+        adapter.set("stall", "none");
     });
 }
 

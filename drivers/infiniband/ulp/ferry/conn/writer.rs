@@ -97,7 +97,9 @@ impl<'a> Writer<'a> {
         let sender = &self.connection.sender;
         self.post();
         let must_reap = |sender: &Sender| {
-            self.patience == Patience::WhileNothingToReap && !sender.backlog.outcomes.is_empty()
+            self.patience == Patience::WhileNothingToReap
+                && !sender.backlog.has_room()
+                && !sender.backlog.outcomes.is_empty()
         };
         if self.patience == Patience::None || must_reap(&sender.lock()) {
             return Err(EAGAIN);

@@ -10,6 +10,7 @@ use crate::fixture::*;
 
 tests![
     write_then_close_delivers on Both,
+    a_full_reader_that_closes_takes_no_more on Both,
     lingering_lasts_while_sends_complete,
     lingering_ends_without_progress,
     sigkill_with_a_full_backlog_and_a_stopped_peer on Both,
@@ -27,6 +28,19 @@ fn write_then_close_delivers() {
     assert!(module_users() >= 2, "the backlog does not hold the module");
     b.read_numbered(0..CAPACITY);
     wait_until("only the reader holds the module", || module_users() == 1);
+}
+
+fn a_full_reader_that_closes_takes_no_more() {
+    for way in [Way::Fixed, Way::RxePaced, Way::SiwPaced] {
+        let (a, b) = way.pair();
+        for number in 0..CAPACITY {
+            a.write(&numbered(0, number, UNPACKED)).unwrap();
+        }
+        b.status_when(|status| status.unread_messages == DEPTH);
+        drop(b);
+        assert!(a.fsync().is_err(), "{way:?}");
+        assert_eq!(a.status().sent_messages, u64::from(DEPTH), "{way:?}");
+    }
 }
 
 fn lingering_lasts_while_sends_complete() {

@@ -50,6 +50,8 @@ pub(crate) struct Receiver {
     pub(crate) reading: bool,
     /// Whether another reader, or `poll`, waits for that.
     pub(crate) contended: bool,
+    /// The connection was closed with sends left, so a peer that waits for room must get some.
+    pub(super) lingers: bool,
     /// On raw iWARP, the counts of messages at which the receives may have run out, as long as it is
     /// not known whether they did.
     low_water: Option<RangeInclusive<u64>>,
@@ -90,6 +92,10 @@ impl Receiver {
     }
 
     fn post_spare(&mut self, link: &Link, now: Summary) -> bool {
+        // A raw peer cannot be told that its messages are discarded, so it is better left waiting.
+        if now.is(Summary::RAW | Summary::CLOSED) && !now.is(Summary::IWARP) && !self.lingers {
+            return false;
+        }
         let room = self.arrivals.messages + self.queue.posted() as u64;
         let unfinished = self
             .fill()

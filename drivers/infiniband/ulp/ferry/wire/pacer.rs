@@ -230,6 +230,16 @@ impl Pacer {
         self.end_read && !self.read_told
     }
 
+    /// A side that has closed grants credits only while data of its own waits, and so only along with
+    /// [`Header::CLOSED`]. Otherwise the sends that it discards would seem to succeed.
+    fn limit_to_tell(&self, waiting: bool) -> u64 {
+        if waiting || self.goodbye == Notice::Unwanted {
+            self.current.data_limit
+        } else {
+            self.told.data_limit
+        }
+    }
+
     /// The frame to send now, if any. `waiting` says whether any operation waits, and `data_ready`
     /// whether the next one needs a credit and nothing else.
     pub(crate) fn next(&self, waiting: bool, data_ready: bool) -> Option<FrameKind> {
@@ -240,7 +250,7 @@ impl Pacer {
         let must_answer = self.current.control_seen - self.told.control_seen >= MUST_ANSWER;
 
         let notice_due = !waiting && (self.end == Notice::Wanted || self.goodbye == Notice::Wanted);
-        let new_credits = self.current.data_limit - self.told.data_limit;
+        let new_credits = self.limit_to_tell(waiting) - self.told.data_limit;
         let credits_left = self.told.data_limit - self.current.data_seen;
         let news = self.answer_due || self.read_is_due() || new_credits >= credits_left.max(1);
 
@@ -283,7 +293,10 @@ impl Pacer {
             }
         }
         self.answer_due = false;
-        self.told = self.current;
+        self.told = Counts {
+            data_limit: self.limit_to_tell(waiting),
+            ..self.current
+        };
         Header {
             flags,
             reserved: 0,

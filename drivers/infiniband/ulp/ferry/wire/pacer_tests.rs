@@ -259,6 +259,24 @@ mod tests {
     }
 
     #[test]
+    fn a_side_that_has_closed_grants_credits_only_while_its_own_data_waits() -> Result {
+        for own in [0, 40] {
+            let (mut a, mut b) = (Side::new(2, 9, true)?, Side::new(2, own, false)?);
+            (a.pacer.close_notice, b.pacer.close_notice) = (true, true);
+            settle(&mut a, &mut b, false)?;
+            b.pacer.close();
+            settle(&mut a, &mut b, true)?;
+            assert_eq!(
+                (a.received, b.received),
+                (own, if own == 0 { 2 } else { 9 })
+            );
+            assert_eq!(a.pacer.has_sent_in_vain(), own > 0);
+            assert!(b.pacer.may_disconnect());
+        }
+        Ok(())
+    }
+
+    #[test]
     fn the_listener_waits_for_the_first_frame() -> Result {
         let (mut a, mut b) = (Side::new(1, 0, true)?, Side::new(1, 1, false)?);
         assert!(!b.send(&mut a)?);

@@ -11,6 +11,7 @@ tests![
     two_default_connections_fit_in_each_mib on Stock,
     a_writer_with_no_quota_left_goes_on_with_its_own_buffers on Stock,
     a_refused_accept_waits_for_quota on Stock,
+    closing_a_failed_connection_refunds_it_at_once on Stock,
 ];
 
 /// The default `recv_depth`, and what a paced connection posts at first.
@@ -109,4 +110,20 @@ fn a_refused_accept_waits_for_quota() {
     drop(third);
     assert_eq!(poller.result(), Ok(PollFlags::IN));
     exchange(&client, &listener.accept_from(&client));
+}
+
+fn closing_a_failed_connection_refunds_it_at_once() {
+    reload_module("max_user_connections=1");
+    let mut file = Ferry::open();
+    for _ in 0..8 {
+        assert_eq!(
+            file.dial(dial_at(address(RXE_ADDRESS, 9))),
+            Err(Errno::CONNREFUSED)
+        );
+        wait_until("its domain is freed", || {
+            !run("rdma resource show pd").contains("ferry")
+        });
+        sleep_ms(200);
+        file = Ferry::open();
+    }
 }

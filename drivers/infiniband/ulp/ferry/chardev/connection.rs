@@ -29,6 +29,7 @@ use kernel::{
     prelude::*,
     static_lock_class,
     sync::{
+        atomic::Acquire,
         poll::PollCondVarBox,
         Arc, //
     }, //
@@ -132,5 +133,9 @@ impl FileConnection {
 impl Drop for FileConnection {
     fn drop(&mut self) {
         self.handler.regions.close(&self.connection);
+        // The program's next connection must not have to wait for the worker to drop this one.
+        if self.connection.freed.load(Acquire) {
+            self.connection.resources.account.end();
+        }
     }
 }

@@ -76,7 +76,7 @@ pub struct Connection {
     /// Whether it will never call its owner again.
     pub(super) released: Atomic<bool>,
     /// Whether it has let go of its device.
-    pub(super) freed: Atomic<bool>,
+    pub(crate) freed: Atomic<bool>,
 }
 
 impl Deref for Connection {

@@ -113,6 +113,7 @@ pub(crate) struct Charge {
     amount: Usage,
     /// Buffer bytes that were added later.
     growth: Atomic<u64>,
+    ended: Atomic<bool>,
 }
 
 impl Charge {
@@ -124,6 +125,7 @@ impl Charge {
             user,
             amount,
             growth: Atomic::new(0),
+            ended: Atomic::new(false),
         })
     }
 
@@ -157,13 +159,22 @@ impl Charge {
         }
         self.quotas.refunds.add(amount.connections, Relaxed);
     }
+
+    /// Gives all of it back, the first time. It must not grow after that.
+    fn end(&self) {
+        if !self.ended.xchg(true, Relaxed) {
+            self.refund(&Usage {
+                buffer_bytes: self.amount.buffer_bytes + self.growth.load(Relaxed),
+                ..self.amount
+            });
+            self.quotas.refunded.notify_all();
+        }
+    }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.amount.buffer_bytes += self.growth.load(Relaxed);
-        self.refund(&self.amount);
-        self.quotas.refunded.notify_all();
+        self.end();
     }
 }
 
@@ -192,6 +203,11 @@ impl Account {
             charge,
             _pool: pool,
         }
+    }
+
+    /// Gives the connection's own charge back, once nothing more is allocated for it. Sleeps.
+    pub(crate) fn end(&self) {
+        self.charge.iter().for_each(Charge::end);
     }
 
     /// Charges for `bytes`, which `allocate` then takes. Sleeps.

@@ -17,6 +17,7 @@ tests![
     a_message_that_does_not_fit_stays,
     read_stops_at_what_only_reap_can_show,
     reap_waits_as_read_does,
+    threads_that_reap_one_file_never_get_nothing on Stock,
     bad_arguments_lose_nothing,
 ];
 
@@ -220,6 +221,27 @@ fn reap_waits_as_read_does() {
     assert_eq!(b.reap(0, 1, 0), Err(Errno::TIME));
     b.set_nonblocking(true);
     assert_eq!(b.reap(0, 1, 0), Err(Errno::AGAIN));
+}
+
+fn threads_that_reap_one_file_never_get_nothing() {
+    const COUNT: usize = 1500;
+    let (a, b) = pair();
+    let (_buffer, region) = b.offer(PAGE, FERRY_REMOTE_WRITE | FERRY_LOCAL_WRITE);
+    a.set_nonblocking(true);
+    let write_and_reap = || {
+        let (op, mut reaped) = (write_op(copied(b"word"), &region), 0);
+        while reaped < COUNT {
+            assert!(matches!(a.submit(&[op]), Ok(1) | Err(Errno::AGAIN)));
+            match a.reap(FERRY_NO_MESSAGES, 8, 0).map(|events| events.len()) {
+                Ok(count @ 1..) => reaped += count,
+                other => assert_eq!(other, Err(Errno::AGAIN)),
+            }
+        }
+    };
+    thread::scope(|scope| {
+        scope.spawn(write_and_reap);
+        write_and_reap();
+    });
 }
 
 fn bad_arguments_lose_nothing() {

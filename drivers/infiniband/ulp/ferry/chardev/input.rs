@@ -100,12 +100,16 @@ pub(super) fn reap(held: &FileConnection, request: &uapi::ferry_reap, wait: Wait
         outcomes: true,
     };
     let wait = wait.unless(request.flags & uapi::FERRY_DONT_WAIT != 0);
-    let mut reader = begin(held, wanted, wait)?;
-    match batch.fill(&held.connection, &mut reader, wanted) {
-        // What caused the error is still there, so the next call meets it first.
-        Err(error) if batch.count == 0 => Err(error),
-        _ => Ok(batch.count),
+    // Another thread may have taken the outcomes that this one has waited for.
+    while batch.count == 0 {
+        let mut reader = begin(held, wanted, wait)?;
+        let filled = batch.fill(&held.connection, &mut reader, wanted);
+        // What caused an error is still there, so the next call meets it first.
+        if batch.count == 0 {
+            filled?;
+        }
     }
+    Ok(batch.count)
 }
 
 /// The caller's arrays, as they are filled.

@@ -194,7 +194,13 @@ impl Poller {
         let sends = sender.poll(link, (sends_notified, deaf), most, sent);
         let has_room = sender.room_wanted && sender.has_room();
         sender.room_wanted &= !has_room;
+        let has_sends = !sender.backlog.is_empty();
         drop(sender);
+        if channel.is_closed() {
+            let mut receiver = channel.receiver.lock();
+            receiver.lingers = has_sends;
+            channel.repost(receiver);
+        }
         let returned = sent.len();
         if returned > 0 {
             handler.sent_batch(channel, Completions(sent.drain_all()));

@@ -276,7 +276,6 @@ impl Channel {
             sender.module = ModuleRef::try_new(this_module::<crate::LocalModule>());
         }
         drop(sender);
-        self.receiver.lock().lingers = has_sends;
         self.post_queued();
         self.link.events.schedule();
         self.link.events.worker.wake();

@@ -50,8 +50,8 @@ pub(crate) struct Receiver {
     pub(crate) reading: bool,
     /// Whether another reader, or `poll`, waits for that.
     pub(crate) contended: bool,
-    /// The connection was closed with sends left, so a peer that waits for room must get some.
-    pub(super) lingers: bool,
+    /// The connection is closed and has sends left, so a peer that waits for room must get some.
+    pub(crate) lingers: bool,
     /// On raw iWARP, the counts of messages at which the receives may have run out, as long as it is
     /// not known whether they did.
     low_water: Option<RangeInclusive<u64>>,

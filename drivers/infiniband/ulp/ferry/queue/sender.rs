@@ -328,7 +328,9 @@ impl Sender {
         if self.backlog.queue.retired() != retired {
             self.last_progress_ms = now_ms();
         }
-        if self.may_disconnect(link) && !mem::replace(&mut self.told_worker, true) {
+        // Until it is connected, the wire may yet turn out to need a goodbye.
+        let is_done = link.summary().is(Summary::CONNECTED) && self.may_disconnect(link);
+        if is_done && !mem::replace(&mut self.told_worker, true) {
             link.events.worker.wake();
         }
     }

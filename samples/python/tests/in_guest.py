@@ -153,6 +153,7 @@ class InGuest(unittest.TestCase):
         device = self.start_detector(capture, capture.endpoint, "uc", 0)
         device.stdout.readline()
         os.kill(capture._process.pid, signal.SIGSTOP)
+        os.waitid(os.P_PID, capture._process.pid, os.WSTOPPED)
         device.communicate("0 100\n")
         time.sleep(1)
         with self.assertLogs("ferry", "WARNING"):

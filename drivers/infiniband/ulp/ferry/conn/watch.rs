@@ -5,9 +5,9 @@
 use super::poller::Poller;
 use crate::{
     os::{
-        is_cpu_wanted,
         now_ms,
         now_us, //
+        preemption_point,
     },
     verbs::Side, //
 };
@@ -74,12 +74,13 @@ impl<'a> Watch<'a> {
         let (channel, events) = (&self.poller.channel, &self.poller.channel.link.events);
         if self.side == Side::Receive && channel.config().busy_poll_us > 0 {
             let until = now_us() + u64::from(channel.config().busy_poll_us);
-            // As a socket's busy poll, it ends when another task wants the CPU.
-            while now_us() < until && !is_cpu_wanted() && !current!().signal_pending() {
+            while now_us() < until && !current!().signal_pending() {
                 self.poller.poll();
                 if done() {
                     return Ok(());
                 }
+                // A software adapter's own worker may be waiting for this CPU.
+                preemption_point();
             }
         }
         events

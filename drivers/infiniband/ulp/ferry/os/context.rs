@@ -28,8 +28,13 @@ pub(crate) fn without_softirqs<R>(work: impl FnOnce() -> R) -> R {
     result
 }
 
-/// Whether another task waits for this CPU. With lazy preemption, `need_resched` does not tell.
-pub(crate) fn is_cpu_wanted() -> bool {
+/// Lets the scheduler run a task that it prefers, as a return to userspace does. Sleeps.
+///
+/// `cond_resched` would not do: with lazy preemption, that task would wait for the next tick.
+pub(crate) fn preemption_point() {
     // SAFETY: The call only reads this CPU's count of runnable tasks.
-    !unsafe { sys::single_task_running() }
+    if !unsafe { sys::single_task_running() } {
+        // SAFETY: The call takes nothing, and the task stays on its run queue.
+        unsafe { kernel::bindings::schedule() };
+    }
 }

@@ -21,7 +21,7 @@ mod wait;
 mod work;
 
 pub(crate) use context::{
-    is_cpu_wanted,
+    preemption_point,
     without_io,
     without_softirqs, //
 };

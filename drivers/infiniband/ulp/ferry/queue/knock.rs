@@ -83,6 +83,10 @@ impl Knock {
         };
         // It explains the receives that its failure has flushed, but must not spoil a clean end.
         link.update(|link| match link.life.phase() {
+            // siw follows this with a fatal event, which alone would pass for a fault of the device.
+            Phase::Flushing(_) if link.terms.iwarp && status.code == Status::LOCAL_OPERATION => {
+                link.life.fail(failure)
+            }
             Phase::Flushing(earlier) if link.terms.iwarp || earlier.errno() != ECONNABORTED => {}
             Phase::Flushing(_) | Phase::Connected => link.life.fail(failure),
             _ => {}
@@ -101,5 +105,53 @@ impl Knock {
     /// Whether the peer is known to have the first `count` entries, as far as it can be asked.
     pub(super) fn has_confirmed(&self, link: Summary, count: u64) -> bool {
         !link.is(Summary::RAW | Summary::IWARP | Summary::MAY_READ) || self.confirmed >= count
+    }
+}
+
+#[kunit_tests(ferry_knock)]
+mod tests {
+    use super::*;
+    use crate::{
+        queue::Wire,
+        verbs::Event, //
+    };
+
+    /// Whether a raw link on siw ends as disconnected if `before` and `after` are reported around
+    /// the end of a knock.
+    fn ends_cleanly(before: &[Failure], code: u32, after: &[Failure]) -> Result<bool> {
+        let link = Link::unattended()?;
+        link.update(|link| {
+            (link.wire, link.terms.iwarp) = (Wire::Raw, true);
+            link.connected();
+        });
+        before.iter().for_each(|&failure| link.fail(failure));
+        Knock::default().ended(&link, Status::new(code));
+        after.iter().for_each(|&failure| link.fail(failure));
+        link.read(|link| match link.life.phase() {
+            Phase::Flushing(failure) => {
+                Ok(link.cause(failure, true, false) == Failure::Disconnected)
+            }
+            _ => Err(EINVAL),
+        })
+    }
+
+    #[test]
+    fn one_that_meets_a_closed_socket_is_a_disconnect_in_any_order() -> Result {
+        let (gone, fatal) = (Failure::Disconnected, Failure::Event(Event::FATAL));
+        for reports in [[gone, fatal], [fatal, gone]] {
+            for place in 0..=reports.len() {
+                let (before, after) = reports.split_at(place);
+                assert!(ends_cleanly(before, Status::LOCAL_OPERATION, after)?);
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn another_failure_neither_spoils_a_clean_end_nor_hides_a_fault() -> Result {
+        let (gone, fatal) = (Failure::Disconnected, Failure::Event(Event::FATAL));
+        assert!(ends_cleanly(&[gone], Status::GENERAL, &[])?);
+        assert!(!ends_cleanly(&[gone, fatal], Status::FLUSHED, &[])?);
+        Ok(())
     }
 }

@@ -349,11 +349,18 @@ impl Link {
 mod tests {
     use super::*;
 
+    impl Link {
+        /// A link by address that has no worker to act on its changes.
+        pub(in crate::queue) fn unattended() -> Result<Pin<KBox<Self>>> {
+            static NOWHERE: crate::os::WorkQueue = crate::os::WorkQueue::new();
+            let worker = Worker::new(&NOWHERE, kernel::new_delayed_work!())?;
+            KBox::pin_init(Self::new(0, 1, false, worker), GFP_KERNEL)
+        }
+    }
+
     #[test]
     fn an_acceptance_alone_is_no_connection() -> Result {
-        static NOWHERE: crate::os::WorkQueue = crate::os::WorkQueue::new();
-        let worker = Worker::new(&NOWHERE, kernel::new_delayed_work!())?;
-        KBox::pin_init(Link::new(0, 1, false, worker), GFP_KERNEL)?.update(|link| {
+        Link::unattended()?.update(|link| {
             assert!(!link.came_up_before(Failure::Abandoned));
             link.wire = Wire::Raw;
             assert!(link.came_up_before(Failure::Abandoned));

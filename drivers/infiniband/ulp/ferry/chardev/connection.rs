@@ -29,7 +29,6 @@ use kernel::{
     prelude::*,
     static_lock_class,
     sync::{
-        atomic::Acquire,
         poll::PollCondVarBox,
         Arc, //
     }, //
@@ -133,9 +132,6 @@ impl FileConnection {
 impl Drop for FileConnection {
     fn drop(&mut self) {
         self.handler.regions.close(&self.connection);
-        // The program's next connection must not have to wait for the worker to drop this one.
-        if self.connection.freed.load(Acquire) {
-            self.connection.resources.account.end();
-        }
+        self.connection.refund_if_freed();
     }
 }

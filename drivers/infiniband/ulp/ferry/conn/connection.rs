@@ -76,7 +76,7 @@ pub struct Connection {
     /// Whether it will never call its owner again.
     pub(super) released: Atomic<bool>,
     /// Whether it has let go of its device.
-    pub(crate) freed: Atomic<bool>,
+    pub(super) freed: Atomic<bool>,
 }
 
 impl Deref for Connection {
@@ -121,6 +121,14 @@ impl Connection {
         // If another CPU is at it, that takes another turn.
         self.receiver.lock().paused = false;
         self.poll();
+    }
+
+    /// Ends its charge early, so that the owner's next connection need not wait for the worker to
+    /// drop this one.
+    pub(crate) fn refund_if_freed(&self) {
+        if self.freed.load(Acquire) {
+            self.resources.account.end();
+        }
     }
 
     /// Allocates a buffer of up to `max_message` bytes to send from or to READ into, again and again.

@@ -6,8 +6,8 @@ use super::poller::Poller;
 use crate::{
     os::{
         now_ms,
-        now_us, //
-        preemption_point,
+        now_us,
+        preemption_point, //
     },
     verbs::Side, //
 };

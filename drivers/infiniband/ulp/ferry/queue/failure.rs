@@ -113,14 +113,20 @@ impl Failure {
     fn weight(self) -> u8 {
         match self {
             Self::Send(status) | Self::Receive(status) if status.code == Status::FLUSHED => 0,
-            Self::Verb(_) => 1,
+            // How providers refuse a post on a queue pair that is closing.
+            Self::Verb(ENOTCONN | ECONNRESET | EPIPE | EINVAL) => 1,
+            // It may only be the answer to our own disconnect, after any of those below.
             Self::Disconnected | Self::Abandoned => 2,
-            Self::Event(_) => 3,
-            Self::Send(_) | Self::Receive(_) => 4,
-            Self::Manager(_) | Self::Refused(_) | Self::Timeout | Self::Silence => 5,
-            Self::Overrun | Self::SourceGone => 5,
-            Self::Protocol(_) | Self::Local => 6,
-            Self::DeviceRemoved => 7,
+            Self::Verb(_) => 3,
+            // siw reports these for whatever it was sending when something else stopped it.
+            Self::Event(Event::FATAL | Event::INVALID_REQUEST) => 4,
+            Self::Send(status) if status.code == Status::LOCAL_OPERATION => 5,
+            Self::Event(_) => 6,
+            Self::Send(_) | Self::Receive(_) => 7,
+            Self::Manager(_) | Self::Refused(_) | Self::Timeout | Self::Silence => 8,
+            Self::Overrun | Self::SourceGone => 8,
+            Self::Protocol(_) | Self::Local => 9,
+            Self::DeviceRemoved => 10,
         }
     }
 }
@@ -149,5 +155,20 @@ mod tests {
         assert!(event.or_better(completion).is_broken_stream(false));
         assert!(!event.is_broken_stream(false) && !cut_short.is_broken_stream(false));
         assert!(!Failure::Event(Event::ACCESS_VIOLATION).is_broken_stream(true));
+    }
+
+    #[test]
+    fn a_fault_outweighs_what_follows_from_it() {
+        let aborted_send = Failure::Send(Status::new(Status::LOCAL_OPERATION));
+        let too_long = Failure::Receive(Status::new(Status::LOCAL_LENGTH));
+        for (fault, effect) in [
+            (Failure::Event(Event::ACCESS_VIOLATION), aborted_send),
+            (too_long, aborted_send),
+            (Failure::Verb(ENOMEM), Failure::Disconnected),
+            (Failure::Disconnected, Failure::Verb(ENOTCONN)),
+            (Failure::Disconnected, Failure::Verb(EINVAL)),
+        ] {
+            assert!(fault.or_better(effect) == fault && effect.or_better(fault) == fault);
+        }
     }
 }

@@ -29,6 +29,11 @@ def wait_for_messages(connection, count):
         select.select([], [], [], 0.01)
 
 
+def arrivals_at(qpn):
+    rows = json.loads(subprocess.check_output(["ferry", "stat", "--json"]))["connections"]
+    return next(row["received_messages"] for row in rows if row["qpn"] == qpn)
+
+
 def gid_index():
     gids = Path("/sys/class/infiniband/rxe0/ports/1/gids")
     return next(n for n in range(8) if "ffff:c000:0201" in (gids / str(n)).read_text())
@@ -155,7 +160,8 @@ class InGuest(unittest.TestCase):
         os.kill(capture._process.pid, signal.SIGSTOP)
         os.waitid(os.P_PID, capture._process.pid, os.WSTOPPED)
         device.communicate("0 100\n")
-        time.sleep(1)
+        while arrivals_at(capture.endpoint["qpn"]) < 100:
+            time.sleep(0.01)
         with self.assertLogs("ferry", "WARNING"):
             os.kill(capture._process.pid, signal.SIGCONT)
             self.assertRaisesRegex(ferry.FramesMissing, "from 0 on: 93 overruns", next, capture)

@@ -33,7 +33,7 @@ fn write_unpacked(file: &Ferry, numbers: std::ops::Range<u32>) {
 
 fn a_reader_that_pauses_gets_its_whole_depth(provider: Provider) {
     let (client, server) = provider.pair_with(0, ferry_config::default());
-    assert_eq!(server.status().receives_posted, FIRST_RECEIVES);
+    server.status_when(|status| status.receives_posted == FIRST_RECEIVES);
     write_unpacked(&client, 0..FULL_DEPTH + 2);
     server.status_when(|status| status.unread_messages == FULL_DEPTH);
     client.status_when(|status| (status.credits, status.backlog) == (0, 2));

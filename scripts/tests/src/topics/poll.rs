@@ -10,7 +10,6 @@ use rustix::event::Timespec;
 use crate::fixture::*;
 
 tests![
-    what_arrives_behind_unread_messages_is_not_missed,
     input_with_no_bytes_ends_a_read,
     a_request_that_may_not_wait_does_not,
     level_follows_the_queues,
@@ -172,23 +171,4 @@ fn a_request_that_may_not_wait_does_not() {
     wait_until("the backlog is full", || {
         (0..1000).any(|_| write(&a) == Err(Errno::AGAIN))
     });
-}
-
-/// While a reader has messages to go on with, the driver does not listen for more.
-fn what_arrives_behind_unread_messages_is_not_missed() {
-    let looks: [fn(&Ferry); 3] = [
-        |_| {},
-        |file| file.set_nonblocking(true),
-        |file| assert_eq!(file.wait_for(PollFlags::IN), Ok(PollFlags::IN)),
-    ];
-    for look in looks {
-        let (a, b) = pair();
-        for number in 0..3 {
-            a.write_numbered(number..number + 1);
-            a.fsync().unwrap();
-        }
-        b.read_numbered(0..1);
-        look(&b);
-        b.read_numbered(1..3);
-    }
 }

@@ -9,6 +9,7 @@ use crate::fixture::*;
 tests![
     a_raw_connection_from_start_to_failure on Stock,
     the_paced_wire_and_remote_operations on Stock,
+    arrivals_leave_the_cq_while_nobody_reads on Stock,
 ];
 
 /// A buffer of the test's own, whose removal turns its events off.
@@ -134,4 +135,24 @@ fn the_paced_wire_and_remote_operations() {
             "from=connecting to=connected error=0"
         ]
     );
+}
+
+/// Only the trace can show it, since a status call polls.
+fn arrivals_leave_the_cq_while_nobody_reads() {
+    const COUNT: usize = 100;
+    let trace = Trace::start();
+    let (a, b) = pair_with(ferry_config {
+        recv_depth: 128,
+        ..SMALL
+    });
+    let receiver = b.id();
+    for numbers in [0..1, 1..COUNT as u32] {
+        let total = numbers.end as usize;
+        a.write_numbered(numbers);
+        wait_until("they are taken from the CQ", || {
+            trace.events("receive_done", receiver).len() == total
+        });
+    }
+    let events = b.reap(FERRY_DONT_WAIT, 128, 128 * PAGE).unwrap();
+    assert_eq!(events.len(), COUNT);
 }

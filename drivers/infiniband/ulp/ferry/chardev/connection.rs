@@ -24,7 +24,6 @@ use crate::{
     },
     setup::ListenHandler, //
 };
-use core::mem;
 use kernel::{
     prelude::*,
     static_lock_class,
@@ -109,12 +108,9 @@ impl FileConnection {
         let (connection, flow) = (&self.connection, self.connection.flow());
         let (has_room, has_outcomes) = connection.sender.lock().poll_file();
         let mut receiver = connection.receiver.lock();
-        (receiver.eager, receiver.contended) = (true, receiver.contended || receiver.reading);
+        receiver.contended |= receiver.reading;
         let readable = (flow.input_ended || has_outcomes || !receiver.arrivals.is_empty())
             && !receiver.reading;
-        if mem::take(&mut receiver.paused) {
-            connection.link.events.schedule();
-        }
         drop(receiver);
         let by_state = match flow.state {
             State::Connected => flag(has_room || flow.output_ended, WRITABLE),

@@ -116,13 +116,6 @@ impl Connection {
         }
     }
 
-    /// Ends a pause of the receive side, for a task that has run out of messages or wants to sleep.
-    pub(crate) fn resume_receiving(&self) {
-        // If another CPU is at it, that takes another turn.
-        self.receiver.lock().paused = false;
-        self.poll();
-    }
-
     /// Ends its charge early, so that the owner's next connection need not wait for the worker to
     /// drop this one.
     pub(crate) fn refund_if_freed(&self) {

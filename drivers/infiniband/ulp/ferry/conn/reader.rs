@@ -100,7 +100,7 @@ impl<'a> Reader<'a> {
             let mut receiver = connection.receiver.lock();
             let has_message = wanted.messages && !receiver.arrivals.is_empty();
             let at_end = wanted.messages && flow.input_ended && !has_message && !has_outcomes;
-            let (reading, paused) = (receiver.reading, receiver.paused);
+            let reading = receiver.reading;
             if !reading && (has_message || has_outcomes || at_end) {
                 receiver.reading = true;
                 return Ok((
@@ -109,12 +109,8 @@ impl<'a> Reader<'a> {
                 ));
             }
             receiver.contended |= reading;
-            receiver.eager |= !wanted.messages;
             drop(receiver);
-            if !reading && paused {
-                connection.resume_receiving();
-                continue;
-            } else if !reading {
+            if !reading {
                 check_alive(flow.state)?;
             }
             timeout_ms.ok_or(EAGAIN)?;

@@ -42,10 +42,6 @@ pub(crate) struct Receiver {
     armed: bool,
     /// The poller has parcels with the handler, and posts what that recycles as one chain.
     delivering: bool,
-    /// The CQ is left unarmed, since a reader has messages to go on with. It polls when they run out.
-    pub(crate) paused: bool,
-    /// Somebody counts on being woken for each arrival, so there is no such pause.
-    pub(crate) eager: bool,
     /// A task is reading. The others wait, since it may have to put a message back.
     pub(crate) reading: bool,
     /// Whether another reader, or `poll`, waits for that.
@@ -164,7 +160,6 @@ impl Receiver {
     ) -> Polled {
         let now = link.summary();
         self.armed &= !notified;
-        self.paused = false;
         let completions = self.collect(link, now, most);
         let mut unfinished = completions >= most.min(self.queue.batch()).max(1);
         if now.is(Summary::CLOSED) {
@@ -179,13 +174,6 @@ impl Receiver {
             }
             self.delivering = !parcels.is_empty();
             unfinished |= parcels.len() > most || !self.arrivals.is_empty();
-        } else {
-            // The paced wire and iWARP cannot wait for the reader.
-            let may_pause = now.is(Summary::RAW | Summary::CONNECTED)
-                && !now.is(Summary::IWARP)
-                && !now.is(Summary::CLOSED);
-            self.paused =
-                may_pause && !self.eager && !self.armed && !unfinished && !self.arrivals.is_empty();
         }
         Polled {
             completions,
@@ -202,7 +190,7 @@ impl Receiver {
         if mem::take(&mut self.delivering) {
             self.repost(link, now);
         }
-        if !turn.unfinished && !self.armed && !self.paused && now.has_wire() {
+        if !turn.unfinished && !self.armed && now.has_wire() {
             turn.unfinished = self
                 .queue
                 .arm()
@@ -217,7 +205,7 @@ impl Receiver {
 
     /// Whether no event would tell of a flush.
     pub(crate) fn is_deaf(&self) -> bool {
-        self.paused || self.queue.posted() == 0
+        self.queue.posted() == 0
     }
 
     /// Takes back some of the buffers that `qp` had when it stopped. Unless `quietly`, they

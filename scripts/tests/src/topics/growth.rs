@@ -42,6 +42,8 @@ fn a_reader_that_pauses_gets_its_whole_depth(provider: Provider) {
 
 /// With no keep-alive, which would bring the credits too.
 fn a_listener_that_speaks_first_gets_the_whole_depth(provider: Provider) {
+    // So that the accept has returned before the dialler's frames, which siw would overlook.
+    put_workers_last();
     let config = ferry_config {
         peer_timeout_ms: 600_000,
         ..Default::default()

@@ -224,6 +224,8 @@ fn the_bytes_are_those_of_the_specification(provider: Provider) {
 }
 
 fn an_iwarp_connector_that_hears_nothing_probes_early() {
+    // So that the accept has returned before the probe, which siw would otherwise overlook too.
+    put_workers_last();
     let listener = listen_by_hand(SIW_ADDRESS);
     // The keep-alive's first probe would come long after this test has given up.
     let config = ferry_config {

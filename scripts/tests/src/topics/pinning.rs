@@ -93,8 +93,8 @@ struct Traffic {
 impl Traffic {
     fn between((a, b): (Ferry, Ferry)) -> Self {
         let buffers = [(); 2].map(|()| Buffer::with(&pattern(1, SIZE)));
-        let local = whole(&a.register(buffers[0], FERRY_LOCAL_WRITE));
-        let remote = b.register(buffers[1], READ_WRITE);
+        let local = whole(&a.register_dirty(buffers[0], FERRY_LOCAL_WRITE));
+        let remote = b.register_dirty(buffers[1], READ_WRITE);
         let ops = [write_op(local, &remote), read_op(local, &remote)];
         Self { a, b, buffers, ops }
     }

@@ -145,7 +145,8 @@ fn close_revokes_before_it_returns() {
 fn nothing_lands_once_revoke_has_returned() {
     for way in [Way::Fixed, Way::SiwPaced] {
         let (a, b) = way.pair();
-        let (buffer, region) = b.offer(8, FERRY_REMOTE_WRITE);
+        let buffer = Buffer::zeroed(8);
+        let region = b.register_dirty(buffer, FERRY_REMOTE_WRITE);
         let op = write_op(copied(&[1; 8]), &region).flagged(FERRY_QUIET);
         thread::scope(|scope| {
             scope.spawn(|| while a.submit(&[op; 4]).is_ok() {});

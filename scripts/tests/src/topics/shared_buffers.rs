@@ -224,6 +224,8 @@ fn device_removal() {
         }
         // What had arrived is in buffers of a device that is gone.
         stalled.1.read_numbered(0..unread);
+        let late = stalled.1.status().unread_messages;
+        stalled.1.read_numbered(unread..unread + late);
         // Its peer is on the same device, and may be seen to go first.
         let error = stalled.1.read();
         assert!(

@@ -121,6 +121,7 @@ fn iwarp_terminates_shares_and_rejects() {
             ..listen_on(adapter.ip())
         });
         for _ in 0..2 {
+            wait_until("the domains are gone", || adapter.count("pd") == 0);
             let pairs = [(); 2].map(|()| listener.pair(dial_to(&listener)));
             assert_eq!(adapter.count("pd"), 4);
             for (client, server) in pairs {

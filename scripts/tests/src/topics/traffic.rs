@@ -115,9 +115,11 @@ fn a_burst_then_silence() {
         for burst in bursts {
             a.write_numbered(0..burst);
             a.fsync().unwrap();
-            // No read yet, since one might poll in the tasklet's place.
-            b.status_when(|status| status.unread_messages == burst);
-            b.read_numbered(0..burst);
+            for number in 0..burst {
+                // A status call, or a read that waits, would poll in the tasklet's place.
+                b.wait_for(PollFlags::IN).unwrap();
+                b.read_numbered(number..number + 1);
+            }
         }
         assert!(poll_budget > 1 || b.status().budget_reached > 0);
     }

@@ -82,6 +82,8 @@ fn step(connection: &Connection) -> bool {
         let _ = connection
             .resources
             .add_receive_buffers(link.summary().is(Summary::RAW), Need::Speed);
+        // A dial's early probe must be a frame of its own, even if the tasklet is late with the first.
+        connection.post_queued();
         let keep_alive = connection
             .sender
             .lock()

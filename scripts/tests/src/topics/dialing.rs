@@ -13,6 +13,7 @@ tests![
     private_data_in_each_direction per Provider,
     without_blocking per Provider,
     a_signal_ends_the_wait_and_not_the_dial per Provider,
+    a_rejection_after_the_answer_is_a_disconnect on Stock,
 ];
 
 #[track_caller]
@@ -210,4 +211,26 @@ fn of_two_dials_on_one_file_only_one_is_heard() {
     }
     // Either end, the domain of each, and the second listener.
     assert_eq!(numbers_used, vec![5; rounds]);
+}
+
+/// A listening side that has not had the RTU, the last of rdma_cm's handshake, can only reject.
+fn a_rejection_after_the_answer_is_a_disconnect() {
+    let cable = Cable::of(Provider::Rxe);
+    let at_far_end = |line| cable.at_far_end(|| run(line));
+    let listener = Ferry::listening(listen_on(cable.near_ip()));
+    let request = dial_by_hand(&listener, &sound_hello());
+    let client = cable.at_far_end(|| Ferry::dialing(request));
+    listener.hear_from(&client);
+    at_far_end("tc qdisc replace dev far root netem loss 100%");
+    let server = listener.accept().unwrap();
+    assert_eq!(client.outcome(), Ok(()));
+    wait_until("the RTU is lost", || {
+        !at_far_end("tc -s qdisc show dev far").contains("dropped 0,")
+    });
+    at_far_end("tc qdisc replace dev far root netem loss 0%");
+
+    client.write(b"no frame").unwrap();
+    expect_failure(&server, Errno::PROTO);
+    let status = client.status_when(|status| status.state == FERRY_STATE_FAILED);
+    assert_eq!(status.cause, FERRY_CAUSE_DISCONNECTED, "{status:?}");
 }

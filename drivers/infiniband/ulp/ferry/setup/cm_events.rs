@@ -130,6 +130,10 @@ impl CmEvents for ConnectionEvents {
             }
             CmEvent::Disconnected => return link.fail(Failure::Disconnected),
             CmEvent::DeviceRemoved => return link.fail(Failure::DeviceRemoved),
+            // A listener that has not had our RTU yet can only reject.
+            CmEvent::Failed(..) if self.connector && link.read(|link| link.connects > 0) => {
+                return link.fail(Failure::Disconnected);
+            }
             CmEvent::Failed(failure, reason) if self.connector => {
                 self.note_private_data(reason);
                 return link.fail(Failure::Manager(failure));

@@ -2,6 +2,8 @@
 
 //! Dials that succeed: addresses, private data, and the ways of waiting.
 
+use std::fs;
+
 use crate::fixture::*;
 
 tests![
@@ -14,6 +16,7 @@ tests![
     without_blocking per Provider,
     a_signal_ends_the_wait_and_not_the_dial per Provider,
     a_rejection_after_the_answer_is_a_disconnect on Stock,
+    a_rejection_leaves_time_for_a_nak on Stock,
 ];
 
 #[track_caller]
@@ -213,9 +216,8 @@ fn of_two_dials_on_one_file_only_one_is_heard() {
     assert_eq!(numbers_used, vec![5; rounds]);
 }
 
-/// A listening side that has not had the RTU, the last of rdma_cm's handshake, can only reject.
-fn a_rejection_after_the_answer_is_a_disconnect() {
-    let cable = Cable::of(Provider::Rxe);
+/// The side that has accepted lacks the RTU, the last of rdma_cm's handshake, and so can only reject.
+fn pair_without_rtu(cable: &Cable) -> (Ferry, Ferry) {
     let at_far_end = |line| cable.at_far_end(|| run(line));
     let listener = Ferry::listening(listen_on(cable.near_ip()));
     let request = dial_by_hand(&listener, &sound_hello());
@@ -228,9 +230,25 @@ fn a_rejection_after_the_answer_is_a_disconnect() {
         !at_far_end("tc -s qdisc show dev far").contains("dropped 0,")
     });
     at_far_end("tc qdisc replace dev far root netem loss 0%");
+    (client, server)
+}
 
+fn a_rejection_after_the_answer_is_a_disconnect() {
+    let cable = Cable::of(Provider::Rxe);
+    let (client, server) = pair_without_rtu(&cable);
     client.write(b"no frame").unwrap();
     expect_failure(&server, Errno::PROTO);
     let status = client.status_when(|status| status.state == FERRY_STATE_FAILED);
     assert_eq!(status.cause, FERRY_CAUSE_DISCONNECTED, "{status:?}");
+}
+
+fn a_rejection_leaves_time_for_a_nak() {
+    let cable = Cable::of(Provider::Rxe);
+    let (client, server) = pair_without_rtu(&cable);
+    let (region, start) = (server.offer(8, FERRY_REMOTE_READ).1, Instant::now());
+    expect_denial(Way::RxePaced, &client, write_op(copied(&[1; 8]), &region));
+    expect_failure(&server, Errno::KEYREJECTED);
+    // If the guest has stalled for seconds, the RTU has been sent again.
+    let rtus = fs::read_to_string("/sys/class/infiniband/spare0/ports/1/cm_rx_msgs/rtu").unwrap();
+    assert!(start.elapsed() >= Duration::from_millis(240) || rtus != "0\n");
 }

@@ -87,8 +87,11 @@ fn stop_qp(control: &mut Control<'_>, failure: Failure) -> Result {
     // It arms both queues, now that the connection is ending.
     link.events.tasklet.schedule();
     match failure {
-        // The device flushes by itself once it has told the peer. Ours could cut that off.
-        Failure::Event(_) | Failure::Receive(_) => wait(NAK_TIMEOUT_MS, &is_drained),
+        // The device flushes by itself once it has told the peer. Ours could cut that off, and a
+        // rejection would flush the peer's request before it has seen why.
+        Failure::Event(_) | Failure::Receive(_) => wait(NAK_TIMEOUT_MS, &|channel| {
+            is_drained(channel) && !link.read(|link| link.terms.awaits_rtu)
+        }),
         // A peer that refuses a request disconnects too, and that can overtake the refusal, which says
         // more. iWARP flushes before it tells of a disconnect, so there this does not wait.
         Failure::Disconnected | Failure::Abandoned => wait(NAK_TIMEOUT_MS, &has_no_sends),

@@ -54,6 +54,8 @@ pub(crate) struct Terms {
     pub(crate) may_read: bool,
     /// Whether it came from a listener.
     pub(crate) accepted: bool,
+    /// We have accepted, and rdma_cm has not had the dialler's last word, so it can only reject.
+    pub(crate) awaits_rtu: bool,
 }
 
 pub(crate) struct LinkState {

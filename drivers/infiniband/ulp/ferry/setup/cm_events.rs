@@ -73,6 +73,7 @@ impl ConnectionEvents {
     pub(super) fn agree(&self, link: &mut LinkState, peer: Option<Hello>, reads_out: u8) {
         let (config, terms) = (self.channel.config(), &mut link.terms);
         (terms.may_read, terms.accepted) = (reads_out > 0, !self.connector);
+        terms.awaits_rtu = terms.accepted && !terms.iwarp;
         terms.raw_rules = terms.iwarp && peer.is_some_and(|peer| config.raw || peer.raw_rules);
         link.wire = peer.map_or(Wire::Raw, |peer| {
             terms.max_message = terms.max_message.min(peer.max_message);
@@ -105,6 +106,7 @@ impl ConnectionEvents {
     fn established(&self, answer: &Offer) -> Result<(), Violation> {
         let hello = self.connector.then(|| self.answered(answer)).transpose()?;
         self.channel.link.update(|link| {
+            link.terms.awaits_rtu = false;
             if link.life.phase() == Phase::Connecting {
                 if let Some(hello) = hello {
                     self.agree(link, hello, answer.reads_out);

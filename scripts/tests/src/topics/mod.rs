@@ -22,8 +22,11 @@ mod command_capture;
 mod command_devices;
 mod command_doctor;
 mod command_errors;
+mod command_memory;
 mod command_output;
+mod command_packets;
 mod command_peers;
+mod command_perftest;
 mod command_pingpong;
 mod command_qp;
 mod command_rping;
@@ -61,6 +64,7 @@ mod page_store;
 mod pinning;
 mod poll;
 mod protection;
+mod python_asyncio;
 mod python_sample;
 mod raw_wire;
 mod refusals;
@@ -129,6 +133,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     siw_listeners::TESTS,
     command_devices::TESTS,
     command_qp::TESTS,
+    command_memory::TESTS,
     command_pingpong::TESTS,
     command_errors::TESTS,
     command_transfer::TESTS,
@@ -138,10 +143,12 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     command_values::TESTS,
     command_stat::TESTS,
     command_doctor::TESTS,
+    command_packets::TESTS,
     tracing::TESTS,
     tokio_example::TESTS,
     c_samples::TESTS,
     python_sample::TESTS,
+    python_asyncio::TESTS,
     getting_started::TESTS,
     echo_sample::TESTS,
     kernel_clients::TESTS,
@@ -166,6 +173,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     capture_runs::TESTS,
     capture_property::TESTS,
     command_bench::TESTS,
+    command_perftest::TESTS,
     library::TESTS,
     limits::TESTS,
     torture::TESTS,

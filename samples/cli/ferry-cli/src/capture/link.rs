@@ -79,6 +79,7 @@ impl<'a> Link<'a> {
                     connection,
                     &args.peer,
                     &args.attributes,
+                    args.frames.uc,
                     &stdio::input()?,
                     extra,
                 )?
@@ -90,7 +91,7 @@ impl<'a> Link<'a> {
         self.watch
             .connected(peer.send_psn, connection.status()?.received_messages);
 
-        let mut ours = json!(LocalRecord::new(&endpoint, &options));
+        let mut ours = json!(LocalRecord::new(&endpoint, &options, args.frames.uc));
         ours["mtu"] = endpoint.mtu.into();
         ours["device"] = endpoint.source.device.into();
         ours["port"] = endpoint.source.port.into();

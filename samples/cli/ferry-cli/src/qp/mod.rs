@@ -14,7 +14,8 @@ use ferry::{ConnectOptions, Connection, Mode, Peer};
 use serde::Serialize;
 
 pub use self::args::{Args, AttributeArgs, PeerArgs};
-pub use self::record::LocalRecord;
+pub use self::peer_text::parse as parse_record;
+pub use self::record::{LocalRecord, PeerRecord};
 use crate::link::Link;
 use crate::{output, relay, stdio};
 
@@ -39,7 +40,14 @@ pub fn run(args: &Args) -> Result<()> {
     mode.set(Mode::UNRELIABLE, args.uc);
     let connection =
         Connection::create_fixed_with(&args.source.to_source(), &args.sizes.to_config(), mode)?;
-    meet_peer(&connection, &args.peer, &args.attributes, &input, ())?;
+    meet_peer(
+        &connection,
+        &args.peer,
+        &args.attributes,
+        args.uc,
+        &input,
+        (),
+    )?;
     relay::run(Link::fixed(connection)?.into(), input, args.relay)
 }
 
@@ -48,12 +56,13 @@ pub fn meet_peer(
     connection: &Connection,
     peer: &PeerArgs,
     attributes: &AttributeArgs,
+    uc: bool,
     input: &File,
     extra: impl Serialize,
 ) -> Result<Meeting> {
     let endpoint = connection.endpoint()?;
     let mut options = attributes.to_options();
-    let record = LocalRecord::new(&endpoint, &options);
+    let record = LocalRecord::new(&endpoint, &options, uc);
     let local = serde_json::to_string(&Introduction { record, extra })?;
     output::line(&local);
 

@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
-use ferry::{ConnectOptions, Endpoint, Gid, Mac, Peer};
+use ferry::{ConnectOptions, Endpoint, Gid, Mac, Peer, Rights};
 use serde::Serialize;
 
 use crate::values::{gid, mac, number, size};
@@ -24,25 +24,40 @@ pub struct LocalRecord {
     send_psn: u32,
     mtu: Option<u32>,
     max_mtu: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transport: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pkey: Option<u16>,
 }
 
 #[derive(Debug, Default)]
 pub struct PeerRecord {
-    gid: Option<Gid>,
-    ip: Option<Gid>,
-    lid: Option<u16>,
-    qpn: Option<u32>,
-    send_psn: Option<u32>,
-    expected_psn: Option<u32>,
-    mtu: Option<u32>,
-    max_mtu: Option<u32>,
-    next_hop_mac: Option<Mac>,
+    pub gid: Option<Gid>,
+    pub ip: Option<Gid>,
+    pub mac: Option<Mac>,
+    /// `Some(None)` says that its frames have no tag.
+    pub vlan: Option<Option<u16>>,
+    pub lid: Option<u16>,
+    pub qpn: Option<u32>,
+    pub send_psn: Option<u32>,
+    pub expected_psn: Option<u32>,
+    pub mtu: Option<u32>,
+    pub max_mtu: Option<u32>,
+    pub next_hop_mac: Option<Mac>,
+    pub pkey: Option<u16>,
+    /// Whether its queue pair is UC.
+    pub unreliable: Option<bool>,
+    /// The region that its owner offers.
+    pub rkey: Option<u32>,
+    pub base: Option<u64>,
+    pub length: Option<u64>,
+    pub access: Option<Rights>,
     /// What a peer whose record has no place for the MTU uses by default.
     pub usual_mtu: Option<u32>,
 }
 
 impl LocalRecord {
-    pub fn new(endpoint: &Endpoint, options: &ConnectOptions) -> Self {
+    pub fn new(endpoint: &Endpoint, options: &ConnectOptions, uc: bool) -> Self {
         Self {
             gid: endpoint.source.gid,
             ip: endpoint.source.ip(),
@@ -53,6 +68,8 @@ impl LocalRecord {
             send_psn: options.local_send_psn.unwrap_or(endpoint.send_psn),
             mtu: options.path_mtu,
             max_mtu: endpoint.mtu,
+            transport: uc.then_some("uc"),
+            pkey: options.pkey,
         }
     }
 }
@@ -185,6 +202,8 @@ mod tests {
             send_psn: 5,
             mtu: None,
             max_mtu: 1024,
+            transport: None,
+            pkey: None,
         };
         let record = parse(&serde_json::to_vec(&local).unwrap()).unwrap();
         let mut options = ConnectOptions::default();

@@ -224,6 +224,7 @@ int main(int argc, char **argv)
 	SHOW_SIZE(ferry_status);
 	SHOW_SIZE(ferry_survey_entry);
 	SHOW_SIZE(ferry_survey);
+	SHOW_SIZE(ferry_grant);
 	SHOW_SIZE(ferry_abort);
 	return 0;
 }

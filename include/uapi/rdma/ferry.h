@@ -1029,6 +1029,21 @@ struct ferry_survey_entry {
 
 enum ferry_survey_flags {
 	FERRY_ASK_DEVICE = 1 << 0,	/* may cost a firmware command for each entry */
+	FERRY_LIST_GRANTS = 1 << 1,	/* takes no other flag */
+};
+
+/**
+ * struct ferry_grant - Memory that a connection's peer may reach
+ * @base: The address by which the peer names the first byte
+ * @length: In bytes
+ * @rkey: The key that the peer must give
+ * @rights: The remote bits of &enum ferry_region_flags
+ */
+struct ferry_grant {
+	__aligned_u64 base;
+	__aligned_u64 length;
+	__u32 rkey;
+	__u32 rights;
 };
 
 /**
@@ -1044,6 +1059,11 @@ enum ferry_survey_flags {
  * by rising id, or with CAP_NET_ADMIN over that namespace, everybody's. Returns
  * how many it wrote. If that is @capacity, call again with @start one above the
  * last id.
+ *
+ * With %FERRY_LIST_GRANTS it fills the array with &struct ferry_grant instead,
+ * for the connection whose id is @start. That needs CAP_NET_ADMIN, or is EPERM.
+ * It is ENOENT unless that connection has a queue pair on RoCE or InfiniBand,
+ * and ERANGE if there are more grants than @capacity.
  */
 struct ferry_survey {
 	__u32 size;

@@ -133,18 +133,29 @@ pub(crate) fn reap(
     unsafe { call(fd, sys::FERRY_CMD_REAP, &mut argument) }
 }
 
-pub(crate) fn survey(
+/// An element of `FERRY_SURVEY`'s array.
+///
+/// # Safety
+///
+/// Any bytes must be a valid value of the type.
+pub(crate) unsafe trait Surveyed {}
+// SAFETY: It holds only integers.
+unsafe impl Surveyed for sys::ferry_survey_entry {}
+// SAFETY: It holds only integers.
+unsafe impl Surveyed for sys::ferry_grant {}
+
+pub(crate) fn survey<T: Surveyed>(
     fd: BorrowedFd,
     start: u64,
     flags: sys::ferry_survey_flags,
-    entries: &mut [sys::ferry_survey_entry],
+    entries: &mut [T],
 ) -> Result<usize> {
     let mut argument = sys::ferry_survey {
         size: size_of::<sys::ferry_survey>() as u32,
         flags,
         start,
         entries: entries.as_mut_ptr().expose_provenance() as u64,
-        entry_size: size_of::<sys::ferry_survey_entry>() as u32,
+        entry_size: size_of::<T>() as u32,
         capacity: entries.len() as u32,
     };
     // SAFETY: The kernel writes within the slice, which holds only integers.

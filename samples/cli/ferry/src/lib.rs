@@ -140,7 +140,7 @@ pub use op::{Op, Remote, Segment};
 pub use region::{Region, Rights};
 pub use rustix::io::Errno;
 pub use status::{Cause, Field, LimitOwner, State, Status, Violation, Wire};
-pub use survey::{abort, survey, Detail, Entry, Kind, LastError, Owner, Position};
+pub use survey::{abort, grants, survey, Detail, Entry, Grant, Kind, LastError, Owner, Position};
 
 /// The release of Ferry that this crate belongs to.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

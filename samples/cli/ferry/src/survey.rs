@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::device::unpadded;
 use crate::explain::{self, Setup};
 use crate::operation::Operation;
-use crate::{ioctl, sys, Cause, Connection, Errno, Error, Result, State, Status, Wire};
+use crate::{ioctl, sys, Cause, Connection, Errno, Error, Result, Rights, State, Status, Wire};
 
 /// Entries that one call fetches.
 const PAGE: usize = 128;
@@ -135,6 +135,20 @@ pub struct Position {
     pub path_mtu: u32,
 }
 
+/// Memory that a connection's peer may reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Grant {
+    /// The key that the peer must give.
+    pub rkey: u32,
+    /// The address by which it names the first byte.
+    pub base: u64,
+    /// In bytes.
+    pub length: u64,
+    /// What it may do there.
+    pub rights: Rights,
+}
+
 /// How an [`Entry`] last failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -177,6 +191,22 @@ pub fn survey(detail: Detail) -> Result<Vec<Entry>> {
             return Ok(entries);
         }
     }
+}
+
+/// Lists what the peer of the connection with that [`Entry::id`] may reach, if that is at most 4096
+/// regions. It needs `CAP_NET_ADMIN`, and a connection on RoCE or InfiniBand.
+pub fn grants(id: u64) -> Result<Vec<Grant>> {
+    let file = ioctl::open().map_err(|errno| Error::new(Operation::Open, errno))?;
+    let mut list = vec![sys::ferry_grant::default(); sys::FERRY_MAX_BATCH as usize];
+    let count = ioctl::survey(file.as_fd(), id, sys::FERRY_LIST_GRANTS, &mut list)
+        .map_err(|errno| Error::new(Operation::Survey, errno))?;
+    let grant = |raw: &sys::ferry_grant| Grant {
+        rkey: raw.rkey,
+        base: raw.base,
+        length: raw.length,
+        rights: Rights::from_bits_truncate(raw.rights),
+    };
+    Ok(list.iter().take(count).map(grant).collect())
 }
 
 impl Connection {

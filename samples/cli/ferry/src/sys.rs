@@ -641,7 +641,16 @@ impl Default for ferry_survey_entry {
     }
 }
 pub const FERRY_ASK_DEVICE: ferry_survey_flags = 1;
+pub const FERRY_LIST_GRANTS: ferry_survey_flags = 2;
 pub type ferry_survey_flags = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, PartialEq, Eq)]
+pub struct ferry_grant {
+    pub base: __u64,
+    pub length: __u64,
+    pub rkey: __u32,
+    pub rights: __u32,
+}
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone, PartialEq, Eq)]
 pub struct ferry_survey {

@@ -196,6 +196,7 @@ FERRY_ENTRY_UNRELIABLE = 16
 FERRY_ENTRY_ASKED = 32
 FERRY_ENTRY_LISTENER = 64
 FERRY_ASK_DEVICE = 1
+FERRY_LIST_GRANTS = 2
 
 
 class ferry_port(Structure):
@@ -556,6 +557,15 @@ class ferry_survey_entry(Structure):
         ("remote_bytes", c_uint64),
         ("resets", c_uint64),
         ("turned_away", c_uint64),
+    )
+
+
+class ferry_grant(Structure):
+    _fields_ = (
+        ("base", c_uint64),
+        ("length", c_uint64),
+        ("rkey", c_uint32),
+        ("rights", c_uint32),
     )
 
 

@@ -102,6 +102,15 @@ fn an_unanswered_address_needs_its_mac() {
 
     request.flags |= FERRY_SET_PEER_MAC;
     request.peer_mac = FAR_MAC;
+    // rxe would send to the table's address, and not to ours.
+    ip(&format!(
+        "neighbour replace {FAR_ADDRESS} lladdr 02:00:00:00:00:03 dev near"
+    ));
+    assert_eq!(file.connect(request), Err(Errno::HOSTUNREACH));
+    assert_eq!(file.status().refused_field, FERRY_FIELD_PEER_MAC);
+    ip(&format!(
+        "neighbour replace {FAR_ADDRESS} lladdr 02:00:00:00:00:02 dev near"
+    ));
     assert_eq!(file.connect(request), Ok(()));
     assert_eq!(file.status().state, FERRY_STATE_CONNECTED);
 }

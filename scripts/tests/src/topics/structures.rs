@@ -262,7 +262,7 @@ fn a_32_bit_program_makes_every_call() {
         ferry_port ferry_gid ferry_list ferry_create ferry_endpoint ferry_connect ferry_reset
         ferry_dial ferry_listen ferry_addresses ferry_answer ferry_shutdown ferry_region
         ferry_revoke ferry_op ferry_submit ferry_event ferry_reap ferry_status ferry_survey_entry
-        ferry_survey ferry_abort
+        ferry_survey ferry_grant ferry_abort
     );
     assert_eq!(run(&format!("abi32 {RXE_ADDRESS}")), ours);
 }

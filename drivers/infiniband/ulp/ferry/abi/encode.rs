@@ -4,6 +4,7 @@
 
 use crate::{
     uapi,
+    verbs::Granted,
     Addresses,
     Config,
     Endpoint,
@@ -19,6 +20,18 @@ use crate::{
     WireKind, //
 };
 use core::net::SocketAddr;
+
+pub(crate) fn grant(granted: &Granted) -> uapi::ferry_grant {
+    let rights = granted.rights;
+    uapi::ferry_grant {
+        base: granted.start.address,
+        length: granted.len as u64,
+        rkey: granted.start.rkey,
+        rights: flag(rights.remote_read, uapi::FERRY_REMOTE_READ)
+            | flag(rights.remote_write, uapi::FERRY_REMOTE_WRITE)
+            | flag(rights.remote_atomic, uapi::FERRY_REMOTE_ATOMIC),
+    }
+}
 
 pub(crate) fn port(info: &PortInfo) -> uapi::ferry_port {
     uapi::ferry_port {

@@ -37,6 +37,9 @@ use kernel::{
 };
 
 pub(super) fn survey(file: &FerryFile, request: &uapi::ferry_survey) -> Result<usize> {
+    if request.flags == uapi::FERRY_LIST_GRANTS {
+        return grants(file, request);
+    }
     check_flags(request.flags, uapi::FERRY_ASK_DEVICE)?;
     let ask_device = request.flags & uapi::FERRY_ASK_DEVICE != 0;
     let entries = Array::batch(request.entries, request.entry_size, request.capacity)?;
@@ -67,16 +70,39 @@ pub(super) fn survey(file: &FerryFile, request: &uapi::ferry_survey) -> Result<u
     Ok(count)
 }
 
+/// Keys are for an administrator alone, as in `rdma resource show mr`.
+fn grants(file: &FerryFile, request: &uapi::ferry_survey) -> Result<usize> {
+    let entries = Array::batch(request.entries, request.entry_size, request.capacity)?;
+    if !file.net.is_administered_by_caller() {
+        return Err(EPERM);
+    }
+    let probe = match find(file, request.start)? {
+        Subject::Connection(connection) => connection.place().probe,
+        Subject::Listener(_) => None,
+    };
+    // A copy may wait for ever, so it holds neither the connection nor a lock.
+    let grants = probe.ok_or(ENOENT)?.regions.granted(entries.len())?;
+    for (index, grant) in grants.iter().enumerate() {
+        entries.write(index, &encode::grant(grant))?;
+    }
+    Ok(grants.len())
+}
+
+fn find(file: &FerryFile, id: u64) -> Result<Subject> {
+    let found = Subject::starting_at(id).next();
+    found
+        .filter(|found| found.id() == id && visibility(file)(found.owner()))
+        .ok_or(ENOENT)
+}
+
 pub(super) fn abort(file: &FerryFile, request: &uapi::ferry_abort) -> Result {
     check_flags(request.flags, 0)?;
-    let found = Subject::starting_at(request.id).next();
-    match found.filter(|found| found.id() == request.id && visibility(file)(found.owner())) {
-        Some(Subject::Connection(connection)) if connection.is_closed() => {
+    match find(file, request.id)? {
+        Subject::Connection(connection) if connection.is_closed() => {
             connection.link.fail(Failure::Local);
             Ok(())
         }
-        Some(_) => Err(EBUSY),
-        None => Err(ENOENT),
+        _ => Err(EBUSY),
     }
 }
 

@@ -186,8 +186,8 @@ impl Setup for Fixed {
         } = &*self.resources.channel;
         let (source, mut path, pkey_index) = self.plan(peer)?;
         // This can take seconds, so it holds neither the device nor a lock.
-        if let (None, Some(gid)) = (peer.mac, peer.gid) {
-            path.peer_mac = next_hop(&source, gid)?;
+        if let Some(gid) = peer.gid {
+            path.peer_mac = next_hop(&source, gid, peer.mac)?;
         }
 
         let (mut control, claim) = (Control::lock(&self.resources), self.resources.claim()?);
@@ -253,18 +253,24 @@ impl Setup for Fixed {
     }
 }
 
-fn next_hop(source: &Source, peer: Gid) -> Result<[u8; 6], SetupError> {
-    match (source.entry.gid_type, mac_in_gid(peer)) {
-        (GidType::InfiniBand, _) => return Ok([0; 6]),
-        // A device with a link-local GID need not answer neighbour discovery.
-        (_, Some(mac)) => return Ok(mac),
-        _ => {}
+fn next_hop(source: &Source, peer: Gid, given: Option<[u8; 6]>) -> Result<[u8; 6], SetupError> {
+    if source.entry.gid_type == GidType::InfiniBand {
+        return Ok([0; 6]);
     }
-    resolve_mac(&source.net, &source.entry, peer, RESOLVE_TIMEOUT_MS).map_err(|error| match error {
-        _ if source.device.is_removed() => ENODEV.into(),
-        ERESTARTSYS => error.into(),
-        ENOMEM | ENOBUFS => ENOMEM.into(),
-        ETIMEDOUT => Field::PeerGid.error(EHOSTUNREACH),
-        _ => Field::PeerGid.error(ENETUNREACH),
-    })
+    // A device with a link-local GID need not answer neighbour discovery.
+    let known = given.or(mac_in_gid(peer));
+    // Through the IP stack, a frame leaves only for the address that the neighbour table has.
+    let is_obeyed = |mac: &_| !source.device.limits().uses_ip_stack || *mac == source.entry.mac;
+    if let Some(mac) = known.filter(is_obeyed) {
+        return Ok(mac);
+    }
+    let unanswered = given.map_or(Field::PeerGid, |_| Field::PeerMac);
+    match resolve_mac(&source.net, &source.entry, peer, RESOLVE_TIMEOUT_MS) {
+        Ok(mac) if given.is_none_or(|given| given == mac) => Ok(mac),
+        _ if source.device.is_removed() => Err(ENODEV.into()),
+        Err(ERESTARTSYS) => Err(ERESTARTSYS.into()),
+        Err(ENOMEM | ENOBUFS) => Err(ENOMEM.into()),
+        Ok(_) | Err(ETIMEDOUT) => Err(unanswered.error(EHOSTUNREACH)),
+        Err(_) => Err(Field::PeerGid.error(ENETUNREACH)),
+    }
 }

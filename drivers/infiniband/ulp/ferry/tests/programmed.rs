@@ -73,7 +73,11 @@ impl RemoteQp for Recording {
         record.context = Some(*context);
         match record.fault {
             Some(Fault::Reports(address)) => Ok(address),
-            _ => Ok(FAR),
+            // The only next hop that rxe has on a dummy interface.
+            _ => Ok(RemoteAddress {
+                mac: context.host_mac,
+                ..FAR
+            }),
         }
     }
 

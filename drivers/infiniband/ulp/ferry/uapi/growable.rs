@@ -53,6 +53,7 @@ first_sizes! {
     ferry_reap = 40,
     ferry_survey_entry = 392,
     ferry_survey = 32,
+    ferry_grant = 24,
     ferry_abort = 16,
 }
 

@@ -121,6 +121,8 @@ pub(crate) struct Limits {
     /// Whether a request may carry the fence flag. siw cannot fence a READ. When rxe resends a fenced
     /// request it waits for later READs too, which wait behind that request.
     pub(crate) fences: bool,
+    /// rxe sends through the IP stack, which chooses the next hop's Ethernet address by itself.
+    pub(crate) uses_ip_stack: bool,
     /// siw reports a TCP connection that breaks as a fault of its own, and is not safe to listen on.
     pub(crate) siw: bool,
     pub(crate) features: Features,
@@ -183,6 +185,7 @@ impl Device {
             // SAFETY: The device is usable.
             bounces: unsafe { sys::ferry_shim_dma_may_bounce(raw) },
             fences: !iwarp && driver != sys::RDMA_DRIVER_RXE,
+            uses_ip_stack: driver == sys::RDMA_DRIVER_RXE,
             siw: driver == sys::RDMA_DRIVER_SIW,
             features: Features::of(attrs, driver, iwarp),
             completion_vectors: vectors.unsigned_abs(),

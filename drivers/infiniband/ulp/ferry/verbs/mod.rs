@@ -92,7 +92,10 @@ pub use gid::{
     GidType, //
 };
 pub use leaks::Leaks;
-pub(crate) use mr::Regions;
+pub(crate) use mr::{
+    Granted,
+    Regions, //
+};
 pub use mr::{
     Region,
     RegionRange,

@@ -159,6 +159,13 @@ struct Entry {
     mr: Arc<Mr>,
 }
 
+/// Memory that a peer may reach.
+pub(crate) struct Granted {
+    pub(crate) start: Remote,
+    pub(crate) len: usize,
+    pub(crate) rights: Rights,
+}
+
 /// The regions of one protection domain.
 #[pin_data]
 pub(crate) struct Regions {
@@ -193,6 +200,25 @@ impl Regions {
 
     pub(crate) fn holds(&self, range: &RegionRange) -> bool {
         core::ptr::eq(self, &*range.mr.registry)
+    }
+
+    /// What peers may reach now. Fails with `ERANGE` if that is more than `most` regions.
+    pub(crate) fn granted(&self, most: usize) -> Result<KVVec<Granted>> {
+        let mut list = KVVec::with_capacity(most, GFP_KERNEL_ACCOUNT)?;
+        for Entry { mr, .. } in self.entries.lock().values() {
+            if mr.rights.is_remote() && mr.key.state.load(Acquire) == VALID {
+                let granted = Granted {
+                    start: Remote {
+                        address: mr.base,
+                        rkey: mr.key.rkey,
+                    },
+                    len: mr.len,
+                    rights: mr.rights,
+                };
+                list.push_within_capacity(granted).map_err(|_| ERANGE)?;
+            }
+        }
+        Ok(list)
     }
 
     /// One whose registration is still posted is left for [`Regions::revoke_all`].

@@ -2,7 +2,10 @@
 
 //! Asking the device about a queue pair that somebody else owns.
 
-use super::Mtu;
+use super::{
+    Mtu,
+    Regions, //
+};
 use crate::{
     os::without_io,
     sys, //
@@ -36,6 +39,8 @@ pub(crate) struct Position {
 pub(crate) struct Probe {
     #[pin]
     raw: Mutex<Target>,
+    /// Those of its protection domain.
+    pub(crate) regions: Arc<Regions>,
 }
 
 struct Target(*mut sys::ib_qp);
@@ -47,10 +52,11 @@ impl Probe {
     /// # Safety
     ///
     /// `raw` must be a queue pair, and stay valid until [`Probe::detach`] has returned.
-    pub(super) unsafe fn new(raw: *mut sys::ib_qp) -> Result<Arc<Self>> {
+    pub(super) unsafe fn new(raw: *mut sys::ib_qp, regions: Arc<Regions>) -> Result<Arc<Self>> {
         // INVARIANT: The caller promises that.
         let probe = pin_init!(Self {
             raw <- new_mutex!(Target(raw), "Probe::raw"),
+            regions,
         });
         Arc::pin_init(probe, GFP_KERNEL_ACCOUNT)
     }

@@ -290,8 +290,9 @@ impl QueuePair {
     /// Returns `None` on iWARP, which has no packet sequence numbers to ask for.
     pub(crate) fn probe(&mut self) -> Result<Option<Arc<Probe>>> {
         if self.probe.is_none() && !self.pd().claim().limits().iwarp {
+            let regions = self.pd().registry().clone();
             // SAFETY: `destroy` detaches it before the queue pair goes.
-            self.probe = Some(unsafe { Probe::new(self.raw()?) }?);
+            self.probe = Some(unsafe { Probe::new(self.raw()?, regions) }?);
         }
         Ok(self.probe.clone())
     }

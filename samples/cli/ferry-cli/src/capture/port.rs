@@ -4,11 +4,11 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ferry::Endpoint;
-use serde::Deserialize;
+
+use crate::iproute;
 
 /// For duplicates, packets out of sequence, packets with no receive, and all packets: the names
 /// that rxe and mlx5 have.
@@ -26,13 +26,6 @@ pub struct Port {
     at_start: [u64; 4],
     /// The queue pairs of this run that are on it.
     ours: Vec<u32>,
-}
-
-#[derive(Deserialize)]
-struct QueuePair {
-    lqpn: u32,
-    #[serde(rename = "type")]
-    kind: String,
 }
 
 impl Port {
@@ -80,12 +73,7 @@ impl Port {
 
     /// Whether it has an RC queue pair that is not this run's.
     pub fn has_neighbours(&self) -> Result<bool> {
-        let answer = Command::new("rdma")
-            .args(["-j", "resource", "show", "qp", "link", &self.link])
-            .output()
-            .context("cannot run `rdma`; install iproute2")?;
-        let pairs: Vec<QueuePair> = serde_json::from_slice(&answer.stdout)
-            .context("cannot read the answer of `rdma resource show qp`")?;
+        let pairs = iproute::queue_pairs(&self.link)?;
         Ok(pairs
             .iter()
             .any(|pair| pair.kind == "RC" && !self.ours.contains(&pair.lqpn)))

@@ -3,8 +3,8 @@
 //! `ferry doctor`. It changes nothing, and sends only to the peer that it is given.
 
 mod access;
-mod iproute;
 mod memlock;
+mod packets;
 mod peer;
 mod ports;
 mod report;
@@ -33,6 +33,11 @@ pub struct Args {
     /// The memory that you mean to register as regions
     #[arg(long, value_name = "BYTES", default_value = "1048576", value_parser = number::<u64>)]
     memory: u64,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    packets: packets::Args,
 }
 
 /// One host's address, with or without a port. A name would have to be asked of a server.
@@ -62,6 +67,10 @@ pub fn run(args: &Args) -> Result<()> {
         "--local and the peer must both be IPv4, or both IPv6"
     );
     let mut report = Report::default();
+    if let Some(source) = &args.packets.packets {
+        let checked = packets::check(source, &args.packets, args.mtu, &mut report);
+        return checked.and(report.finish(args.json));
+    }
     let checked = if access::check(&mut report) {
         check_network(args, &mut report)
     } else {
@@ -69,7 +78,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     memlock::check(args.memory, &mut report);
     // What was found is printed even if a later check could not be made.
-    checked.and(report.finish())
+    checked.and(report.finish(args.json))
 }
 
 fn check_network(args: &Args, report: &mut Report) -> Result<()> {

@@ -12,7 +12,8 @@ use ferry::Transport;
 use rustix::net::sockopt;
 
 use super::ports::{is_link_local, Link};
-use super::{iproute, Report};
+use super::Report;
+use crate::iproute;
 use crate::output::quote;
 
 /// Whatever listens there throws its input away. Mostly nothing does, and the host says so.

@@ -3,12 +3,13 @@
 //! The local ports: their state, their GIDs and their MTU.
 
 use std::net::IpAddr;
+use std::path::Path;
 
 use anyhow::Result;
 use ferry::{GidEntry, GidType, Port, Transport};
 
-use super::iproute::{self, Interface};
 use super::Report;
+use crate::iproute::{self, Interface};
 use crate::output::quote;
 
 /// What the kernel takes off an interface's MTU for RoCE's headers.
@@ -147,6 +148,7 @@ impl Link {
         }
         let transport = self.port.transport;
         report.ok("port", format_args!("{} is up ({transport})", self.name()));
+        self.check_manager(report);
         self.check_routable(report);
         self.check_mtu(wanted_mtu, report)
     }
@@ -162,6 +164,35 @@ impl Link {
             }
             _ => format!("as root, run `ip link set dev {name} up`"),
         }
+    }
+
+    /// rxe fails every queue pair when its interface is taken down, and nobody restarts this one.
+    fn check_manager(&self, report: &mut Report) {
+        let pairs = match iproute::queue_pairs(&format!("{}/{}", self.port.device, self.port.port))
+        {
+            Ok(pairs) => pairs,
+            Err(error) => return report.note("CM", format_args!("not checked: {error:#}")),
+        };
+        if !pairs
+            .iter()
+            .any(|pair| pair.kind == "GSI" && pair.state.as_deref() == Some("ERR"))
+        {
+            return;
+        }
+        let device = quote(&self.port.device);
+        let cure = match is_rxe(&self.port.device) {
+            true => format!(
+                "end the device's connections, and as root run \
+                 `rdma link delete {device} && rdma link add {device} type rxe netdev {}`",
+                self.interface_name()
+            ),
+            false => "reload the adapter's driver".into(),
+        };
+        let finding = format!(
+            "the GSI queue pair of {} is in ERR, so connecting by address times out",
+            self.name()
+        );
+        report.problem("CM", finding, cure);
     }
 
     fn check_routable(&self, report: &mut Report) {
@@ -214,6 +245,11 @@ impl Link {
         }
         false
     }
+}
+
+/// Only rxe names its interface there.
+pub fn is_rxe(device: &str) -> bool {
+    Path::new(&format!("/sys/class/infiniband/{device}/parent")).exists()
 }
 
 pub fn is_link_local(ip: IpAddr) -> bool {

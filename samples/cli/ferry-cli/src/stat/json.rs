@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use ferry::{Kind, Owner, State, Wire};
 use serde::Serialize;
 
-use super::drops::PortDrops;
+use super::sample::PortDrops;
 use super::sample::{Rates, Row, Sample};
 
 #[derive(Serialize)]

@@ -2,7 +2,6 @@
 
 //! `ferry stat`.
 
-mod drops;
 mod json;
 mod sample;
 mod text;

@@ -2,14 +2,14 @@
 
 //! One look at everything, and the rates between two looks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use anyhow::Result;
 use ferry::{Detail, Entry, Kind};
 use serde::Serialize;
 
-use super::drops::PortDrops;
+use crate::counters;
 
 pub struct Sample {
     taken: Instant,
@@ -33,6 +33,27 @@ pub struct Rates {
     pub received_bytes: f64,
     pub remote_operations: f64,
     pub remote_bytes: f64,
+}
+
+#[derive(Serialize)]
+pub struct PortDrops {
+    pub device: String,
+    pub port: u32,
+    /// Under the provider's own names.
+    pub drops: BTreeMap<&'static str, u64>,
+}
+
+impl PortDrops {
+    fn read((device, port): (String, u32)) -> Self {
+        let counters = counters::read(&device, port).into_iter();
+        Self {
+            drops: counters
+                .map(|(counter, count)| (counter.name, count))
+                .collect(),
+            device,
+            port,
+        }
+    }
 }
 
 impl Sample {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use ferry::{Entry, Kind, Owner, State, Wire};
 
-use super::drops::PortDrops;
+use super::sample::PortDrops;
 use super::sample::{Rates, Row, Sample};
 use crate::output::{quote, table};
 

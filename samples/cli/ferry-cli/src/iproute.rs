@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel's interfaces, routes and neighbours, as iproute2's `ip` reports them.
+//! The kernel's interfaces, routes, neighbours and queue pairs, as iproute2 reports them.
 
 use std::net::IpAddr;
 use std::process::Command;
@@ -45,6 +45,15 @@ struct Neighbour {
     state: Vec<String>,
 }
 
+#[derive(Deserialize)]
+pub struct QueuePair {
+    pub lqpn: u32,
+    /// Such as `RC` or `GSI`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub state: Option<String>,
+}
+
 impl Interface {
     pub fn has_flag(&self, flag: &str) -> bool {
         self.flags.iter().any(|ours| ours == flag)
@@ -76,17 +85,27 @@ pub fn neighbour_state(ip: IpAddr, interface: &str) -> Result<Option<String>> {
     Ok(entry.and_then(|entry| entry.state.into_iter().next()))
 }
 
-/// Returns `None` if `ip` fails.
+/// Everybody's on the port that `link` names as `DEVICE/PORT`.
+pub fn queue_pairs(link: &str) -> Result<Vec<QueuePair>> {
+    run("rdma", &["resource", "show", "qp", "link", link])?
+        .context("`rdma resource show qp` failed")
+}
+
 fn ask<T: DeserializeOwned>(words: &str) -> Result<Option<Vec<T>>> {
-    let answer = Command::new("ip")
-        .arg("-json")
-        .args(words.split_whitespace())
+    run("ip", &Vec::from_iter(words.split_whitespace()))
+}
+
+/// Returns `None` if the program fails.
+fn run<T: DeserializeOwned>(program: &str, words: &[&str]) -> Result<Option<Vec<T>>> {
+    let answer = Command::new(program)
+        .arg("-j")
+        .args(words)
         .output()
-        .context("cannot run `ip`; install iproute2")?;
+        .with_context(|| format!("cannot run `{program}`; install iproute2"))?;
     let parsed = answer.status.success().then(|| parse(&answer.stdout));
     parsed
         .transpose()
-        .with_context(|| format!("cannot read the answer of `ip {words}`"))
+        .with_context(|| format!("cannot read the answer of `{program} {}`", words.join(" ")))
 }
 
 /// `ip` leaves most control characters in names as they are, which JSON does not allow.

@@ -14,6 +14,8 @@ use super::transport::{Packet, Service, Verb};
 
 /// No sender has more packets in flight, so a longer jump starts a new run.
 const WINDOW: i64 = 1 << 16;
+/// How far a sender that has missed an ACK may go back before the start of a capture.
+const USUAL_WINDOW: i64 = 1024;
 /// Longer than the usual ACK timeouts.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Recent packets whose fingerprints are kept, besides a run's first.
@@ -248,7 +250,7 @@ impl Run {
     fn is_restart(&self, position: i64, fingerprint: u32, when: When) -> bool {
         let differs = |&(at, old): &(i64, u32)| at == position && old != fingerprint;
         let was_settled = |(end, time): (i64, Duration)| {
-            let is_old = position < self.sent.start || when.time.saturating_sub(time) >= PATIENCE;
+            let is_old = position < self.sent.start - USUAL_WINDOW || when.time.saturating_sub(time) >= PATIENCE;
             position < end && is_old && self.retry.is_none()
         };
         if position >= self.sent.end {

@@ -111,9 +111,9 @@ fn run<T: DeserializeOwned>(program: &str, words: &[&str]) -> Result<Option<Vec<
 /// `ip` leaves most control characters in names as they are, which JSON does not allow.
 fn parse<T: DeserializeOwned>(answer: &[u8]) -> serde_json::Result<T> {
     let mut text = String::new();
-    for character in String::from_utf8_lossy(answer).trim_end().chars() {
+    for character in String::from_utf8_lossy(answer).chars() {
         match character {
-            ..' ' => text += &format!("\\u{:04x}", u32::from(character)),
+            ..' ' if character != '\n' => text += &format!("\\u{:04x}", u32::from(character)),
             _ => text.push(character),
         }
     }

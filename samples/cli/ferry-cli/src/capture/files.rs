@@ -5,27 +5,27 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{ErrorKind, IsTerminal};
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{ensure, Context, Result};
-use rustix::fs::FlockOperation;
-use rustix::io::Errno;
 
 use super::args::FileArgs;
-use crate::stdio;
+use crate::{claim, stdio};
 
 /// Enough that the names sort in the order of the parts.
 const DIGITS: usize = 6;
 
 /// An output that has been checked and opened, and not yet changed.
 pub struct Claim {
-    file: File,
-    is_named: bool,
+    first: First,
     /// The other parts of an older capture.
     older: Vec<PathBuf>,
     parts: Parts,
-    made: Made,
+}
+
+enum First {
+    Standard(File),
+    Named(claim::Claim),
 }
 
 /// Makes the files after the first.
@@ -34,17 +34,14 @@ pub struct Parts {
     number: u64,
 }
 
-/// A file that was made for a capture, and goes again unless that starts.
-struct Made(Option<PathBuf>);
-
 impl Claim {
     pub fn new(args: &FileArgs) -> Result<Self> {
         let parts = Parts {
             path: args.output.clone().unwrap_or_default(),
             number: 0,
         };
-        let (mut older, mut made) = (Vec::new(), Made(None));
-        let file = match &args.output {
+        let mut older = Vec::new();
+        let first = match &args.output {
             None => {
                 ensure!(!args.rotates(), "to rotate, give --output FILE");
                 let file = stdio::Output::open()?.into_file()?;
@@ -52,80 +49,36 @@ impl Claim {
                     args.payload_only || !file.is_terminal(),
                     "a capture is binary; give --output FILE, or redirect standard output"
                 );
-                file
+                First::Standard(file)
             }
-            Some(path) => {
-                let first = if args.rotates() {
-                    parts.name()
-                } else {
-                    path.clone()
-                };
-                made.0 = fs::symlink_metadata(&first).is_err().then(|| first.clone());
-                let file = File::options()
-                    .write(true)
-                    .create(true)
-                    .truncate(false)
-                    .open(&first);
-                let file = file.with_context(|| format!("cannot create {}", first.display()))?;
-                if args.rotates() {
-                    older = parts.existing();
-                }
-                check(&file, &first, &older, args.force)?;
-                file
+            Some(_) if args.rotates() => {
+                older = parts.existing();
+                First::Named(claim::Claim::new(&parts.name(), args.force)?)
             }
+            Some(path) => First::Named(claim::Claim::new(path, args.force)?),
         };
+        if let Some(taken) = older.first() {
+            claim::may_overwrite(taken, args.force)?;
+        }
         Ok(Self {
-            file,
-            is_named: args.output.is_some(),
+            first,
             older,
             parts,
-            made,
         })
     }
 
     /// Only now is an older capture given up.
-    pub fn begin(mut self) -> Result<(File, Parts)> {
-        self.made.0 = None;
-        if self.is_named && self.file.metadata()?.is_file() {
-            self.file
-                .set_len(0)
-                .context("cannot overwrite the older capture")?;
-        }
+    pub fn begin(self) -> Result<(File, Parts)> {
+        let file = match self.first {
+            First::Standard(file) => file,
+            First::Named(claim) => claim
+                .cut_to(0)
+                .context("cannot overwrite the older capture")?,
+        };
         for path in &self.older {
             fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))?;
         }
-        Ok((self.file, self.parts))
-    }
-}
-
-fn check(file: &File, path: &Path, older: &[PathBuf], force: bool) -> Result<()> {
-    let facts = file.metadata()?;
-    let lock = || rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive);
-    ensure!(
-        !facts.is_file() || lock() != Err(Errno::WOULDBLOCK),
-        "another capture or module is writing {}",
-        path.display()
-    );
-    let has_data = (facts.is_file() && facts.len() > 0) || facts.file_type().is_block_device();
-    let taken = has_data
-        .then_some(path)
-        .or(older.first().map(PathBuf::as_path));
-    if let Some(taken) = taken {
-        ensure!(
-            force,
-            "{} exists; choose another name, or give --force",
-            taken.display()
-        );
-    }
-    Ok(())
-}
-
-impl Drop for Made {
-    fn drop(&mut self) {
-        if let Some(path) = &self.0 {
-            // At worst an empty file stays.
-            let _ = fs::remove_file(path);
-        }
+        Ok((file, self.parts))
     }
 }
 

@@ -19,7 +19,6 @@ mod port;
 mod recorder;
 mod report;
 mod sequencer;
-mod signals;
 mod summary;
 mod supervisor;
 mod watch;
@@ -44,10 +43,10 @@ use self::link::Link;
 use self::module::Module;
 use self::plan::Plan;
 use self::recorder::Recorder;
-use self::signals::Signals;
 use self::supervisor::Supervisor;
 use self::writer::Writer;
 use crate::output;
+use crate::signals::Signals;
 
 pub fn run(args: Args) -> Result<()> {
     let plan = Plan::new(args)?;

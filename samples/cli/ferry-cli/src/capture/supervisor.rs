@@ -12,8 +12,8 @@ use super::gauge::{Gauge, Orders};
 use super::hooks::Hooks;
 use super::plan::Plan;
 use super::report;
-use super::signals::Signals;
 use crate::output;
+use crate::signals::Signals;
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long a start command may outlive the capture, and its failure still count.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The signals that end a capture.
+//! The signals that end a command which has data to save.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Arc;

@@ -34,7 +34,7 @@ impl Claim {
         let lock = || rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive);
         ensure!(
             !facts.is_file() || lock() != Err(Errno::WOULDBLOCK),
-            "another command or module is writing {}",
+            "another capture, module or command is writing {}",
             path.display()
         );
         if (facts.is_file() && facts.len() > 0) || facts.file_type().is_block_device() {

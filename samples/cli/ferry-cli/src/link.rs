@@ -3,14 +3,16 @@
 //! A connection as the commands use it: counted, and ended in the way that its wire allows.
 
 use std::fs::File;
-use std::time::Duration;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
-use ferry::{Connection, Errno, Event, Events, Op, Segment, Until, Wire};
+use ferry::{Connection, Detail, Errno, Event, Events, Op, Port, Segment, Until, Wire};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::output;
 use crate::progress::{self, INPUT_IS_TERMINAL, OUTPUT_IS_TERMINAL};
+use crate::pulse::Pulse;
 use crate::tally::{Tally, TOTAL};
 
 /// How a connection shows the end of the peer's messages.
@@ -30,6 +32,7 @@ pub struct Link {
     pub max_message: usize,
     pub tally: Tally,
     idle_timeout: Option<Duration>,
+    pulse: OnceLock<Pulse>,
 }
 
 impl Link {
@@ -59,7 +62,19 @@ impl Link {
             connection,
             ending,
             tally: Tally::new(),
+            pulse: OnceLock::new(),
         })
+    }
+
+    /// From now on, every packet of the peer's counts as a sign of life, and not just messages.
+    pub fn watch_packets(&self, first_psn: u32) {
+        self.pulse.get_or_init(|| Pulse::new(first_psn));
+    }
+
+    /// If packets are watched and one has come: a time that is not before the last.
+    pub fn last_packet(&self) -> Result<Option<Instant>> {
+        let pulse = self.pulse.get();
+        pulse.map_or(Ok(None), |pulse| pulse.take(&self.connection))
     }
 
     pub fn send(&self, message: &[u8]) -> Result<()> {
@@ -117,7 +132,10 @@ impl Link {
                     0
                 }
                 Err(error) if error.errno() == Errno::TIME => {
-                    output::note(format_args!("warning: {}", error.explanation()));
+                    let silence = self.last_packet()?.map(|last| last.elapsed());
+                    if silence.is_none() || silence >= self.idle_timeout {
+                        output::note(format_args!("warning: {}", error.explanation()));
+                    }
                     continue;
                 }
                 Err(error) => return Err(error.into()),
@@ -188,6 +206,22 @@ impl Link {
         poll(&mut files, None)?;
         Ok(!files[0].revents().is_empty())
     }
+}
+
+/// The port that a connection goes through.
+pub fn port_of(connection: &Connection) -> Result<Port> {
+    let place = match connection.endpoint() {
+        Ok(endpoint) => Some((endpoint.source.device, endpoint.source.port)),
+        Err(_) => {
+            let local = Some(connection.local_addr()?);
+            let mut entries = ferry::survey(Detail::FromFerry)?.into_iter();
+            let ours = entries.rfind(|entry| entry.local == local);
+            ours.and_then(|entry| entry.device.zip(entry.port))
+        }
+    };
+    let is_it = |port: &Port| place == Some((port.device.clone(), port.port));
+    let port = ferry::ports()?.into_iter().find(is_it);
+    port.context("the RDMA device was removed")
 }
 
 /// Whether the peer has closed its end.

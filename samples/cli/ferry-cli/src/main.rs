@@ -18,8 +18,10 @@ mod listen;
 mod output;
 mod pingpong;
 mod progress;
+mod pulse;
 mod qp;
 mod relay;
+mod remote;
 mod rping;
 mod signals;
 mod sizes;
@@ -61,7 +63,17 @@ enum Command {
     ///
     /// Prints this end as one line of JSON on standard error. The peer's end comes from --setup,
     /// from the --peer-* options, or else as a record at the start of standard input.
-    Qp(Box<qp::Args>),
+    Qp(Box<qp::CommandArgs>),
+    /// READ a peer's memory: show words in hexadecimal, or save bytes
+    ///
+    /// Meets its peer as `ferry qp` does, or connects to ADDR:PORT.
+    Read(Box<remote::ReadArgs>),
+    /// WRITE a peer's memory: set words, load a file, run an atomic or a script
+    ///
+    /// Meets its peer as `ferry qp` does, or connects to ADDR:PORT. With no operation given, it
+    /// writes standard input. Exits 0 only if the peer has confirmed everything; on UC, if
+    /// everything has left.
+    Write(Box<remote::WriteArgs>),
     /// Time round trips with ibv_rc_pingpong or another `ferry pingpong`
     Pingpong(pingpong::Args),
     /// Measure latency, message rate and bandwidth against another `ferry bench`
@@ -91,6 +103,8 @@ fn main() -> ExitCode {
         Ok(Command::Listen(args)) => listen::run(&args),
         Ok(Command::Connect(args)) => connect::run(&args),
         Ok(Command::Qp(args)) => qp::run(&args),
+        Ok(Command::Read(args)) => remote::read(&args),
+        Ok(Command::Write(args)) => remote::write(&args),
         Ok(Command::Pingpong(args)) => pingpong::run(&args),
         Ok(Command::Bench(args)) => bench::run(&args),
         Ok(Command::Rping(args)) => rping::run(&args),
@@ -146,6 +160,28 @@ mod tests {
         assert!(!capture("--slots 8 --size 64"));
         assert!(!capture("--slots 8 --slot-bits 0-2"));
         assert!(!capture("--stride 64"));
+    }
+
+    #[test]
+    fn a_write_has_one_way_to_its_peer_and_one_operation() {
+        let write = |rest: &str| accepts(&format!("ferry write {rest}"));
+        assert!(write("node7:7471 --local 192.0.2.1 --raw --value 1 2"));
+        assert!(write("--link-local --uc --mtu 1024 --fetch-add -1"));
+        assert!(!write("--value 1"));
+        assert!(!write("--link-local --raw"));
+        for fixed in ["--uc", "--setup true", "--mtu 1024", "--link-local"] {
+            assert!(!write(&format!("node7:7471 {fixed}")), "{fixed}");
+        }
+        for clash in [
+            "--value 1 --input file",
+            "--fetch-add 1 --bits 32",
+            "--input file --endian big",
+            "--script file --immediate 1",
+            "--compare-swap 1",
+            "--compare-swap 1 2 --compare-swap 3 4",
+        ] {
+            assert!(!write(&format!("node7:7471 {clash}")), "{clash}");
+        }
     }
 
     #[test]

@@ -60,13 +60,8 @@ impl Output {
             .or_else(|error| check_output().and(Err(error).context(CANNOT_WRITE)))
     }
 
-    /// A file system may tell of a full disk or a lost server only now.
     pub fn sync(&self) -> Result<()> {
-        match rustix::fs::fdatasync(&self.0) {
-            // A pipe, a socket or a terminal.
-            Err(Errno::INVAL) => Ok(()),
-            result => result.context(CANNOT_WRITE),
-        }
+        sync(&self.0).context(CANNOT_WRITE)
     }
 
     pub fn into_file(self) -> Result<File> {
@@ -79,6 +74,15 @@ impl Output {
         if let Ok(null) = File::options().write(true).open("/dev/null") {
             let _ = rustix::stdio::dup2_stdout(null);
         }
+    }
+}
+
+/// A file system may tell of a full disk or a lost server only now.
+pub fn sync(file: &File) -> io::Result<()> {
+    match rustix::fs::fdatasync(file) {
+        // A pipe, a socket or a terminal.
+        Err(Errno::INVAL) => Ok(()),
+        result => Ok(result?),
     }
 }
 

@@ -4,19 +4,24 @@
 
 mod args;
 mod exchange;
+mod expose;
 mod peer_text;
 mod record;
+mod serve;
 
 use std::fs::File;
+use std::sync::Arc;
 
-use anyhow::Result;
-use ferry::{ConnectOptions, Connection, Mode, Peer};
+use anyhow::{Context, Result};
+use ferry::{ConnectOptions, Connection, Mode, Peer, Rights};
 use serde::Serialize;
 
 pub use self::args::{Args, AttributeArgs, PeerArgs};
+use self::expose::{ExposeArgs, Exposed};
 pub use self::peer_text::parse as parse_record;
 pub use self::record::{LocalRecord, PeerRecord};
 use crate::link::Link;
+use crate::signals::Signals;
 use crate::{output, relay, stdio};
 
 #[derive(Serialize)]
@@ -34,21 +39,57 @@ pub struct Meeting {
     pub options: ConnectOptions,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+/// What the peer's record says of a region.
+#[derive(Clone, Copy, Default)]
+pub struct Offer {
+    pub rkey: Option<u32>,
+    pub base: Option<u64>,
+    pub length: Option<u64>,
+    pub access: Option<Rights>,
+}
+
+#[derive(clap::Args)]
+pub struct CommandArgs {
+    #[command(flatten)]
+    args: Args,
+    #[command(flatten)]
+    expose: ExposeArgs,
+}
+
+pub fn run(CommandArgs { args, expose }: &CommandArgs) -> Result<()> {
     let input = stdio::input()?;
     let mut mode = Mode::empty();
     mode.set(Mode::UNRELIABLE, args.uc);
     let connection =
         Connection::create_fixed_with(&args.source.to_source(), &args.sizes.to_config(), mode)?;
-    meet_peer(
-        &connection,
+    let link = Arc::new(Link::fixed(connection)?);
+    let exposed = Exposed::new(&link.connection, expose, args.uc)?;
+    let (Meeting { peer, options }, _) = learn_peer(
+        &link.connection,
         &args.peer,
         &args.attributes,
         args.uc,
         &input,
-        (),
+        exposed.as_ref().map(Exposed::grant),
     )?;
-    relay::run(Link::fixed(connection)?.into(), input, args.relay)
+    let Some(exposed) = exposed else {
+        link.connection.connect_fixed(&peer, &options)?;
+        return relay::run(Arc::clone(&link), input, args.relay);
+    };
+
+    // Before the first byte can land.
+    let signals = Signals::catch().context("cannot catch signals")?;
+    link.connection.connect_fixed(&peer, &options)?;
+    link.watch_packets(peer.send_psn);
+    output::line("exposing");
+    let served = serve::run(&link, input, args.relay, signals);
+    let saved = exposed.save();
+    match (&served, &saved) {
+        (Err(error), Err(_)) => output::note(format_args!("{error:#}")),
+        (Ok(()), Ok(())) if args.uc => output::note("on UC, a WRITE that was lost leaves no trace"),
+        _ => {}
+    }
+    saved.and(served)
 }
 
 /// Prints our record with the fields of `extra` added, learns the peer's, and connects.
@@ -60,19 +101,37 @@ pub fn meet_peer(
     input: &File,
     extra: impl Serialize,
 ) -> Result<Meeting> {
+    let (meeting, _) = learn_peer(connection, peer, attributes, uc, input, extra)?;
+    connection.connect_fixed(&meeting.peer, &meeting.options)?;
+    Ok(meeting)
+}
+
+/// [`meet_peer`] up to the connecting.
+pub fn learn_peer(
+    connection: &Connection,
+    peer: &PeerArgs,
+    attributes: &AttributeArgs,
+    uc: bool,
+    input: &File,
+    extra: impl Serialize,
+) -> Result<(Meeting, Offer)> {
     let endpoint = connection.endpoint()?;
     let mut options = attributes.to_options();
     let record = LocalRecord::new(&endpoint, &options, uc);
     let local = serde_json::to_string(&Introduction { record, extra })?;
     output::line(&local);
 
-    let peer = match (peer.to_peer(), &peer.setup) {
-        (Some(peer), _) => peer,
-        (None, Some(command)) => {
-            exchange::with_script(command, &local)?.apply(endpoint.mtu, &mut options)?
-        }
-        (None, None) => exchange::from_start_of(input)?.apply(endpoint.mtu, &mut options)?,
+    let theirs = match (peer.to_peer(), &peer.setup) {
+        (Some(peer), _) => return Ok((Meeting { peer, options }, Offer::default())),
+        (None, Some(command)) => exchange::with_script(command, &local)?,
+        (None, None) => exchange::from_start_of(input)?,
     };
-    connection.connect_fixed(&peer, &options)?;
-    Ok(Meeting { peer, options })
+    let offer = Offer {
+        rkey: theirs.rkey,
+        base: theirs.base,
+        length: theirs.length,
+        access: theirs.access,
+    };
+    let peer = theirs.apply(endpoint.mtu, &mut options)?;
+    Ok((Meeting { peer, options }, offer))
 }

@@ -158,9 +158,16 @@ impl Relay {
 
         *self.quiet_since() = Instant::now();
         loop {
+            // Taken first, so that a delay of ours does not pass for the peer's silence.
+            let now = Instant::now();
             let status = self.link.connection.status()?;
-            let caught_up = self.link.tally.received.bytes() == status.received_bytes;
-            let left = quiet.saturating_sub(self.quiet_since().elapsed());
+            let caught_up = self.link.tally.received.messages() == status.received_messages;
+            let written = *self.quiet_since();
+            let last = self
+                .link
+                .last_packet()?
+                .map_or(written, |at| at.max(written));
+            let left = quiet.saturating_sub(now.duration_since(last));
             if left.is_zero() && caught_up && status.error.is_none() && !status.input_ended {
                 if ending == Ending::Shutdown {
                     output::note("--quit-after has run out before the peer's input has ended");

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ferry read` and `ferry write`: one-sided operations on a peer's memory.
+//!
+//! The options or a `script` give a `job` of steps. The `scope` checks each and finds its place,
+//! and the `runner` carries it out through a `transfer`.
+
+mod args;
+mod files;
+mod job;
+mod route;
+mod runner;
+mod scope;
+mod script;
+mod step;
+mod transfer;
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use anyhow::{ensure, Result};
+use ferry::{Transport, Until, Wire};
+
+use self::args::CommonArgs;
+pub use self::args::{ReadArgs, WriteArgs};
+use self::job::Job;
+use self::runner::Runner;
+use self::scope::Scope;
+use self::step::{Action, Place, Step};
+use self::transfer::Transfer;
+use crate::progress::Progress;
+use crate::qp::Offer;
+use crate::stdio::{self, Output};
+use crate::{link, output};
+
+pub fn read(args: &ReadArgs) -> Result<()> {
+    let common = &args.common;
+    let has_size = common.route.sizes.to_config().max_message != 0;
+    ensure!(
+        !has_size || args.length.is_some() || args.words.is_some() || common.script.is_some(),
+        "--size is that of one READ; say how much to read with --length or --words"
+    );
+    let action = match (args.length, &args.output) {
+        (None, None) => Action::Show(common.word(), args.words.unwrap_or(1)),
+        (length, path) => Action::Save(length, path.as_deref().and_then(named)),
+    };
+    run(common, action, None, false)
+}
+
+pub fn write(args: &WriteArgs) -> Result<()> {
+    let common = &args.common;
+    let action = match (&args.value[..], args.fetch_add, &args.compare_swap[..]) {
+        ([_, ..], ..) => Action::Set(common.word(), args.value.clone()),
+        (_, Some(amount), _) => Action::FetchAdd(amount),
+        (.., &[old, new]) => Action::CompareSwap(old, new),
+        _ => {
+            let is_chosen = args.input.is_some() || common.script.is_some();
+            let has_word = common.bits.is_some() || common.endian.is_some();
+            ensure!(
+                is_chosen || !(has_word || io::stdin().is_terminal()),
+                "say what to write, with --value WORD, --input FILE or --script FILE"
+            );
+            Action::Load(args.input.as_deref().and_then(named))
+        }
+    };
+    run(common, action, args.immediate, true)
+}
+
+/// `-` names standard input or output.
+fn named(path: &Path) -> Option<PathBuf> {
+    (path != Path::new("-")).then(|| path.into())
+}
+
+fn run(args: &CommonArgs, action: Action, immediate: Option<u32>, may_change: bool) -> Result<()> {
+    let route = &args.route;
+    let moves_file = args.script.is_none() && matches!(action, Action::Save(..) | Action::Load(_));
+    let step = Step {
+        rkey: args.rkey,
+        place: Place::Past(0),
+        action,
+        immediate,
+    };
+    let mut job = Job::new(args, step, may_change)?;
+    let mut scope = Scope {
+        start: args.addr.unwrap_or(Place::Past(0)),
+        uc: route.uc,
+        features: None,
+        offer: (!route.has_record()).then(Offer::default),
+    };
+    // Again whenever more is known, so that no peer is set up or half written in vain.
+    job.check(&scope)?;
+    let connection = route.open()?;
+    let port = link::port_of(&connection)?;
+    scope.features = Some(port.features);
+    job.check(&scope)?;
+    let transfer = Transfer::new(&connection, job.may_save())?;
+    if route.listener.is_none() {
+        scope.offer = Some(route.meet(&connection, &stdio::input()?)?);
+        job.read_ahead()?;
+        job.check(&scope)?;
+    }
+
+    let mut runner = Runner {
+        transfer,
+        scope: &scope,
+        output: Output::open()?,
+        force: args.force,
+        is_iwarp: port.transport == Transport::Iwarp,
+    };
+    let progress = moves_file.then(Progress::start);
+    job.run(&scope, |step| runner.take(step))?;
+    drop(progress);
+    runner.output.sync()?;
+    if route.uc {
+        output::note("all has left; UC does not tell whether it has arrived");
+    }
+    if connection.status()?.wire == Wire::Paced {
+        // Else the peer takes our close for a cut. All is done, so it may have left already.
+        let _ = connection.shutdown(Until::Arrived);
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reaches the peer, by address or as a fixed queue pair.
+
+use std::fs::File;
+use std::time::Duration;
+
+use anyhow::Result;
+use ferry::{Config, Connection, DialOptions, GidChoice, Mode};
+
+use super::args::RouteArgs;
+use crate::qp::{self, Offer};
+
+impl RouteArgs {
+    /// Whether the peer will give a record.
+    pub fn has_record(&self) -> bool {
+        self.listener.is_none() && self.peer.to_peer().is_none()
+    }
+
+    pub fn has_record_in_input(&self) -> bool {
+        self.has_record() && self.peer.setup.is_none()
+    }
+
+    /// Connects by address, or makes the queue pair for [`meet`](Self::meet).
+    pub fn open(&self) -> Result<Connection> {
+        let config = Config {
+            peer_timeout_ms: self.peer_timeout_ms.unwrap_or(0),
+            ..self.sizes.to_config()
+        };
+        let source = self.source.to_source();
+        let Some(listener) = &self.listener else {
+            let mut mode = Mode::empty();
+            mode.set(Mode::UNRELIABLE, self.uc);
+            return Ok(Connection::create_fixed_with(&source, &config, mode)?);
+        };
+        let mut options = DialOptions::new();
+        options.config(config).raw(self.raw);
+        if let Some(ms) = self.timeout_ms {
+            options.timeout(Duration::from_millis(ms.into()));
+        }
+        if let GidChoice::Ip(ip) = source.gid {
+            options.local_addr((ip, 0).into());
+        }
+        Ok(options.connect(listener)?)
+    }
+
+    pub fn meet(&self, connection: &Connection, input: &File) -> Result<Offer> {
+        let (meeting, offer) =
+            qp::learn_peer(connection, &self.peer, &self.attributes, self.uc, input, ())?;
+        connection.connect_fixed(&meeting.peer, &meeting.options)?;
+        Ok(offer)
+    }
+}

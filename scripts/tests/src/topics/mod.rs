@@ -22,6 +22,7 @@ mod command_capture;
 mod command_devices;
 mod command_doctor;
 mod command_errors;
+mod command_expose;
 mod command_memory;
 mod command_output;
 mod command_packets;
@@ -133,6 +134,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     siw_listeners::TESTS,
     command_devices::TESTS,
     command_qp::TESTS,
+    command_expose::TESTS,
     command_memory::TESTS,
     command_pingpong::TESTS,
     command_errors::TESTS,

@@ -168,7 +168,8 @@ mod tests {
         assert!(write("node7:7471 --local 192.0.2.1 --raw --value 1 2"));
         assert!(write("--link-local --uc --mtu 1024 --fetch-add -1"));
         assert!(!write("--value 1"));
-        assert!(!write("--link-local --raw"));
+        assert!(!write("--local 192.0.2.1 --raw"));
+        assert!(!write("--local 192.0.2.1 --setup true --timeout 1"));
         for fixed in ["--uc", "--setup true", "--mtu 1024", "--link-local"] {
             assert!(!write(&format!("node7:7471 {fixed}")), "{fixed}");
         }

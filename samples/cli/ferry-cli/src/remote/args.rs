@@ -97,25 +97,27 @@ An ADDRESS of +N is N bytes past --addr. A write or a load may end in `immediate
 /// The way to the peer.
 #[derive(clap::Args)]
 #[command(mut_group("source", |group| group.required(false)))]
+#[command(group = ArgGroup::new("way").multiple(true).required(true)
+    .args(["listener", "local", "link_local", "gid_index"]))]
+#[command(group = ArgGroup::new("dial").multiple(true).requires("listener")
+    .conflicts_with_all(["uc", "PeerArgs", "AttributeArgs"])
+    .conflicts_with_all(["link_local", "gid_index", "device", "device_port"]))]
 #[command(mut_arg("size", |arg| arg.help("Largest READ or WRITE of a file [default: 65536]")))]
 pub struct RouteArgs {
     /// Connect by address, and not to a fixed queue pair
     #[arg(value_name = "ADDR:PORT", value_parser = host_and_port, help_heading = None)]
-    #[arg(required_unless_present = "source")]
-    #[arg(conflicts_with_all = ["uc", "PeerArgs", "AttributeArgs"])]
-    #[arg(conflicts_with_all = ["link_local", "gid_index", "device", "device_port"])]
+    #[arg(group = "dial")]
     pub listener: Option<String>,
     /// Use the raw wire, even if the peer is Ferry too
-    #[arg(long, requires = "listener", conflicts_with_all = ["link_local", "gid_index"])]
-    #[arg(help_heading = "By address")]
+    #[arg(long, group = "dial", help_heading = "By address")]
     pub raw: bool,
     /// Give up connecting after this long, for each of a name's addresses [default: 10]
     #[arg(long = "timeout", value_name = "SECONDS", value_parser = positive_seconds_as_ms)]
-    #[arg(requires = "listener", help_heading = "By address")]
+    #[arg(group = "dial", help_heading = "By address")]
     pub timeout_ms: Option<u32>,
     /// Fail within this time if the link goes silent [default: 15]
     #[arg(long = "peer-timeout", value_name = "SECONDS", value_parser = positive_seconds_as_ms)]
-    #[arg(requires = "listener", help_heading = "By address")]
+    #[arg(group = "dial", help_heading = "By address")]
     pub peer_timeout_ms: Option<u32>,
     /// Use a UC queue pair, which can only WRITE, and neither acknowledges nor resends
     #[arg(long, help_heading = "Peer")]

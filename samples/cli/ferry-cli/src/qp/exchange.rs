@@ -42,7 +42,7 @@ pub fn with_script(command: &str, local: &str) -> Result<PeerRecord> {
 }
 
 /// Reads the record from `input` up to the end of its last line, and not a byte more.
-pub fn from_start_of(input: &File) -> Result<PeerRecord> {
+pub fn from_start_of(input: &File, _local: &str) -> Result<PeerRecord> {
     if input.is_terminal() {
         output::note("enter the peer's endpoint");
     }

@@ -71,7 +71,9 @@ pub fn meet_peer(
         (None, Some(command)) => {
             exchange::with_script(command, &local)?.apply(endpoint.mtu, &mut options)?
         }
-        (None, None) => exchange::from_start_of(input)?.apply(endpoint.mtu, &mut options)?,
+        (None, None) => {
+            exchange::from_start_of(input, &local)?.apply(endpoint.mtu, &mut options)?
+        }
     };
     connection.connect_fixed(&peer, &options)?;
     Ok(Meeting { peer, options })

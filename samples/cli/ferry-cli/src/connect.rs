@@ -2,7 +2,6 @@
 
 //! `ferry connect`: a connection by address, joined to standard input and output.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,7 +9,7 @@ use ferry::DialOptions;
 
 use crate::by_address::{self, CommonArgs};
 use crate::link::Ending;
-use crate::values::{self, positive_seconds_as_ms};
+use crate::values::{self, positive_seconds_as_ms, Host};
 use crate::{relay, stdio};
 
 /// The raw wire has no half-close, so one side must leave first, or two Ferry ends would wait for
@@ -22,9 +21,9 @@ pub struct Args {
     /// Host name or IP address, and port; an IPv6 address goes in brackets
     #[arg(value_name = "ADDR:PORT", value_parser = values::host_and_port)]
     address: String,
-    /// Connect from this address; port 0 takes any [default: as routed]
-    #[arg(long, value_name = "IP:PORT")]
-    local: Option<SocketAddr>,
+    /// Connect from this address or interface, and port [default: as routed]
+    #[arg(long, value_name = "ADDR[:PORT]", value_parser = values::local_or_any)]
+    local: Option<Host>,
     /// Give up connecting after this long, for each of a name's addresses
     #[arg(long = "timeout", value_name = "SECONDS", default_value = "10")]
     #[arg(value_parser = positive_seconds_as_ms)]
@@ -41,7 +40,7 @@ pub fn run(args: &Args) -> Result<()> {
         .raw(args.common.raw)
         .timeout(Duration::from_millis(args.timeout_ms.into()));
     if let Some(local) = args.local {
-        options.local_addr(local);
+        options.local_addr(local.to_socket_addr());
     }
     let connection = options.connect(&args.address)?;
 

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use toml::{Table, Value};
 
 use super::files::with_suffix;
@@ -112,14 +112,17 @@ fn module(shared: &Keys, mut own: Keys, words: &[OsString], output: Option<&Path
 }
 
 fn keys(table: Table) -> Result<Keys> {
-    let mut keys = Keys::new();
+    let (mut keys, command) = (Keys::new(), Options::command());
     for (key, value) in table {
-        let option = key
-            .to_lowercase()
-            .replace('_', "-")
-            .trim_start_matches('-')
-            .into();
-        ensure!(keys.insert(option, value).is_none(), "{key} is given twice");
+        let name = key.to_lowercase().replace('_', "-");
+        let name = name.trim_start_matches('-');
+        // An alias and its option are one key.
+        let option = command.get_arguments().find_map(|option| {
+            let is_alias = option.get_all_aliases()?.contains(&name);
+            option.get_long().filter(|_| is_alias)
+        });
+        let earlier = keys.insert(option.unwrap_or(name).into(), value);
+        ensure!(earlier.is_none(), "{key} is given twice");
     }
     Ok(keys)
 }
@@ -250,6 +253,7 @@ mod tests {
             ("[module.a]\nsequence-bit = '7:0'", "sequence-bits"),
             ("[module.a]\nsequence-bits = 7:0", "line 4"),
             ("[module.a]\nslot_bits = 1\nslot-bits = 2", "twice"),
+            ("[module.a]\npeer-ip = '::1'\npeer-gid = '::2'", "twice"),
             ("[module.a]\nsize = '1MB'", "1000000 or 1048576"),
         ] {
             let error = plan(&format!("{TOP}{text}"), &[]).err().unwrap();

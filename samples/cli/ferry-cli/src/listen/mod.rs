@@ -18,8 +18,8 @@ const KEEP_DEPTH: u32 = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Host name, IP address or wildcard, and port; port 0 takes any
-    #[arg(value_name = "ADDR:PORT", value_parser = values::host_and_port)]
+    /// Host name, IP address, interface or wildcard, and port; port 0 takes any
+    #[arg(value_name = "ADDR:PORT", value_parser = values::local_and_port)]
     address: String,
     /// Send each message back, and use neither standard input nor output
     #[arg(long, conflicts_with_all = ["recv_only", "fill", "peer_first"])]

@@ -3,12 +3,12 @@
 //! The options of `ferry qp`.
 
 use clap::ArgGroup;
-use ferry::{ConnectOptions, Gid, Mac, Peer};
+use ferry::{ConnectOptions, Mac, Peer};
 
 use crate::relay::RelayArgs;
 use crate::sizes::SizeArgs;
 use crate::source::SourceArgs;
-use crate::values::{gid, mac, number, size};
+use crate::values::{fixed_peer, mac, number, size, Host};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,9 +34,15 @@ pub struct PeerArgs {
     /// Shell command that reads our end as JSON, programs the peer and prints its end
     #[arg(long, value_name = "CMD", conflicts_with_all = ["address", "peer_qpn", "peer_send_psn"])]
     pub setup: Option<String>,
-    /// The peer's GID or IP address
-    #[arg(long, value_name = "GID", group = "address", value_parser = gid)]
-    peer_gid: Option<Gid>,
+    /// The peer's IP address, host name or GID
+    #[arg(
+        long,
+        visible_alias = "peer-ip",
+        value_name = "ADDR",
+        group = "address"
+    )]
+    #[arg(value_parser = fixed_peer)]
+    peer_gid: Option<Host>,
     /// The peer's InfiniBand LID
     #[arg(long, value_name = "N", group = "address", value_parser = number::<u16>)]
     peer_lid: Option<u16>,
@@ -59,7 +65,7 @@ pub struct AttributeArgs {
     #[arg(long, value_name = "BYTES", value_parser = size::<u32>)]
     mtu: Option<u32>,
     /// Ethernet address of the peer, or of the router to it [default: resolved]
-    #[arg(long, value_name = "MAC", value_parser = mac)]
+    #[arg(long, visible_alias = "peer-mac", value_name = "MAC", value_parser = mac)]
     next_hop_mac: Option<Mac>,
     /// Partition key [default: the port's first]
     #[arg(long, value_name = "N", value_parser = number::<u16>)]
@@ -96,7 +102,7 @@ pub struct AttributeArgs {
 impl PeerArgs {
     pub fn to_peer(&self) -> Option<Peer> {
         Some(Peer {
-            gid: self.peer_gid.unwrap_or_default(),
+            gid: self.peer_gid.map(|host| host.ip.into()).unwrap_or_default(),
             lid: self.peer_lid.unwrap_or(0),
             qpn: self.peer_qpn?,
             send_psn: self.peer_send_psn?,

@@ -13,6 +13,15 @@ use serde::Serialize;
 
 use crate::values::{gid, mac, number, size};
 
+/// Names in lower case, with their values as text. `None` is a null.
+pub type Fields = Vec<(String, Option<String>)>;
+
+const NAMES: &str = "gid, ip, mac, vlan, lid, qpn, send_psn, expected_psn, mtu, max_mtu, \
+    next_hop_mac, pkey, transport, rkey, base, length, access, slots, stride, size, name";
+
+/// The bit of a P_Key that tells a partition's full members from its limited ones.
+const FULL_MEMBER: u16 = 0x8000;
+
 #[derive(Serialize)]
 pub struct LocalRecord {
     gid: Gid,
@@ -30,10 +39,11 @@ pub struct LocalRecord {
     pkey: Option<u16>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct PeerRecord {
     pub gid: Option<Gid>,
     pub ip: Option<Gid>,
+    /// Its own MAC and VLAN are not ours to use, since there may be a router between us.
     pub mac: Option<Mac>,
     /// `Some(None)` says that its frames have no tag.
     pub vlan: Option<Option<u16>>,
@@ -56,6 +66,14 @@ pub struct PeerRecord {
     pub usual_mtu: Option<u32>,
 }
 
+/// How `ferry capture` describes its region.
+#[derive(Default)]
+struct Ring {
+    slots: Option<u32>,
+    stride: Option<u32>,
+    size: Option<u32>,
+}
+
 impl LocalRecord {
     pub fn new(endpoint: &Endpoint, options: &ConnectOptions, uc: bool) -> Self {
         Self {
@@ -75,23 +93,35 @@ impl LocalRecord {
 }
 
 impl PeerRecord {
-    /// Takes names with their values as text, where `None` is a field that says nothing.
-    pub fn from_fields(fields: Vec<(String, Option<String>)>) -> Result<Self> {
-        let mut record = Self::default();
+    pub fn from_fields(fields: &Fields) -> Result<Self> {
+        let (mut record, mut ring) = (Self::default(), Ring::default());
         let mut seen = HashSet::new();
-        for (name, text) in &fields {
+        for (written, text) in fields {
+            let name = field_of(written);
             ensure!(seen.insert(name), "{name}: it is given twice");
             record
-                .set(name, text.as_deref())
-                .map_err(|problem| anyhow!("{name}: {problem}"))?;
+                .set(name, text.as_deref(), &mut ring)
+                .map_err(|problem| anyhow!("{written}: {problem}"))?;
+        }
+        match (ring.slots, ring.stride.or(ring.size)) {
+            (None, None) => {}
+            (Some(slots), Some(stride)) => {
+                record
+                    .length
+                    .get_or_insert(u64::from(slots) * u64::from(stride));
+                record.access.get_or_insert(Rights::REMOTE_WRITE);
+            }
+            _ => bail!("a ring has slots, and a stride or size; a plain region has a length"),
         }
         Ok(record)
     }
 
-    fn set(&mut self, name: &str, text: Option<&str>) -> Result<(), String> {
+    fn set(&mut self, name: &str, text: Option<&str>, ring: &mut Ring) -> Result<(), String> {
         match name {
             "gid" => self.gid = text.map(gid).transpose()?,
             "ip" => self.ip = text.map(gid).transpose()?,
+            "mac" => self.mac = text.map(mac).transpose()?,
+            "vlan" => self.vlan = Some(text.map(vlan).transpose()?),
             "lid" => self.lid = text.map(number).transpose()?,
             "qpn" => self.qpn = text.map(number).transpose()?,
             "send_psn" => self.send_psn = text.map(number).transpose()?,
@@ -99,19 +129,32 @@ impl PeerRecord {
             "mtu" => self.mtu = text.map(size).transpose()?,
             "max_mtu" => self.max_mtu = text.map(size).transpose()?,
             "next_hop_mac" => self.next_hop_mac = text.map(mac).transpose()?,
-            // The peer's own MAC and VLAN are not ours to use when there is a router between us.
-            "mac" | "vlan" => {}
+            "pkey" => self.pkey = text.map(number).transpose()?,
+            "transport" => self.unreliable = text.map(is_unreliable).transpose()?,
+            "rkey" => self.rkey = text.map(number).transpose()?,
+            "base" => self.base = text.map(size).transpose()?,
+            "length" => self.length = text.map(size).transpose()?,
+            "access" => self.access = text.map(rights).transpose()?,
+            "slots" => ring.slots = text.map(size).transpose()?,
+            "stride" => ring.stride = text.map(size).transpose()?,
+            "size" => ring.size = text.map(size).transpose()?,
+            "name" => {}
             "psn" => return Err("it may mean send_psn or expected_psn; write which".into()),
             // A misspelt PSN or MTU would give a silent link.
-            _ => {
-                return Err(
-                    "there is no such field; expected gid, ip, lid, qpn, send_psn, \
-                            expected_psn, mtu, max_mtu, next_hop_mac, mac or vlan"
-                        .into(),
-                )
-            }
+            _ => return Err(format!("there is no such field; expected {NAMES}")),
         }
         Ok(())
+    }
+
+    /// Refuses a peer that states another transport than ours.
+    pub fn check_transport(&self, uc: bool) -> Result<()> {
+        match (self.unreliable, uc) {
+            (Some(true), false) => bail!("the peer's transport is UC, but ours is RC; give --uc"),
+            (Some(false), true) => {
+                bail!("the peer's transport is RC, but ours is UC; leave out --uc")
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Adds the peer's choices to `options`, and returns its address.
@@ -120,6 +163,7 @@ impl PeerRecord {
             local_send_psn,
             path_mtu,
             next_hop_mac,
+            pkey,
             ..
         } = options;
         agree(
@@ -134,6 +178,13 @@ impl PeerRecord {
             "next_hop_mac",
             self.next_hop_mac,
         )?;
+        if let Some(theirs) = self.pkey {
+            let ours = *pkey.get_or_insert(theirs);
+            ensure!(
+                ours | FULL_MEMBER == theirs | FULL_MEMBER,
+                "--pkey is {ours:#06x}, but the peer's pkey is {theirs:#06x}"
+            );
+        }
         agree("--mtu", path_mtu, "mtu", self.mtu)?;
         *path_mtu = path_mtu.or(self.usual_mtu);
         if let Some(max_mtu) = self.max_mtu {
@@ -160,6 +211,48 @@ impl PeerRecord {
             send_psn: self.send_psn.context("the peer has no send_psn")?,
         })
     }
+}
+
+/// Whether a record means something by this name, even if it is refused as unclear.
+pub fn is_field(name: &str) -> bool {
+    name == "psn" || NAMES.split(", ").any(|known| known == field_of(name))
+}
+
+fn field_of(name: &str) -> &str {
+    match name {
+        "addr" | "vaddr" => "base",
+        name => name,
+    }
+}
+
+fn vlan(text: &str) -> Result<u16, String> {
+    match number(text)? {
+        id @ ..4095 => Ok(id),
+        _ => Err("expected 0 to 4094, or null".into()),
+    }
+}
+
+fn is_unreliable(text: &str) -> Result<bool, &'static str> {
+    match &*text.trim().to_lowercase() {
+        "rc" => Ok(false),
+        "uc" => Ok(true),
+        _ => Err("expected rc or uc"),
+    }
+}
+
+fn rights(text: &str) -> Result<Rights, &'static str> {
+    let right = |word| match word {
+        "" | "none" => Ok(Rights::empty()),
+        "read" | "r" => Ok(Rights::REMOTE_READ),
+        "write" | "w" => Ok(Rights::REMOTE_WRITE),
+        "rw" => Ok(Rights::REMOTE_READ | Rights::REMOTE_WRITE),
+        "atomic" => Ok(Rights::REMOTE_ATOMIC),
+        _ => Err("expected some of read, write and atomic"),
+    };
+    let text = text.to_lowercase();
+    text.split(|c: char| !c.is_alphanumeric())
+        .map(right)
+        .collect()
 }
 
 fn agree<T: Copy + PartialEq + Display>(
@@ -236,6 +329,47 @@ mod tests {
 
         let (_, options) = apply(r#""lid": 3, "max_mtu": 4096"#, Default::default()).unwrap();
         assert_eq!(options.path_mtu, Some(2048));
+    }
+
+    #[test]
+    fn a_pkey_agrees_whatever_its_membership() {
+        let pkey = |pkey| {
+            let options = ConnectOptions {
+                pkey,
+                ..Default::default()
+            };
+            apply(r#""lid": 3, "pkey": "0x8012""#, options).map(|(_, options)| options.pkey)
+        };
+        assert_eq!(pkey(None).unwrap(), Some(0x8012));
+        assert_eq!(pkey(Some(0x12)).unwrap(), Some(0x12));
+        let message = pkey(Some(0x8013)).unwrap_err().to_string();
+        assert_eq!(message, "--pkey is 0x8013, but the peer's pkey is 0x8012");
+    }
+
+    #[test]
+    fn only_a_stated_transport_is_held_against_ours() {
+        for (text, fits) in [
+            ("qpn=1", [true, true]),
+            ("transport=RC", [true, false]),
+            ("transport=uc", [false, true]),
+        ] {
+            let record = parse(text.as_bytes()).unwrap();
+            assert_eq!(
+                [false, true].map(|uc| record.check_transport(uc).is_ok()),
+                fits
+            );
+        }
+    }
+
+    #[test]
+    fn no_vlan_differs_from_an_unknown_one() {
+        let vlans =
+            ["qpn=1", "vlan=null", "vlan=7"].map(|text| parse(text.as_bytes()).unwrap().vlan);
+        assert_eq!(vlans, [None, Some(None), Some(Some(7))]);
+        assert_eq!(
+            parse(b"mac=02:02:02:02:02:02").unwrap().mac,
+            Some(Mac([2; 6]))
+        );
     }
 
     #[test]

@@ -5,7 +5,7 @@
 mod protocol;
 mod rounds;
 
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Error, Result};
 use clap::ArgGroup;
 use ferry::{Config, Connection, DialOptions, ListenOptions};
 
@@ -66,10 +66,11 @@ pub fn run(args: &Args) -> Result<()> {
         return report(count);
     }
 
+    let address = values::local_and_port(&args.address).map_err(Error::msg)?;
     let listener = ListenOptions::new()
         .config(config)
         .raw(true)
-        .bind(&args.address)?;
+        .bind(&address)?;
     output::line(&format!("listening on {}", listener.local_addr()?));
     let (max_size, count) = (args.size.unwrap_or(SERVER_SIZE), args.count.unwrap_or(0));
     let serve = move |connection: Connection| {

@@ -1,12 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Parsers for numbers and addresses, as people and other tools write them. What has two readings
-//! is refused, and the caller names the option or the field.
-
-use std::net::{IpAddr, SocketAddr};
+//! Numbers, sizes, times and ranges of bits.
 
 use ferry::capture::Bits;
-use ferry::{Gid, Mac};
 
 /// A decimal number, or a hexadecimal one after `0x`, as registers and verbs programs show them.
 /// A decimal one may end in `Ki`, `Mi` or `Gi`, but not in `k`, which in a count may mean 1000.
@@ -77,7 +73,7 @@ fn scaled<T: TryFrom<u64>>(text: &str, binary: &[&str]) -> Result<T, String> {
     T::try_from(value).map_err(|_| too_large())
 }
 
-fn is_hex(text: &str) -> bool {
+pub(super) fn is_hex(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|c| c.is_ascii_hexdigit())
 }
 
@@ -127,56 +123,6 @@ pub fn bits(text: &str) -> Result<Bits, String> {
     let ends = number(one).ok().zip(number(other).ok());
     ends.and_then(|(one, other)| Bits::new(one, other))
         .ok_or("expected the highest and the lowest bit, such as 31:8".into())
-}
-
-/// An IP address, which includes a GID as sysfs shows it, or a GID's 32 hexadecimal digits.
-pub fn gid(text: &str) -> Result<Gid, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let digits = text.strip_prefix("0x").unwrap_or(&text);
-    match u128::from_str_radix(digits, 16) {
-        Ok(gid) if digits.len() == 32 && is_hex(digits) => Ok(Gid(gid.to_be_bytes())),
-        // perftest prints them in decimal, and others in hexadecimal.
-        _ if text.split(':').count() == 16 => {
-            Err("the base of these 16 bytes is unclear; write them as an IP address".into())
-        }
-        _ => text.parse().map_err(|error| format!("{error}")),
-    }
-}
-
-/// An IP address, or the [`gid`] that stands for it.
-pub fn ip(text: &str) -> Result<IpAddr, String> {
-    gid(text).map(Gid::to_ip)
-}
-
-/// An Ethernet address: 6 pairs of digits with `:` or `-` between, 3 groups with `.`, or one group.
-pub fn mac(text: &str) -> Result<Mac, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let groups: Vec<_> = text
-        .trim_start_matches("0x")
-        .split([':', '-', '.'])
-        .collect();
-    let is_even = |group: &&str| is_hex(group) && group.len() * groups.len() == 12;
-    match u64::from_str_radix(&groups.concat(), 16).map(u64::to_be_bytes) {
-        Ok([_, _, bytes @ ..])
-            if matches!(groups.len(), 1 | 3 | 6) && groups.iter().all(is_even) =>
-        {
-            Ok(Mac(bytes))
-        }
-        _ => Err("expected an Ethernet address such as 02:00:5e:10:00:01".into()),
-    }
-}
-
-/// Checks the form of `HOST:PORT`, and leaves the host to the resolver, with a decimal port.
-pub fn host_and_port(text: &str) -> Result<String, String> {
-    const EXPECTED: &str =
-        "expected HOST:PORT, such as node7:7471, 0.0.0.0:7471 or [2001:db8::1]:7471";
-    let (host, port) = text.trim().rsplit_once(':').ok_or(EXPECTED)?;
-    let is_name = !host.is_empty() && !host.contains([':', '[']);
-    if !is_name && format!("{host}:0").parse::<SocketAddr>().is_err() {
-        return Err(EXPECTED.into());
-    }
-    let port: u16 = number(port).map_err(|problem| format!("the port: {problem}"))?;
-    Ok(format!("{host}:{port}"))
 }
 
 #[cfg(test)]
@@ -242,48 +188,6 @@ mod tests {
         assert_eq!(bits("5").ok(), Bits::new(5, 5));
         for bad in ["", "64:0", "-1", "0-", "0-7-9", "0..8"] {
             assert!(bits(bad).is_err(), "{bad}");
-        }
-    }
-
-    #[test]
-    fn a_gid_is_an_address_or_32_digits() {
-        for text in [
-            "192.0.2.7",
-            "::FFFF:192.0.2.7",
-            "0000:0000:0000:0000:0000:ffff:c000:0207\n",
-            "00000000000000000000ffffc0000207",
-            "0x00000000000000000000FFFFC0000207",
-        ] {
-            assert_eq!(ip(text), Ok([192, 0, 2, 7].into()), "{text}");
-        }
-        for bad in ["", "0xc0000207", "192.0.2", "192.0.2.010", "node7"] {
-            assert!(gid(bad).is_err(), "{bad}");
-        }
-    }
-
-    #[test]
-    fn a_mac_has_any_usual_separator() {
-        for text in [
-            "02:00:5e:10:00:01",
-            "02-00-5E-10-00-01",
-            "0200.5e10.0001",
-            "0x02005E100001",
-        ] {
-            assert_eq!(mac(text), Ok(Mac([2, 0, 0x5e, 0x10, 0, 1])), "{text}");
-        }
-        for bad in ["", "2:0:5e:10:0:1", "+2005e100001", "192.168.100.200"] {
-            assert!(mac(bad).is_err(), "{bad}");
-        }
-    }
-
-    #[test]
-    fn an_address_needs_a_host_and_a_port() {
-        for good in ["node7:0", "192.0.2.1:65535", "[::]:1", "[fe80::1%2]:1"] {
-            assert_eq!(host_and_port(good).as_deref(), Ok(good));
-        }
-        assert_eq!(host_and_port("[::]:0x1D2F").as_deref(), Ok("[::]:7471"));
-        for bad in ["", "node7", ":1", "node7:65536", "2001:db8::1", "[::1]"] {
-            assert!(host_and_port(bad).is_err(), "{bad}");
         }
     }
 

@@ -2,13 +2,14 @@
 
 //! The options of `ferry qp`.
 
+use anyhow::{bail, Result};
 use clap::ArgGroup;
-use ferry::{ConnectOptions, Mac, Peer};
+use ferry::{ConnectOptions, GidEntry, Mac, Peer};
 
 use crate::relay::RelayArgs;
 use crate::sizes::SizeArgs;
 use crate::source::SourceArgs;
-use crate::values::{fixed_peer, mac, number, size, Host};
+use crate::values::{fixed_peer, interface_name, mac, number, size, Host};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -100,6 +101,22 @@ pub struct AttributeArgs {
 }
 
 impl PeerArgs {
+    /// A fixed connection leaves by its source's interface, whatever the peer's zone says.
+    pub fn check_zone(&self, source: &GidEntry) -> Result<()> {
+        match (
+            self.peer_gid.and_then(|host| host.interface),
+            source.ifindex,
+        ) {
+            (Some(zone), Some(ours)) if zone != ours => {
+                let (zone, ours) = (interface_name(zone), interface_name(ours));
+                bail!(
+                    "the peer's zone is {zone}, but we would send on {ours}; give --device {zone}"
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn to_peer(&self) -> Option<Peer> {
         Some(Peer {
             gid: self.peer_gid.map(|host| host.ip.into()).unwrap_or_default(),

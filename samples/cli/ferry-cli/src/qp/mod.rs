@@ -61,6 +61,7 @@ pub fn meet_peer(
     extra: impl Serialize,
 ) -> Result<Meeting> {
     let endpoint = connection.endpoint()?;
+    peer.check_zone(&endpoint.source)?;
     let mut options = attributes.to_options();
     let record = LocalRecord::new(&endpoint, &options, uc);
     let local = serde_json::to_string(&Introduction { record, extra })?;

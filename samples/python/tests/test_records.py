@@ -4,6 +4,7 @@
 import json
 import unittest
 from pathlib import Path
+from unittest import mock
 
 from ferry import Peer, _values
 
@@ -23,7 +24,17 @@ class Records(unittest.TestCase):
         for text, expected in CASES["taken"]:
             with self.subTest(text):
                 self.assertEqual(outcome(text), expected)
-                self.assertEqual(outcome(text.encode()), expected)
+                self.assertEqual(outcome(text.replace("\n", "\r")), expected)
+                self.assertEqual(outcome(b"# caf\xe9\n" + text.encode()), expected)
+                for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
+                    self.assertEqual(outcome(f"\ufeff{text}".encode(encoding)), expected)
+
+    def test_a_record_may_say_more_than_a_connection_needs(self):
+        for text, expected in CASES["described"]:
+            with self.subTest(text):
+                peer = Peer.parse(text)
+                region = [peer.rkey, peer.base, peer.length, peer.access]
+                self.assertEqual([peer.transport, peer.pkey, peer.usual_mtu, region], expected)
 
     def test_a_refusal_names_the_field(self):
         for text, words in CASES["refused"]:
@@ -36,9 +47,24 @@ class Records(unittest.TestCase):
         record = {"IP": "192.0.2.7", "qpn": "0x11", "send_psn": 0, "mtu": "1k"}
         self.assertEqual(outcome(record), ["192.0.2.7", 0, 17, 0, 1024, None, None])
 
-    def test_utf_16_is_named(self):
-        with self.assertRaisesRegex(ValueError, "not UTF-8"):
-            Peer.parse('{"qpn": 1}'.encode("utf-16"))
+    def test_a_name_gives_its_one_address(self):
+        def resolved(*addresses):
+            found = [(0, 0, 0, "", (address, 0)) for address in addresses]
+            with mock.patch("socket.getaddrinfo", return_value=found):
+                return outcome("ip=board7 qpn=1 send_psn=0")[0]
+
+        self.assertEqual(resolved("127.0.1.1", "192.0.2.7", "192.0.2.7"), "192.0.2.7")
+        with self.assertRaisesRegex(ValueError, "192.0.2.7 and 2001:db8::7; write which"):
+            resolved("192.0.2.7", "2001:db8::7")
+
+    def test_the_partition_and_the_transport_must_be_ours(self):
+        peer = Peer.parse("lid=3 qpn=1 send_psn=0 pkey=0x8012 transport=uc")
+        self.assertEqual([peer.agree_pkey(None), peer.agree_pkey(0x12)], [0x8012, 0x12])
+        with self.assertRaisesRegex(ValueError, "pkey is 0x8013, but .* 0x8012"):
+            peer.agree_pkey(0x8013)
+        peer.check_transport(unreliable=True)
+        with self.assertRaisesRegex(ValueError, "transport is UC, but ours is RC"):
+            peer.check_transport(unreliable=False)
 
     def test_our_choice_must_not_contradict_the_peers(self):
         peer = Peer.parse({"lid": 3, "qpn": 1, "send_psn": 0, "expected_psn": 0})

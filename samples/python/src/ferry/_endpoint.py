@@ -12,25 +12,62 @@ from ipaddress import IPv6Address
 from typing import Any
 
 from . import _values
+from ._peer_text import Scanner
+from ._syntax import plain_name
 
-_PINGPONG_MTU = 1024
-_PINGPONG_FIELDS = ("lid", "qpn", "send_psn", "gid")
-_PINGPONG_RECORD = re.compile(r"([^:]{4}):([^:]{6}):([^:]{6}):([^:]{32})")
-_PINGPONG_LINE = re.compile(r"(?:local address: ?)?lid (\S+) qpn (\S+) psn (\S+) gid (\S+)")
+_RIGHTS = ("read", "write", "atomic")
+_SHORT_RIGHTS = {"r": ["read"], "w": ["write"], "rw": ["read", "write"], "none": []}
+# The bit of a P_Key that tells a partition's full members from its limited ones.
+_FULL_MEMBER = 0x8000
 
+
+def _vlan(name: str, value: object) -> int:
+    if (vlan := _values.number(name, value, 16)) > 4094:
+        raise ValueError(f"{name}: expected 0 to 4094, or null")
+    return vlan
+
+
+def _transport(name: str, value: object) -> str:
+    if (transport := str(value).strip().lower()) not in ("rc", "uc"):
+        raise ValueError(f"{name}: expected rc or uc")
+    return transport
+
+
+def _access(name: str, value: object) -> str:
+    words = re.findall(r"[^\W_]+", str(value).lower())
+    rights = {right for word in words for right in _SHORT_RIGHTS.get(word, [word])}
+    if not rights <= set(_RIGHTS):
+        raise ValueError(f"{name}: expected some of read, write and atomic")
+    return ",".join(right for right in _RIGHTS if right in rights)
+
+
+_size = partial(_values.number, is_size=True)
 _PARSERS: dict[str, Callable[[str, object], Any]] = {
     "gid": _values.gid,
     "ip": _values.gid,
+    "mac": _values.mac,
+    "vlan": _vlan,
     "lid": partial(_values.number, bits=16),
     "qpn": _values.number,
     "send_psn": _values.number,
     "expected_psn": _values.number,
-    "mtu": partial(_values.number, is_size=True),
-    "max_mtu": partial(_values.number, is_size=True),
+    "mtu": _size,
+    "max_mtu": _size,
     "next_hop_mac": _values.mac,
+    "pkey": partial(_values.number, bits=16),
+    "transport": _transport,
+    "rkey": _values.number,
+    "base": partial(_size, bits=64),
+    "length": partial(_size, bits=64),
+    "access": _access,
+    "slots": _size,
+    "stride": _size,
+    "size": _size,
+    "name": lambda _, value: value,
 }
+_ALIASES = {"addr": "base", "vaddr": "base"}
 # The peer's own MAC and VLAN are not ours to use when there is a router between us.
-_IGNORED = ("mac", "vlan")
+_UNUSED = ("mac", "vlan", "name")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,25 +107,45 @@ class Peer:
     usual_mtu: int | None = None
     """What a peer whose record has no place for the MTU uses by default."""
     next_hop_mac: str | None = None
+    pkey: int | None = None
+    transport: str | None = None
+    """rc or uc, if it says."""
+    rkey: int | None = None
+    """The key of the region that it offers."""
+    base: int | None = None
+    length: int | None = None
+    access: str | None = None
+    """Our rights there: some of read, write and atomic, with commas between."""
 
     @classmethod
     def parse(cls, record: Endpoint | Mapping[str, object] | str | bytes) -> Peer:
-        """Takes the fields as a mapping or JSON, or what ibv_rc_pingpong sends or prints."""
+        """Takes the fields as a mapping, or a text in any form that `ferry qp` takes."""
         if isinstance(record, Endpoint):
             record = vars(record)
         if isinstance(record, Mapping):
             return cls(**_checked(record.items()))
-        try:
-            text = record if isinstance(record, str) else record.decode()
-        except UnicodeDecodeError:
-            raise ValueError("the peer's record is not UTF-8 text") from None
-        text = text.lstrip("\ufeff").strip(" \t\r\n\0")
-        if not text:
-            raise ValueError("the peer's record is empty")
-        if text.startswith("{"):
-            return cls(**_checked(_json_fields(text)))
-        fields = zip(_PINGPONG_FIELDS, _pingpong_values(text.lower()), strict=True)
-        return cls(**_checked(fields), usual_mtu=_PINGPONG_MTU)
+        peers: dict[Peer, int] = {}
+        for found in Scanner([*_PARSERS, *_ALIASES, "psn"]).scan(record):
+            peers.setdefault(cls(**_checked(found.fields), usual_mtu=found.usual_mtu), found.line)
+        if len(peers) > 1:
+            first, second, *_ = peers.values()
+            raise ValueError(f"lines {first} and {second} have different records; leave only one")
+        return next(iter(peers))
+
+    def check_transport(self, unreliable: bool) -> None:
+        """Refuses a peer that states another transport than ours."""
+        ours = "uc" if unreliable else "rc"
+        if self.transport and self.transport != ours:
+            theirs = self.transport.upper()
+            raise ValueError(f"the peer's transport is {theirs}, but ours is {ours.upper()}")
+
+    def agree_pkey(self, pkey: int | None) -> int | None:
+        """Ours, or else the peer's. They may differ in the membership bit."""
+        if pkey is None:
+            return self.pkey
+        if self.pkey is not None and pkey | _FULL_MEMBER != self.pkey | _FULL_MEMBER:
+            raise ValueError(f"pkey is {pkey:#06x}, but the peer's pkey is {self.pkey:#06x}")
+        return pkey
 
     def agree(
         self, port_mtu: int, mtu: int | None, local_send_psn: int | None, next_hop_mac: str | None
@@ -114,50 +171,30 @@ def _agreed(argument: str, ours: Any, field: str, theirs: Any) -> Any:
     return theirs if ours is None else ours
 
 
-def _json_fields(text: str) -> list[tuple[str, object]]:
-    try:
-        # Unlike a dict, a list keeps a name that comes twice.
-        return list(json.loads(text, object_pairs_hook=list))
-    except json.JSONDecodeError as error:
-        names = re.findall(r'"(\w+)"\s*:', text[: error.pos].lower()) or ["the start"]
-        raise ValueError(
-            f"the peer's JSON is wrong after {names[-1]} "
-            f"(addresses and hexadecimal numbers need quotes): {error}"
-        ) from None
-
-
-def _pingpong_values(text: str) -> Iterable[str]:
-    lines = [line for line in text.splitlines() if line.strip() and "remote address" not in line]
-    if not lines:
-        raise ValueError("`remote address` is the other end; give the `local address` line")
-    if len(lines) > 1:
-        raise ValueError("the peer's record has several lines, and is not a JSON object")
-    line = " ".join(lines[0].replace(",", " ").split())
-    if match := _PINGPONG_RECORD.fullmatch(line):
-        return [f"0x{digits}" for digits in match.groups()]
-    if match := _PINGPONG_LINE.fullmatch(line):
-        return match.groups()
-    raise ValueError(
-        "the peer's record is not a JSON object, `LID:QPN:PSN:GID` "
-        "or `LID N, QPN N, PSN N, GID ADDRESS`"
-    )
-
-
 def _checked(fields: Iterable[tuple[str, object]]) -> dict[str, Any]:
     values, seen = {}, set()
     for written, value in fields:
-        name = written.lower()
+        name = _ALIASES.get(plain_name(written), plain_name(written))
         if name == "psn":
             raise ValueError("psn: it may mean send_psn or expected_psn; write which")
         # A misspelt PSN or MTU would give a silent link.
-        if name not in _PARSERS and name not in _IGNORED:
-            shown, known = name.encode("unicode_escape").decode(), ", ".join([*_PARSERS, *_IGNORED])
+        if name not in _PARSERS:
+            shown, known = name.encode("unicode_escape").decode(), ", ".join(_PARSERS)
             raise ValueError(f"{shown}: there is no such field; expected {known}")
         if name in seen:
             raise ValueError(f"{name}: it is given twice")
         seen.add(name)
-        if name in _PARSERS and value is not None:
+        if value is not None:
             values[name] = _PARSERS[name](name, value)
+
+    for name in _UNUSED:
+        values.pop(name, None)
+    # `ferry capture` describes its region as a ring.
+    slots, stride = values.pop("slots", None), values.pop("stride", values.pop("size", None))
+    if (slots is None) != (stride is None):
+        raise ValueError("a ring has slots, and a stride or size; a plain region has a length")
+    if slots is not None:
+        values = {"length": slots * stride, "access": "write"} | values
 
     ip = values.pop("ip", values.get("gid", IPv6Address(0)))
     if values.setdefault("gid", ip) != ip:

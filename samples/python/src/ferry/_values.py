@@ -6,12 +6,16 @@ Each function takes the name of the field, for its error.
 
 import operator
 import re
-from ipaddress import IPv4Address, IPv6Address, ip_address
+import socket
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_interface
 from typing import SupportsIndex
 
 IpAddress = IPv4Address | IPv6Address
 
 _NUMBER = re.compile(r"0x([0-9a-f]+)|([0-9]+)(?:\s*([kmg])(|b|i|ib))?")
+_ADDRESS = re.compile(r"\[(.*)\](?::(.*))?|([^:]*|.*[%/].*):([^:]*)")
+_ROCE_PORT = 4791
 _MAC = re.compile(r"\w{12}|\w{4}([-:.]\w{4}){2}|\w\w([-:.]\w\w){5}")
 
 
@@ -52,19 +56,77 @@ def _parse_number(name: str, text: str, is_size: bool) -> int:
 
 
 def gid(name: str, value: object) -> IPv6Address:
-    """An IP address, which includes a GID as sysfs shows it, or a GID's 32 hexadecimal digits."""
+    """An IP address, a GID as any tool shows it, or the name of a host that has one address.
+
+    A prefix length and a zone are dropped.
+    """
     text = str(value).strip().lower()
-    if isinstance(value, str) and re.fullmatch("(0x)?[0-9a-f]{32}", text):
-        return IPv6Address(int(text, 16))
-    if text.count(":") == 15:
+    if match := _ADDRESS.fullmatch(text):
+        text, port = match.group(1, 2) if match[3] is None else match.group(3, 4)
+        if port is not None and number(f"{name}: the port", port, 16) != _ROCE_PORT:
+            raise ValueError(f"{name}: a fixed connection has no port; leave out :{port}")
+    host, has_prefix, prefix = text.partition("/")
+    address = None if isinstance(value, int) else _literal(name, host.partition("%")[0])
+    if address is None:
+        return _resolve(name, text)
+    if has_prefix:
+        _check_prefix(name, ip_of(address), prefix)
+    return address
+
+
+def decimal_gid(text: str) -> IPv6Address:
+    """A GID as perftest prints it: 16 decimal bytes between colons."""
+    if not re.fullmatch("[0-9:]+", text):
+        raise ValueError("expected 16 decimal bytes")
+    return IPv6Address(bytes(map(int, text.split(":"))))
+
+
+def _literal(name: str, text: str) -> IPv6Address | None:
+    readings = []
+    with suppress(ValueError):
+        readings.append(decimal_gid(text))
+    if re.fullmatch("(0x)?[0-9a-f]{32}|[0-9a-f]{2}(:[0-9a-f]{2}){15}", text):
+        readings.append(IPv6Address(int(text.replace(":", ""), 16)))
+    with suppress(ValueError):
+        readings.append(_mapped(ip_address(text)))
+    if len(set(readings)) > 1:
         raise ValueError(
-            f"{name}: the base of these 16 bytes is unclear; write them as an IP address"
+            f"{name}: these 16 bytes are {readings[0]} in decimal and {readings[1]} in "
+            "hexadecimal; write which"
+        )
+    return readings[0] if readings else None
+
+
+def _mapped(address: IpAddress) -> IPv6Address:
+    return IPv6Address(f"::ffff:{address}" if address.version == 4 else address.packed)
+
+
+def _check_prefix(name: str, address: IpAddress, prefix: str) -> None:
+    try:
+        network = ip_interface(f"{address}/{prefix}").network
+    except ValueError:
+        width = address.max_prefixlen
+        raise ValueError(f"{name}: expected a prefix length of up to {width} after /") from None
+    if network.num_addresses > 2 and address == network.network_address:
+        raise ValueError(f"{name}: that is a network; give the address of one host in it")
+
+
+def _resolve(name: str, host: str) -> IPv6Address:
+    # The resolver would read 192.0.2, 192.0.2.010 and 0xc0000207 as other addresses than meant.
+    last = host.rstrip(".").rpartition(".")[2]
+    if not re.fullmatch(r"[\w.-]+", host) or re.fullmatch("[0-9]*|0x.*", last):
+        raise ValueError(
+            f"{name}: expected an IP address, a GID or a name, such as 192.0.2.7 or node7"
         )
     try:
-        address = ip_address(text)
-    except ValueError:
-        raise ValueError(f"{name}: expected a GID such as 192.0.2.7 or fe80::2:c903:0:1") from None
-    return IPv6Address(f"::ffff:{address}" if address.version == 4 else address.packed)
+        found = {ip_address(entry[4][0]) for entry in socket.getaddrinfo(host, None)}
+    except (OSError, UnicodeError) as error:
+        raise ValueError(f"{name}: cannot resolve {host}: {error}") from None
+    found = {address for address in found if not address.is_loopback} or found
+    if len(found) > 1:
+        choices = " and ".join(sorted(map(str, found)))
+        raise ValueError(f"{name}: {host} has the addresses {choices}; write which")
+    return _mapped(found.pop())
 
 
 def ip_of(gid: IPv6Address) -> IpAddress:

@@ -28,6 +28,8 @@ _ATTRIBUTES = {
 class FixedConnection(Connection):
     """From `fixed`. Give `endpoint()` to the peer by any means, and the peer's to `connect`."""
 
+    _unreliable = False
+
     def endpoint(self) -> Endpoint:
         """Our end. Its PSN is new after each reset."""
         raw = sized(_abi.ferry_endpoint)
@@ -60,6 +62,10 @@ class FixedConnection(Connection):
         `attributes` are those of `struct ferry_connect`, from `pkey` to `traffic_class`.
         """
         peer = peer if isinstance(peer, Peer) else Peer.parse(peer)
+        peer.check_transport(self._unreliable)
+        pkey = peer.agree_pkey(number("pkey", attributes["pkey"]) if "pkey" in attributes else None)
+        if pkey is not None:
+            attributes["pkey"] = pkey
         request = sized(
             _abi.ferry_connect,
             peer_gid=tuple(_values.gid("gid", peer.gid).packed),
@@ -130,6 +136,7 @@ def fixed(
         request.source = _abi.FERRY_SOURCE_INDEX
         request.gid_index = number("gid_index", gid_index)
     connection = FixedConnection()
+    connection._unreliable = unreliable
     with connection._closing_on_error():
         connection._ioctl("make a queue pair", _abi.FERRY_CMD_CREATE, request)
     return connection

@@ -116,6 +116,7 @@ pub fn learn_peer(
     extra: impl Serialize,
 ) -> Result<(Meeting, Offer)> {
     let endpoint = connection.endpoint()?;
+    peer.check_zone(&endpoint.source)?;
     let mut options = attributes.to_options();
     let record = LocalRecord::new(&endpoint, &options, uc);
     let local = serde_json::to_string(&Introduction { record, extra })?;
@@ -124,7 +125,7 @@ pub fn learn_peer(
     let theirs = match (peer.to_peer(), &peer.setup) {
         (Some(peer), _) => return Ok((Meeting { peer, options }, Offer::default())),
         (None, Some(command)) => exchange::with_script(command, &local)?,
-        (None, None) => exchange::from_start_of(input)?,
+        (None, None) => exchange::from_start_of(input, &local)?,
     };
     let offer = Offer {
         rkey: theirs.rkey,

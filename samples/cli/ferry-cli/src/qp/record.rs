@@ -240,7 +240,7 @@ fn is_unreliable(text: &str) -> Result<bool, &'static str> {
     }
 }
 
-fn rights(text: &str) -> Result<Rights, &'static str> {
+pub fn rights(text: &str) -> Result<Rights, &'static str> {
     let right = |word| match word {
         "" | "none" => Ok(Rights::empty()),
         "read" | "r" => Ok(Rights::REMOTE_READ),

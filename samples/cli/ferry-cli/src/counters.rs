@@ -8,6 +8,7 @@ use std::fs;
 use ferry::Endpoint;
 
 use crate::output::quote;
+use crate::values::interface_name;
 
 pub struct Counter {
     /// Under the port's directory in sysfs.
@@ -145,10 +146,7 @@ impl Counters {
 
     pub fn of(endpoint: &Endpoint) -> Self {
         let source = &endpoint.source;
-        let name = source
-            .ifindex
-            .and_then(|index| nix::net::if_::if_indextoname(index).ok());
-        let name = name.map(|name| name.to_string_lossy().into_owned());
+        let name = source.ifindex.map(interface_name);
         Self::start((source.device.clone(), source.port), name)
     }
 
@@ -175,7 +173,7 @@ impl Counters {
     }
 
     /// The frames that have come, if none of them has reached a queue pair.
-    pub fn dropped_frames(&self) -> Option<u64> {
+    fn dropped_frames(&self) -> Option<u64> {
         let (before, now) = (self.arrivals_at_start?, self.arrivals()?);
         (now.1 == before.1).then_some(now.0.saturating_sub(before.0))
     }

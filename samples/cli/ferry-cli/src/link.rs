@@ -10,6 +10,7 @@ use anyhow::{ensure, Context, Result};
 use ferry::{Connection, Detail, Errno, Event, Events, Op, Port, Segment, Until, Wire};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+use crate::counters::Counters;
 use crate::output;
 use crate::progress::{self, INPUT_IS_TERMINAL, OUTPUT_IS_TERMINAL};
 use crate::pulse::Pulse;
@@ -33,11 +34,16 @@ pub struct Link {
     pub tally: Tally,
     idle_timeout: Option<Duration>,
     pulse: OnceLock<Pulse>,
+    /// For the warnings of a fixed connection.
+    counters: Option<Counters>,
 }
 
 impl Link {
     pub fn fixed(connection: Connection) -> Result<Self> {
-        Self::new(connection, Ending::Never)
+        Ok(Self {
+            counters: Some(Counters::of(&connection.endpoint()?)),
+            ..Self::new(connection, Ending::Never)?
+        })
     }
 
     /// Waits until connecting is over, since the wire and the message size are agreed in it.
@@ -63,6 +69,7 @@ impl Link {
             ending,
             tally: Tally::new(),
             pulse: OnceLock::new(),
+            counters: None,
         })
     }
 
@@ -134,7 +141,9 @@ impl Link {
                 Err(error) if error.errno() == Errno::TIME => {
                     let silence = self.last_packet()?.map(|last| last.elapsed());
                     if silence.is_none() || silence >= self.idle_timeout {
-                        output::note(format_args!("warning: {}", error.explanation()));
+                        let signs = self.counters.as_ref().map(Counters::explain);
+                        let signs = signs.map(|signs| format!("; {signs}")).unwrap_or_default();
+                        output::note(format_args!("warning: {}{signs}", error.explanation()));
                     }
                     continue;
                 }

@@ -26,6 +26,7 @@ mod relay;
 mod remote;
 mod rping;
 mod signals;
+mod silence;
 mod sizes;
 mod source;
 mod stat;
@@ -53,8 +54,9 @@ enum Command {
     Abort(abort::Args),
     /// Check the usual causes of a silent link, and print the cure for each
     ///
-    /// Changes nothing, and sends nothing unless a PEER is given. Exits 1 if it finds a problem.
-    Doctor(doctor::Args),
+    /// With --packets, names the wrong field of the packets on a wire or in a file. Sends nothing
+    /// unless a PEER is given. Exits 1 if it finds a problem.
+    Doctor(Box<doctor::Args>),
     /// Wait for a connection by address, and join it to standard input and output
     Listen(listen::Args),
     /// Connect by address, and join the connection to standard input and output

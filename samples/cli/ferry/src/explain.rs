@@ -213,6 +213,15 @@ fn with_figures(operation: &Operation, errno: Errno, status: &Status) -> Option<
             | Operation::Register,
             Errno::INVAL | Errno::RANGE | Errno::DQUOT,
         ) => refusal(status)?,
+        (Operation::Connect(peer), Errno::HOSTUNREACH)
+            if status.refused_field == Some(Field::PeerMac) =>
+        {
+            format!(
+                "rxe takes the next hop's MAC from the neighbour table alone; as root, run \
+                 `ip neighbour replace {} lladdr MAC dev INTERFACE`, or that for the router",
+                peer.to_ip()
+            )
+        }
         (Operation::Listen(_), Errno::ACCESS) if status.refused_field == Some(Field::Device) => {
             "the device is siw, where any TCP connection to a listener can crash the kernel; on a \
              network that you trust, load ferry with listen_on_siw=1"

@@ -14,6 +14,7 @@ tests![
     an_address_with_no_gid on Stock,
     a_small_mtu_here_and_on_the_way on Stock,
     a_peer_out_of_reach on Stock,
+    values_as_people_have_them_and_json on Stock,
 ];
 
 /// Runs what follows with no rights but those of `NOBODY`.
@@ -252,4 +253,20 @@ fn a_peer_out_of_reach() {
     expect_sound(&doctor, "ok    neighbour: 203.0.113.2 answers");
     in_shell(&command_in(&cure).replace("MAC", "02:00:00:00:00:02"));
     expect_sound(&doctor, "note  neighbour: near does not ask");
+}
+
+fn values_as_people_have_them_and_json() {
+    let report = run_json(&format!(
+        "ferry doctor --json --memory 64M --mtu 4k -d dummy-rxe --local dummy-rxe {RXE_ADDRESS}/24"
+    ));
+    let findings = report["findings"].as_array().unwrap();
+    let of_gid = findings.iter().find(|found| found["topic"] == "GID");
+    let wanted = serde_json::json!({
+        "level": "ok", "topic": "GID", "message": "rxe0/1 serves 192.0.2.1", "cure": null
+    });
+    assert_eq!((&report["problems"], of_gid), (&0.into(), Some(&wanted)));
+    Ended::of(start(&format!(
+        "ferry doctor -d siw0 --local {RXE_ADDRESS}"
+    )))
+    .failed_saying(&["belongs to rxe0", "--device is siw0"]);
 }

@@ -212,7 +212,7 @@ fn a_connection_that_is_not_up() {
 fn hardware_hides_its_packets() {
     on_adapters(&[Adapter::Mlx5], |adapter| {
         let report = run(&format!(
-            "ferry doctor --seconds 0.01 --packets {}",
+            "ferry doctor --seconds 0.01 --packets sim_{}",
             adapter.name()
         ));
         for words in ["hides those packets", "mirror port", "note  counters"] {

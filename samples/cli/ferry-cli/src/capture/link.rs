@@ -13,6 +13,7 @@ use super::feed::{Feed, Grant};
 use super::port::Port;
 use super::watch::Watch;
 use super::Args;
+use crate::counters::Counters;
 use crate::qp::{self, LocalRecord, Meeting};
 use crate::{output, stdio};
 
@@ -23,6 +24,7 @@ pub struct Link<'a> {
     pub watch: Watch<'a>,
     meeting: Option<Meeting>,
     mtu: u32,
+    counters: Counters,
     /// The packets before the device's last pause, and whether that was inside a frame.
     pause: Option<(u64, bool)>,
     /// Ours and the device's, as of the last connect.
@@ -56,6 +58,7 @@ impl<'a> Link<'a> {
             watch: Watch::new(connection, port, !args.frames.uc),
             meeting: None,
             mtu: endpoint.mtu,
+            counters: Counters::of(&endpoint),
             pause: None,
             ends: Default::default(),
         })
@@ -67,9 +70,7 @@ impl<'a> Link<'a> {
             args, connection, ..
         } = *self;
         let meeting = match self.meeting.filter(|_| args.peer.setup.is_none()) {
-            Some(known) => connection
-                .connect_fixed(&known.peer, &known.options)
-                .map(|()| known)?,
+            Some(known) => known.connect(connection).map(|()| known)?,
             None => {
                 let extra = Extra {
                     name: args.name.as_deref(),
@@ -121,20 +122,19 @@ impl<'a> Link<'a> {
 
     /// A packet of the wrong length fails the connection in many guises.
     pub fn explain(&self, error: ferry::Error) -> anyhow::Error {
+        let signs = self.counters.explain();
         match error.errno() {
-            Errno::OVERFLOW | Errno::CONNABORTED | Errno::IO | Errno::REMOTEIO => {
-                anyhow!(
-                    "{error} (the MTU here is {}, and the device's must be the same)",
-                    self.mtu
-                )
-            }
-            _ => error.into(),
+            Errno::OVERFLOW | Errno::CONNABORTED | Errno::IO | Errno::REMOTEIO => anyhow!(
+                "{error} (the MTU here is {}, and the device's must be the same); {signs}",
+                self.mtu
+            ),
+            _ => anyhow!("{error}; {signs}"),
         }
     }
 
     /// Why no frame may have come.
     pub fn hint(&self) -> String {
-        match (self.watch.accepted(), &self.feed) {
+        let guess = match (self.watch.accepted(), &self.feed) {
             (0, _) => format!(
                 "check that the device is started, and its address, QPN, first PSN, transport and \
                  MTU, which is {} here",
@@ -148,6 +148,7 @@ impl<'a> Link<'a> {
                 "{packets} packets came, but no whole SEND; check the MTU, which is {} here",
                 self.mtu
             ),
-        }
+        };
+        format!("{guess}; {}", self.counters.explain())
     }
 }

@@ -18,6 +18,7 @@ use super::link::Link;
 use super::recorder::{Break, Recorder};
 use super::watch::PERIOD;
 use super::Args;
+use crate::silence;
 
 /// Between two tries to set a device up.
 const RETRY: Duration = Duration::from_secs(1);
@@ -43,6 +44,7 @@ pub struct Module<'a> {
     /// When it last spoke of silence.
     warned: Instant,
     has_told_suspicion: bool,
+    has_told_silence: bool,
 }
 
 fn from_ms(ms: u32) -> Duration {
@@ -73,6 +75,7 @@ impl<'a> Module<'a> {
             waiting: now,
             warned: now,
             has_told_suspicion: false,
+            has_told_silence: false,
         }
     }
 
@@ -199,6 +202,11 @@ impl<'a> Module<'a> {
                 None => {}
             }
             self.has_told_suspicion = true;
+        }
+        if self.times.is_none() && quiet >= silence::PATIENCE && !self.has_told_silence {
+            self.has_told_silence = true;
+            self.recorder
+                .say(format_args!("no frame has come yet; {}", self.link.hint()));
         }
         let limit = self
             .args

@@ -9,29 +9,27 @@ mod peer;
 mod ports;
 mod report;
 
-use std::net::{IpAddr, SocketAddr};
-
 use anyhow::{ensure, Result};
 
-use crate::values::number;
+use crate::values::{self, size, Device, Host};
 use report::Report;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Check the way to this IP address too, with a few UDP datagrams to its port 9
-    #[arg(value_parser = host_address)]
-    peer: Option<IpAddr>,
-    /// The local address that you mean to use [default: the one on the route to PEER]
-    #[arg(long, value_name = "IP", value_parser = host_address)]
-    local: Option<IpAddr>,
+    /// Check the way to this host too, with a few UDP datagrams to its port 9
+    #[arg(value_parser = values::host)]
+    peer: Option<Host>,
+    /// The local address or interface that you mean to use [default: the one on the route to PEER]
+    #[arg(long, value_name = "ADDR", value_parser = values::local)]
+    local: Option<Host>,
     /// Check only this RDMA device [default: the one with the local address, or else all]
-    #[arg(long, value_name = "NAME")]
-    device: Option<String>,
+    #[arg(long, short, value_name = "NAME", value_parser = values::device)]
+    device: Option<Device>,
     /// The path MTU that you mean to use [default: the port's]
     #[arg(long, value_name = "BYTES", value_parser = path_mtu)]
     mtu: Option<u32>,
     /// The memory that you mean to register as regions
-    #[arg(long, value_name = "BYTES", default_value = "1048576", value_parser = number::<u64>)]
+    #[arg(long, value_name = "BYTES", default_value = "1M", value_parser = size::<u64>)]
     memory: u64,
     /// Print the findings as JSON
     #[arg(long)]
@@ -40,21 +38,8 @@ pub struct Args {
     packets: packets::Args,
 }
 
-/// One host's address, with or without a port. A name would have to be asked of a server.
-fn host_address(text: &str) -> Result<IpAddr, String> {
-    let ip = text.parse::<IpAddr>();
-    let ip = ip.or_else(|_| text.parse().map(|address: SocketAddr| address.ip()));
-    match ip.map(|ip| ip.to_canonical()) {
-        Ok(IpAddr::V4(ip)) if ip.is_broadcast() => None,
-        ip => ip
-            .ok()
-            .filter(|ip| !ip.is_unspecified() && !ip.is_multicast()),
-    }
-    .ok_or_else(|| "expected one host's IP address, such as 192.0.2.7 or 2001:db8::7".into())
-}
-
 fn path_mtu(text: &str) -> Result<u32, String> {
-    match number(text)? {
+    match size(text)? {
         mtu @ (256 | 512 | 1024 | 2048 | 4096) => Ok(mtu),
         _ => Err("expected 256, 512, 1024, 2048 or 4096".into()),
     }
@@ -63,9 +48,12 @@ fn path_mtu(text: &str) -> Result<u32, String> {
 pub fn run(args: &Args) -> Result<()> {
     let families = args.local.zip(args.peer);
     ensure!(
-        families.is_none_or(|(local, peer)| local.is_ipv4() == peer.is_ipv4()),
+        families.is_none_or(|(local, peer)| local.ip.is_ipv4() == peer.ip.is_ipv4()),
         "--local and the peer must both be IPv4, or both IPv6"
     );
+    if let (Some(device), Some(local)) = (&args.device, &args.local) {
+        device.check_has(local).map_err(anyhow::Error::msg)?;
+    }
     let mut report = Report::default();
     if let Some(source) = &args.packets.packets {
         let checked = packets::check(source, &args.packets, args.mtu, &mut report);
@@ -82,16 +70,22 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn check_network(args: &Args, report: &mut Report) -> Result<()> {
-    let Some(mut links) = ports::find(args.device.as_deref(), report)? else {
+    let Some(mut links) = ports::find(args.device.as_ref(), report)? else {
         return Ok(());
     };
+    let given = args.local.map(|local| local.ip);
     let route = match args.peer {
-        Some(peer) => peer::find_route(peer, args.local, report)?,
+        Some(peer) => peer::find_route(peer.ip, given, report)?,
         None => None,
     };
-    let local = args.local.or(route.as_ref().and_then(|route| route.source));
+    let local = given.or(route.as_ref().and_then(|route| route.source));
     let chosen = match local {
-        Some(local) => ports::choose(&mut links, local, report)?,
+        Some(local) => ports::choose(
+            &mut links,
+            local,
+            args.local.and_then(|it| it.interface),
+            report,
+        )?,
         None => false,
     };
     let mut sound = chosen;
@@ -106,27 +100,4 @@ fn check_network(args: &Args, report: &mut Report) -> Result<()> {
         _ => {}
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_peer_is_one_host_given_by_number() {
-        for good in ["192.0.2.7", "192.0.2.7:7000", "::ffff:192.0.2.7"] {
-            assert_eq!(host_address(good), Ok([192, 0, 2, 7].into()));
-        }
-        for bad in [
-            "node7",
-            "0.0.0.0",
-            "::",
-            "255.255.255.255",
-            "224.0.0.1",
-            "ff02::1",
-            "",
-        ] {
-            assert!(host_address(bad).is_err(), "{bad}");
-        }
-    }
 }

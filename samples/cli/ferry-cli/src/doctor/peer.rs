@@ -11,10 +11,11 @@ use anyhow::{Context, Result};
 use ferry::Transport;
 use rustix::net::sockopt;
 
-use super::ports::{is_link_local, Link};
+use super::ports::Link;
 use super::Report;
 use crate::iproute;
 use crate::output::quote;
+use crate::values::is_link_local;
 
 /// Whatever listens there throws its input away. Mostly nothing does, and the host says so.
 const DISCARD_PORT: u16 = 9;
@@ -45,7 +46,8 @@ pub fn find_route(
     report: &mut Report,
 ) -> Result<Option<Route>> {
     if is_link_local(peer) {
-        let finding = "not tried: a link-local GID holds its MAC, so its device need not answer";
+        let finding =
+            "not tried: a link-local GID holds its MAC, so only on rxe must its device answer";
         report.note("neighbour", finding);
         return Ok(None);
     }

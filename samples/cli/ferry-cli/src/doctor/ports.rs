@@ -11,6 +11,7 @@ use ferry::{GidEntry, GidType, Port, Transport};
 use super::Report;
 use crate::iproute::{self, Interface};
 use crate::output::quote;
+use crate::values::{is_link_local, Device};
 
 /// What the kernel takes off an interface's MTU for RoCE's headers.
 const ROCE_HEADROOM: u32 = 96;
@@ -23,7 +24,7 @@ pub struct Link {
 }
 
 /// Returns the ports of `device`, or of all, unless there are none.
-pub fn find(device: Option<&str>, report: &mut Report) -> Result<Option<Vec<Link>>> {
+pub fn find(device: Option<&Device>, report: &mut Report) -> Result<Option<Vec<Link>>> {
     let (gids, interfaces) = (ferry::gids()?, iproute::interfaces()?);
     let link = |port: Port| {
         let ours = |entry: &&GidEntry| entry.device == port.device && entry.port == port.port;
@@ -37,12 +38,14 @@ pub fn find(device: Option<&str>, report: &mut Report) -> Result<Option<Vec<Link
         }
     };
     let mut ports = ferry::ports()?;
-    ports.retain(|port| device.is_none_or(|name| name == port.device));
+    ports.retain(|port| {
+        device.is_none_or(|it| it.name == port.device && it.port.is_none_or(|n| n == port.port))
+    });
     match (ports.is_empty(), device) {
         (false, _) => return Ok(Some(ports.into_iter().map(link).collect())),
-        (true, Some(name)) => report.problem(
+        (true, Some(device)) => report.problem(
             "device",
-            format_args!("there is no RDMA device {}", quote(name)),
+            format_args!("there is no RDMA device {device}"),
             "choose one that `ferry devices` lists",
         ),
         (true, None) => report.problem(
@@ -56,11 +59,17 @@ pub fn find(device: Option<&str>, report: &mut Report) -> Result<Option<Vec<Link
 }
 
 /// Keeps only the link that serves `local`, and returns whether it has a GID for that.
-pub fn choose(links: &mut Vec<Link>, local: IpAddr, report: &mut Report) -> Result<bool> {
+/// `zone` is the interface, if the user named it.
+pub fn choose(
+    links: &mut Vec<Link>,
+    local: IpAddr,
+    zone: Option<u32>,
+    report: &mut Report,
+) -> Result<bool> {
     let interfaces = iproute::interfaces()?;
     let holder = interfaces
         .into_iter()
-        .find(|one| one.entry_for(local).is_some());
+        .find(|one| one.entry_for(local).is_some() && zone.is_none_or(|it| it == one.ifindex));
     let Some(holder) = holder else {
         report.problem(
             "GID",
@@ -250,8 +259,4 @@ impl Link {
 /// Only rxe names its interface there.
 pub fn is_rxe(device: &str) -> bool {
     Path::new(&format!("/sys/class/infiniband/{device}/parent")).exists()
-}
-
-pub fn is_link_local(ip: IpAddr) -> bool {
-    matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
 }

@@ -5,6 +5,7 @@
 mod args;
 mod exchange;
 mod expose;
+mod meeting;
 mod peer_text;
 mod record;
 mod serve;
@@ -13,15 +14,17 @@ use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use ferry::{ConnectOptions, Connection, Mode, Peer, Rights};
+use ferry::{Connection, Mode, Rights};
 use serde::Serialize;
 
 pub use self::args::{Args, AttributeArgs, PeerArgs};
 use self::expose::{ExposeArgs, Exposed};
+pub use self::meeting::Meeting;
 pub use self::peer_text::parse as parse_record;
 pub use self::record::{LocalRecord, PeerRecord};
 use crate::link::Link;
 use crate::signals::Signals;
+use crate::silence::explaining;
 use crate::{output, relay, stdio};
 
 #[derive(Serialize)]
@@ -30,13 +33,6 @@ struct Introduction<T> {
     record: LocalRecord,
     #[serde(flatten)]
     extra: T,
-}
-
-/// What a connection was connected with.
-#[derive(Clone, Copy)]
-pub struct Meeting {
-    pub peer: Peer,
-    pub options: ConnectOptions,
 }
 
 /// What the peer's record says of a region.
@@ -64,7 +60,7 @@ pub fn run(CommandArgs { args, expose }: &CommandArgs) -> Result<()> {
         Connection::create_fixed_with(&args.source.to_source(), &args.sizes.to_config(), mode)?;
     let link = Arc::new(Link::fixed(connection)?);
     let exposed = Exposed::new(&link.connection, expose, args.uc)?;
-    let (Meeting { peer, options }, _) = learn_peer(
+    let (meeting, _) = learn_peer(
         &link.connection,
         &args.peer,
         &args.attributes,
@@ -73,16 +69,20 @@ pub fn run(CommandArgs { args, expose }: &CommandArgs) -> Result<()> {
         exposed.as_ref().map(Exposed::grant),
     )?;
     let Some(exposed) = exposed else {
-        link.connection.connect_fixed(&peer, &options)?;
-        return relay::run(Arc::clone(&link), input, args.relay);
+        meeting.connect(&link.connection)?;
+        return explaining(&link.connection, || {
+            relay::run(Arc::clone(&link), input, args.relay)
+        });
     };
 
     // Before the first byte can land.
     let signals = Signals::catch().context("cannot catch signals")?;
-    link.connection.connect_fixed(&peer, &options)?;
-    link.watch_packets(peer.send_psn);
+    meeting.connect(&link.connection)?;
+    link.watch_packets(meeting.peer.send_psn);
     output::line("exposing");
-    let served = serve::run(&link, input, args.relay, signals);
+    let served = explaining(&link.connection, || {
+        serve::run(&link, input, args.relay, signals)
+    });
     let saved = exposed.save();
     match (&served, &saved) {
         (Err(error), Err(_)) => output::note(format_args!("{error:#}")),
@@ -102,7 +102,7 @@ pub fn meet_peer(
     extra: impl Serialize,
 ) -> Result<Meeting> {
     let (meeting, _) = learn_peer(connection, peer, attributes, uc, input, extra)?;
-    connection.connect_fixed(&meeting.peer, &meeting.options)?;
+    meeting.connect(connection)?;
     Ok(meeting)
 }
 
@@ -127,6 +127,7 @@ pub fn learn_peer(
         (None, Some(command)) => exchange::with_script(command, &local)?,
         (None, None) => exchange::from_start_of(input, &local)?,
     };
+    theirs.check_transport(uc)?;
     let offer = Offer {
         rkey: theirs.rkey,
         base: theirs.base,

@@ -12,5 +12,5 @@ mod numbers;
 pub use self::addresses::{decimal_gid, mac};
 pub use self::devices::{device, Device};
 pub use self::hosts::*;
-pub use self::interfaces::{interface_name, is_link_local};
+pub use self::interfaces::{interface_index, interface_name, is_link_local};
 pub use self::numbers::*;

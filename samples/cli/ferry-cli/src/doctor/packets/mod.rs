@@ -32,7 +32,7 @@ use self::analysis::Analysis;
 use self::known::Known;
 use super::Report;
 use crate::qp::{parse_record, PeerRecord};
-use crate::values::seconds_as_ms;
+use crate::values::{interface_index, interface_name, seconds_as_ms};
 
 /// A record may come with the whole output of the program that printed it.
 const MAX_RECORD_FILE: u64 = 1 << 20;
@@ -119,18 +119,7 @@ fn find_interface(source: &Path) -> Result<Option<(String, u32)>> {
         gids.filter(|gid| Path::new(&gid.device) == source)
             .find_map(|gid| gid.ifindex)
     };
-    // The kernel would take `eth0:1.pcap` for an alias of eth0.
-    let index = nix::net::if_::if_nametoindex(source).ok();
-    let name = |index| {
-        Some(
-            nix::net::if_::if_indextoname(index)
-                .ok()?
-                .to_string_lossy()
-                .into_owned(),
-        )
-    };
-    let index = index.filter(|&index| name(index).is_some_and(|name| Path::new(&name) == source));
-    let Some(index) = index.or_else(of_device) else {
+    let Some(index) = source.to_str().and_then(interface_index).or_else(of_device) else {
         return Ok(None);
     };
     let shown = source.display();
@@ -138,5 +127,5 @@ fn find_interface(source: &Path) -> Result<Option<(String, u32)>> {
         !fs::metadata(source).is_ok_and(|file| file.is_file()),
         "{shown} is both an interface and a file; write ./{shown}, or work in another directory"
     );
-    Ok(name(index).map(|name| (name, index)))
+    Ok(Some((interface_name(index), index)))
 }

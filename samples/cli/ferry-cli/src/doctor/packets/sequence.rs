@@ -250,7 +250,8 @@ impl Run {
     fn is_restart(&self, position: i64, fingerprint: u32, when: When) -> bool {
         let differs = |&(at, old): &(i64, u32)| at == position && old != fingerprint;
         let was_settled = |(end, time): (i64, Duration)| {
-            let is_old = position < self.sent.start - USUAL_WINDOW || when.time.saturating_sub(time) >= PATIENCE;
+            let is_old = position < self.sent.start - USUAL_WINDOW
+                || when.time.saturating_sub(time) >= PATIENCE;
             position < end && is_old && self.retry.is_none()
         };
         if position >= self.sent.end {

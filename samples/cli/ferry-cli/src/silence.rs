@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Says why a fixed connection may be silent, or have failed.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{anyhow, Result};
+use ferry::Connection;
+
+use crate::counters::Counters;
+use crate::output;
+
+/// A start that is silent for this long gets one warning.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Runs `work` on a connection that has just been connected.
+pub fn explaining<T>(connection: &Connection, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let counters = &Counters::of(&connection.endpoint()?);
+    let expected_psn = || Some(connection.position().ok()??.expected_psn);
+    let first_psn = expected_psn();
+    let is_silent = || {
+        let has_no_success = connection.status().is_ok_and(|status| {
+            status.received_messages + status.sent_messages + status.remote_operations == 0
+        });
+        // A plain WRITE shows in nothing else.
+        has_no_success && expected_psn() == first_psn
+    };
+    let result = thread::scope(|scope| {
+        let (_running, ended) = mpsc::channel::<()>();
+        thread::Builder::new().spawn_scoped(scope, move || {
+            if ended.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) && is_silent() {
+                output::note(format_args!("nothing has come yet; {}", counters.explain()));
+            }
+        })?;
+        work()
+    });
+    result.map_err(|error| match error.is::<ferry::Error>() || is_silent() {
+        true => anyhow!("{error:#}; {}", counters.explain()),
+        false => error,
+    })
+}

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `ferry pingpong` against the unmodified `ibv_rc_pingpong`.
+//! `ferry pingpong` against the unmodified `ibv_rc_pingpong` and `ibv_uc_pingpong`.
 
 use std::fs;
 
@@ -9,7 +9,9 @@ use crate::fixture::*;
 tests![
     as_client on Both,
     as_server on Stock long on Debug,
+    uc_in_both_roles on Stock,
     sizes_that_differ on Stock,
+    transports_that_differ on Stock,
 ];
 
 const ROUNDS: u32 = 100;
@@ -24,9 +26,14 @@ fn peer(size: u32) -> String {
     format!("ibv_rc_pingpong -d rxe0 -g {index} -c -e -r 8 -s {size} -n {ROUNDS}")
 }
 
-fn is_listening() -> bool {
-    // The port 18515, no remote address, and the state LISTEN.
-    let listens = |line: &str| line.contains(":4853 ") && line.contains(":0000 0A ");
+fn uc_peer(size: u32) -> String {
+    peer(size).replace("_rc_", "_uc_")
+}
+
+pub fn is_listening(port: u16) -> bool {
+    // No remote address, and the state LISTEN.
+    let port = format!(":{port:04X} ");
+    let listens = |line: &str| line.contains(&port) && line.contains(":0000 0A ");
     ["/proc/net/tcp", "/proc/net/tcp6"]
         .iter()
         .any(|table| fs::read_to_string(table).unwrap().lines().any(listens))
@@ -37,7 +44,7 @@ fn start_server(line: &str) -> std::process::Child {
     put_workers_first();
     let mut server = start(line);
     wait_until("it listens", || {
-        is_listening() || server.try_wait().unwrap().is_some()
+        is_listening(18515) || server.try_wait().unwrap().is_some()
     });
     server
 }
@@ -69,6 +76,23 @@ fn as_server() {
     let server = start_server(&ferry(64));
     let client = client_of(&peer(64));
     both_finished(Ended::of(server), client, 64);
+}
+
+/// With one receive, a message that came before it was posted again would be lost.
+fn uc_in_both_roles() {
+    let ours = ferry(4096).replace("--depth 8", "--depth 1 --uc");
+    let server = start_server(&uc_peer(4096));
+    both_finished(client_of(&ours), Ended::of(server), 4096);
+    let server = start_server(&ours);
+    let client = client_of(&uc_peer(4096));
+    both_finished(Ended::of(server), client, 4096);
+}
+
+fn transports_that_differ() {
+    let mut server = start_server(&uc_peer(64));
+    client_of(&ferry(64)).failed_saying(&["round 1 of", "on RC", "does not answer"]);
+    server.kill().unwrap();
+    server.wait().unwrap();
 }
 
 fn sizes_that_differ() {

@@ -1,15 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `ferry pingpong`: either end of ibv_rc_pingpong's protocol.
+//! `ferry pingpong`: either end of ibv_rc_pingpong or ibv_uc_pingpong.
 
 mod exchange;
 mod record;
+pub mod tcp;
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
-use ferry::{Config, ConnectOptions, Connection};
+use ferry::{Config, ConnectOptions, Connection, Mode};
 
 use self::exchange::Exchange;
 use crate::output;
@@ -27,6 +28,9 @@ const LINGER: Duration = Duration::from_millis(250);
 pub struct Args {
     /// Host name or address of the server; without it, be the server
     server: Option<String>,
+    /// Use a UC queue pair, as ibv_uc_pingpong does
+    #[arg(long)]
+    uc: bool,
     /// TCP port on which the endpoints are swapped
     #[arg(long, value_name = "N", default_value_t = 18515, value_parser = number::<u16>)]
     port: u16,
@@ -62,7 +66,9 @@ pub fn run(args: &Args) -> Result<()> {
         idle_timeout_ms: args.timeout_ms,
         ..Default::default()
     };
-    let connection = Connection::create_fixed(&args.source.to_source(), &config)?;
+    let mut mode = Mode::empty();
+    mode.set(Mode::UNRELIABLE, args.uc);
+    let connection = Connection::create_fixed_with(&args.source.to_source(), &config, mode)?;
     let exchange = Exchange {
         connection: &connection,
         options: ConnectOptions {
@@ -70,23 +76,15 @@ pub fn run(args: &Args) -> Result<()> {
             ..Default::default()
         },
         port: args.port,
-        timeout: (args.timeout_ms != 0).then(|| Duration::from_millis(args.timeout_ms.into())),
+        timeout_ms: args.timeout_ms,
     };
     match &args.server {
         Some(server) => exchange.as_client(server)?,
         None => exchange.as_server()?,
     }
 
-    // Zeros are what `ibv_rc_pingpong -c` looks for.
-    let mut message = vec![0; args.size as usize];
-    let start = Instant::now();
-    for round in 1..=args.iters {
-        round_trip(&connection, &mut message, args.server.is_some())
-            .with_context(|| format!("round {round} of {}", args.iters))?;
-    }
-    connection.flush()?;
-    let seconds = start.elapsed().as_secs_f64();
-    if args.server.is_some() {
+    let seconds = play_rounds(&connection, args)?.as_secs_f64();
+    if args.server.is_some() && !args.uc {
         thread::sleep(LINGER);
     }
 
@@ -96,6 +94,22 @@ pub fn run(args: &Args) -> Result<()> {
         args.size,
         seconds * 1e6 / f64::from(args.iters)
     ))
+}
+
+fn play_rounds(connection: &Connection, args: &Args) -> Result<Duration> {
+    // Zeros are what `ibv_rc_pingpong -c` looks for.
+    let mut message = vec![0; args.size as usize];
+    // The exchange does not tell RC from UC, and each drops the other's packets.
+    let transport = if args.uc { "UC" } else { "RC" };
+    let start = Instant::now();
+    for round in 1..=args.iters {
+        round_trip(connection, &mut message, args.server.is_some()).with_context(|| {
+            let iters = args.iters;
+            format!("round {round} of {iters} on {transport}, which the peer must use too")
+        })?;
+    }
+    connection.flush()?;
+    Ok(start.elapsed())
 }
 
 fn round_trip(connection: &Connection, message: &mut [u8], is_client: bool) -> Result<()> {

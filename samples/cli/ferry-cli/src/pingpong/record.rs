@@ -5,6 +5,8 @@
 
 use ferry::{Gid, Peer};
 
+use super::tcp::hex_fields;
+
 pub const SIZE: usize = 52;
 
 pub fn encode(end: &Peer) -> String {
@@ -16,24 +18,13 @@ pub fn encode(end: &Peer) -> String {
 }
 
 pub fn decode(record: &[u8]) -> Option<Peer> {
-    let mut fields = std::str::from_utf8(record)
-        .ok()?
-        .strip_suffix('\0')?
-        .split(':');
-    let mut field = |width| {
-        let digits = fields.next()?;
-        let well_formed = digits.len() == width && digits.bytes().all(|c| c.is_ascii_hexdigit());
-        u128::from_str_radix(digits, 16)
-            .ok()
-            .filter(|_| well_formed)
-    };
-    let peer = Peer {
-        lid: field(4)? as u16,
-        qpn: field(6)? as u32,
-        send_psn: field(6)? as u32,
-        gid: Gid(field(32)?.to_be_bytes()),
-    };
-    fields.next().is_none().then_some(peer)
+    let fields = hex_fields(record, &[4, 6, 6, 32], "\0")?;
+    Some(Peer {
+        lid: fields[0] as u16,
+        qpn: fields[1] as u32,
+        send_psn: fields[2] as u32,
+        gid: Gid(fields[3].to_be_bytes()),
+    })
 }
 
 #[cfg(test)]

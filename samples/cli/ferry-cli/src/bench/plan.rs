@@ -12,7 +12,7 @@ use ferry::Config;
 use serde::{Deserialize, Serialize};
 
 use crate::sizes::QueueArgs;
-use crate::values::{positive, positive_seconds_as_ms, seconds_as_ms};
+use crate::values::{number, positive, positive_seconds_as_ms, seconds_as_ms};
 
 /// A message has room for its number, and differs in length from the one that ends a pass.
 const MIN_SIZE: u32 = 8;
@@ -30,7 +30,8 @@ pub enum Test {
     Latency,
     /// A stream of 64-byte messages, in batches of 256
     Rate,
-    /// A stream of 64 KiB messages
+    /// A stream of 64 KiB messages; also called send
+    #[value(alias = "send")]
     Bandwidth,
     /// WRITEs of 64 KiB between registered memory, in batches of 32
     Write,
@@ -41,7 +42,7 @@ pub enum Test {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "The client's settings")]
+#[command(next_help_heading = "The client's settings, and with --perftest the server's too")]
 pub struct Options {
     /// Length of each test, after a warm-up of a tenth of that
     #[arg(long = "seconds", value_name = "SECONDS", default_value = "2")]
@@ -49,7 +50,7 @@ pub struct Options {
     duration_ms: u32,
     /// Bytes in each message or operation
     #[arg(long, value_name = "BYTES", value_parser = positive)]
-    size: Option<u32>,
+    pub size: Option<u32>,
     /// Messages or operations in one call; 1 makes a stream use write and read
     #[arg(long, value_name = "N", value_parser = positive)]
     batch: Option<u32>,
@@ -67,14 +68,15 @@ pub struct Options {
     #[arg(long, value_name = "BYTES", value_parser = positive)]
     max_message: Option<u32>,
     #[command(flatten)]
-    queues: QueueArgs,
+    pub queues: QueueArgs,
     /// Poll the device for this long before sleeping for a message
     #[arg(long = "busy-poll", value_name = "MICROSECONDS", default_value_t = 0)]
-    busy_poll_us: u32,
+    #[arg(value_parser = number::<u32>)]
+    pub busy_poll_us: u32,
     /// Give up on a test whose peer is silent for this long; 0 never
     #[arg(long = "timeout", value_name = "SECONDS", default_value = "30")]
     #[arg(value_parser = seconds_as_ms)]
-    timeout_ms: u32,
+    pub timeout_ms: u32,
 }
 
 /// The connection's own settings are 0 for the kernel's default.

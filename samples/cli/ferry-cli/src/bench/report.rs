@@ -29,6 +29,18 @@ impl Tally {
         }
     }
 
+    pub fn at_rate(per_second: f64, count: u64) -> Self {
+        Self {
+            count,
+            seconds: count as f64 / per_second,
+            total: count,
+        }
+    }
+
+    pub fn per_second(&self) -> f64 {
+        self.count as f64 / self.seconds
+    }
+
     pub fn besides(self, untimed: u64) -> Self {
         Self {
             total: self.total + untimed,
@@ -86,20 +98,37 @@ impl Counters {
     }
 }
 
+/// What a figure rests on, where the peer is perftest.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    /// We saw each arrive, or be acknowledged.
+    Seen,
+    /// We saw each leave, on UC.
+    Sent,
+    /// The client says so.
+    Reported,
+}
+
 #[derive(Serialize)]
 pub struct Report {
-    test: Test,
-    wire: &'static str,
-    size: u32,
-    batch: u32,
-    connections: u32,
-    #[serde(flatten)]
-    tally: Tally,
-    per_second: f64,
+    pub test: Test,
+    pub wire: &'static str,
+    pub size: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
-    round_trip_us: Option<Percentiles>,
-    client: Counters,
-    server: Counters,
+    pub batch: Option<u32>,
+    pub connections: u32,
+    #[serde(flatten)]
+    pub tally: Tally,
+    pub per_second: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub basis: Option<Basis>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub round_trip_us: Option<Percentiles>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<Counters>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<Counters>,
 }
 
 impl Report {
@@ -114,13 +143,14 @@ impl Report {
             test: plan.test,
             wire: if plan.raw { "raw" } else { "paced" },
             size: plan.size,
-            batch: plan.batch,
+            batch: Some(plan.batch),
             connections: plan.connections,
             tally,
-            per_second: tally.count as f64 / tally.seconds,
+            per_second: tally.per_second(),
+            basis: None,
             round_trip_us,
-            client,
-            server,
+            client: Some(client),
+            server: Some(server),
         }
     }
 }
@@ -144,11 +174,16 @@ impl fmt::Display for Report {
         }
         let mib = rate * f64::from(size) / f64::from(1 << 20);
         write!(f, "{rate:.0} a second, {mib:.1} MiB/s")?;
-        let packing = self.tally.total as f64 / self.client.data_frames as f64;
+        let frames = self.client.as_ref().map_or(0, |client| client.data_frames);
+        let packing = self.tally.total as f64 / frames as f64;
         if matches!(test, Test::Rate | Test::Bandwidth) && packing.is_finite() && packing > 1.05 {
             write!(f, ", {packing:.1} in each SEND")?;
         }
-        Ok(())
+        f.write_str(match self.basis {
+            Some(Basis::Sent) => ", as sent: UC does not tell what arrived",
+            Some(Basis::Reported) => ", as the client reports",
+            Some(Basis::Seen) | None => "",
+        })
     }
 }
 

@@ -3,9 +3,17 @@
 //! Submitting many operations, and reaping many events, in one call.
 
 use std::os::fd::AsFd;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crate::operation::Operation;
-use crate::{ioctl, sys, Connection, Events, Op, Result};
+use crate::{ioctl, sys, Connection, Event, Events, Op, Result, State, Status};
+
+/// Marks the operations of the plain methods, whose failures must not show among the caller's events.
+const UNSEEN_TAG: u64 = u64::from_be_bytes(*b"\xffunseen\xff");
+
+/// Set once a plain method has run. It holds the caller's events that were reaped along with those
+/// failures.
+pub(crate) type Unseen = OnceLock<Mutex<Vec<sys::ferry_event>>>;
 
 bitflags::bitflags! {
     /// The ways to vary [`Connection::reap_with`].
@@ -41,14 +49,73 @@ impl Connection {
     /// As [`reap`](Self::reap), with a choice of what to wait for.
     pub fn reap_with(&self, events: &mut Events, how: Reap) -> Result<usize> {
         events.count = 0;
-        events.count = ioctl::reap(
-            self.as_fd(),
-            &mut events.slots,
-            &mut events.data,
-            how.bits(),
-        )
-        .map_err(|errno| self.error(Operation::Receive, errno))?;
+        events.count = self.reap_into(&mut events.slots, &mut events.data, how)?;
         Ok(events.count)
+    }
+
+    /// As [`reap`](Self::reap), for one event: a message with its immediate value, a WRITE with one,
+    /// or the end. It is [`Event::Done`] only for what was given to [`submit`](Self::submit).
+    pub fn recv_event<'a>(&self, buffer: &'a mut [u8]) -> Result<Event<'a>> {
+        let (mut slot, room) = ([Default::default()], buffer.len().min(u32::MAX as usize));
+        self.reap_into(&mut slot, &mut buffer[..room], Reap::empty())?;
+        Ok(Event::decode(&slot[0], buffer))
+    }
+
+    /// Submits an operation of which no reap tells.
+    pub(crate) fn submit_unseen(&self, op: Op) -> Result<()> {
+        self.unseen.get_or_init(Default::default);
+        self.submit(&[op.quiet().tag(UNSEEN_TAG)]).map(drop)
+    }
+
+    /// Each of those that failed has left an event, which holds a place in the backlog.
+    pub(crate) fn discard_unseen(&self) -> Result<()> {
+        let Some(mut kept) = self.kept_events() else {
+            return Ok(());
+        };
+        let (mut slots, how) = (
+            [Default::default(); 64],
+            Reap::DONT_WAIT | Reap::NO_MESSAGES,
+        );
+        let has_events = |status: Status| status.state == State::Idle && status.unreaped > 0;
+        while has_events(self.status()?) {
+            // It fails if another thread is reading, or has taken them.
+            let count = ioctl::reap(self.as_fd(), &mut slots, &mut [], how.bits()).unwrap_or(0);
+            kept.extend(slots[..count].iter().filter(|event| !is_unseen(event)));
+        }
+        Ok(())
+    }
+
+    fn kept_events(&self) -> Option<MutexGuard<'_, Vec<sys::ferry_event>>> {
+        let kept = self.unseen.get()?;
+        Some(kept.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn reap_into(
+        &self,
+        slots: &mut [sys::ferry_event],
+        data: &mut [u8],
+        how: Reap,
+    ) -> Result<usize> {
+        if let Some(mut kept) = self.kept_events().filter(|kept| !kept.is_empty()) {
+            let count = kept.len().min(slots.len());
+            slots[..count].copy_from_slice(kept.drain(..count).as_slice());
+            return Ok(count);
+        }
+        loop {
+            let reaped = ioctl::reap(self.as_fd(), slots, data, how.bits())
+                .map_err(|errno| self.error(Operation::Receive, errno))?;
+            if self.unseen.get().is_none() {
+                return Ok(reaped);
+            }
+            let mut count = 0;
+            for index in 0..reaped {
+                slots[count] = slots[index];
+                count += usize::from(!is_unseen(&slots[count]));
+            }
+            if count > 0 {
+                return Ok(count);
+            }
+        }
     }
 
     fn submit_with(&self, ops: &[Op], flags: sys::ferry_batch_flags) -> Result<usize> {
@@ -58,4 +125,8 @@ impl Connection {
         ioctl::submit(self.as_fd(), ops, flags)
             .map_err(|errno| self.error(Operation::Submit, errno))
     }
+}
+
+fn is_unseen(event: &sys::ferry_event) -> bool {
+    (event.kind, event.tag) == (sys::FERRY_EVENT_DONE, UNSEEN_TAG)
 }

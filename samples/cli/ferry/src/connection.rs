@@ -6,7 +6,9 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
 
+use crate::batch::Unseen;
 use crate::operation::Operation;
+use crate::plain::Bounces;
 use crate::{
     ioctl, query, sys, Config, ConnectOptions, Endpoint, Errno, Error, Mode, Peer, Result, Source,
     Status,
@@ -14,7 +16,9 @@ use crate::{
 
 /// A connection that carries whole messages in order, reliably unless its [`Mode`] says otherwise.
 ///
-/// Threads may share it. A signal that has a handler ends any wait with [`Errno::INTR`].
+/// Threads may share it. A signal that has a handler ends a wait with [`Errno::INTR`], unless
+/// the method says otherwise.
+///
 /// Dropping it returns at once and sends what is left for as long as the peer lives; only
 /// [`flush`](Self::flush) and [`shutdown`](Self::shutdown) tell whether that arrived. On the paced
 /// wire, the peer takes a drop without a shutdown for a cut transfer.
@@ -23,6 +27,8 @@ pub struct Connection {
     file: OwnedFd,
     /// Its [`Entry::id`](crate::Entry::id), once that has been looked up.
     pub(crate) id: OnceLock<u64>,
+    pub(crate) bounces: Bounces,
+    pub(crate) unseen: Unseen,
 }
 
 /// How long [`Connection::shutdown`] waits.
@@ -90,6 +96,7 @@ impl Connection {
     /// Joins a new or reset fixed connection to `peer`. This sends nothing, so a wrong peer shows
     /// only after the first send.
     pub fn connect_fixed(&self, peer: &Peer, options: &ConnectOptions) -> Result<()> {
+        self.discard_unseen()?;
         ioctl::connect(self.as_fd(), options.to_request(peer))
             .map(drop)
             .map_err(|errno| self.error(Operation::Connect(peer.gid), errno))
@@ -119,7 +126,7 @@ impl Connection {
     /// `buffer` is too small, this fails with [`Errno::MSGSIZE`] and the message stays.
     ///
     /// So does one with no bytes, or a WRITE with an immediate value, with [`Errno::NOMSG`]. Take
-    /// that with [`reap`](Self::reap).
+    /// that with [`recv_event`](Self::recv_event) or [`reap`](Self::reap).
     pub fn recv(&self, buffer: &mut [u8]) -> Result<usize> {
         rustix::io::read(self, buffer).map_err(|errno| self.error(Operation::Receive, errno))
     }
@@ -183,6 +190,8 @@ impl From<OwnedFd> for Connection {
         Self {
             file,
             id: OnceLock::new(),
+            bounces: Bounces::default(),
+            unseen: Unseen::default(),
         }
     }
 }

@@ -23,7 +23,7 @@ impl Connection {
         let was_connected = status.received_messages > 0 || status.input_ended;
         let errno = match status.error {
             Some(errno) if !was_connected => errno,
-            None if status.state == State::Connecting => Errno::AGAIN,
+            None if matches!(status.state, State::Connecting | State::Draining) => Errno::AGAIN,
             _ => return Ok(()),
         };
         Err(self.error(Operation::Dial(self.peer_addr()?), errno))

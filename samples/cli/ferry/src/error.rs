@@ -6,7 +6,10 @@ use std::{fmt, io};
 
 use crate::explain::{self, Setup};
 use crate::operation::Operation;
-use crate::{Errno, Status};
+use crate::{Cause, Errno, Status};
+
+/// In `enum rdma_cm_event_type`.
+const CM_EVENT_REJECTED: u32 = 8;
 
 /// The result of a call to Ferry.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -60,6 +63,26 @@ impl Error {
             .rposition(|&byte| byte != 0)
             .map_or(0, |last| last + 1);
         Some(&data[..length])
+    }
+
+    /// The number in a REJ of InfiniBand or RoCE: 8 for no listener, 28 for the listener's own.
+    pub fn reject_code(&self) -> Option<u32> {
+        let status = self.ending()?;
+        let is_rejected = (status.cause?, status.cause_code) == (Cause::Manager, CM_EVENT_REJECTED);
+        // iWARP has a negative errno there.
+        (is_rejected && status.vendor_error as i32 > 0).then_some(status.vendor_error)
+    }
+
+    /// The `enum ibv_wc_status` of the completion that ended the connection, if this error is that.
+    pub fn completion_status(&self) -> Option<u32> {
+        let status = self.ending()?;
+        matches!(status.cause?, Cause::Send | Cause::Receive).then_some(status.cause_code)
+    }
+
+    /// The status, if its cause is that of this error.
+    fn ending(&self) -> Option<&Status> {
+        self.status()
+            .filter(|status| status.error == Some(self.errno))
     }
 
     /// The message, without the name of the call.

@@ -71,7 +71,9 @@ impl Events {
 
     /// Our operations in the order of their submission, then arrivals in theirs.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Event<'_>> {
-        self.slots[..self.count].iter().map(|raw| self.decode(raw))
+        self.slots[..self.count]
+            .iter()
+            .map(|raw| Event::decode(raw, &self.data))
     }
 
     /// Gives up the buffer for `other`, which saves copying a long message out of it. The first
@@ -81,8 +83,10 @@ impl Events {
         self.count = 0;
         std::mem::replace(&mut self.data, other)
     }
+}
 
-    fn decode(&self, raw: &sys::ferry_event) -> Event<'_> {
+impl<'a> Event<'a> {
+    pub(crate) fn decode(raw: &sys::ferry_event, data: &'a [u8]) -> Self {
         let value_if = |flag| (raw.flags & flag != 0).then_some(raw.value);
         match raw.kind {
             sys::FERRY_EVENT_DONE => Event::Done {
@@ -95,7 +99,7 @@ impl Events {
             sys::FERRY_EVENT_MESSAGE => Event::Message {
                 data: match raw.length {
                     0 => &[],
-                    length => &self.data[raw.offset as usize..][..length as usize],
+                    length => &data[raw.offset as usize..][..length as usize],
                 },
                 immediate: value_if(sys::FERRY_WITH_IMMEDIATE),
                 invalidated: value_if(sys::FERRY_WITH_INVALIDATE),

@@ -33,7 +33,20 @@
 //! # }
 //! ```
 //!
-//! Remote memory goes through a [`Region`] at each end, and batches of [`Op`]:
+//! The peer's memory is read and written with plain bytes:
+//!
+//! ```no_run
+//! # fn ring(connection: &ferry::Connection) -> ferry::Result<()> {
+//! let registers = ferry::Remote { address: 0x1000, rkey: 0x42 };
+//! let mut version = [0; 4];
+//! connection.read(registers, &mut version)?;
+//! connection.write(registers.at(4), &1u32.to_le_bytes())?;
+//! let ticket = connection.fetch_add(registers.at(8), 1)?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! To do so with no copy, or without waiting, use a [`Region`] and batches of [`Op`]:
 //!
 //! ```no_run
 //! use ferry::{Connection, Event, Events, Op, Reap, Remote, Rights};
@@ -113,6 +126,7 @@ mod listener;
 mod memory;
 mod op;
 mod operation;
+mod plain;
 mod private_data;
 mod query;
 mod region;

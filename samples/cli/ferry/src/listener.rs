@@ -70,8 +70,8 @@ impl ListenOptions {
         self.set_flag(sys::FERRY_RAW, raw)
     }
 
-    /// Makes the paced connections receive into one queue, so that idle ones cost little. They
-    /// then form one domain: a region of one is open to the peers of all.
+    /// Makes the paced connections borrow from one pool of receive buffers, so that idle ones cost
+    /// little.
     pub fn shared(&mut self, shared: bool) -> &mut Self {
         self.set_flag(sys::FERRY_SHARED, shared)
     }

@@ -33,6 +33,9 @@ pub(crate) enum Operation {
     Register,
     Revoke,
     Submit,
+    Read,
+    Write,
+    Atomic,
 }
 
 impl fmt::Display for Operation {
@@ -61,6 +64,9 @@ impl fmt::Display for Operation {
             Self::Register => f.write_str("register memory"),
             Self::Revoke => f.write_str("revoke a region"),
             Self::Submit => f.write_str("submit an operation"),
+            Self::Read => f.write_str("read the peer's memory"),
+            Self::Write => f.write_str("write the peer's memory"),
+            Self::Atomic => f.write_str("change the peer's word"),
         }
     }
 }

@@ -24,7 +24,7 @@ prepare_job() {
 		step "$1/tutorial_build" "$checks/tutorial" "$job/tutorial" "$kernel_dir/build" \
 			"${kernel_flags[@]}"
 	fi
-	[[ $names != */python_sample::* ]] || step "$1/pip_install" stage_python "$job/python"
+	[[ $names != */python_*::* ]] || step "$1/pip_install" stage_python "$job/python"
 
 	suites=$(sed -n 's|.*/kunit::||p' "$job/expected" | xargs)
 	{

@@ -1,27 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0
 """The tests that need /dev/ferry. The topic python_sample runs them, all in one process."""
 
-import ctypes
 import errno
 import json
 import os
+import pickle
 import select
 import signal
 import struct
 import subprocess
 import time
 import unittest
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
-import ferry
-from ferry import _abi
-from ferry._file import sized
+from guest import PIPES, RXE, SIW, SMALL, GuestTest, open_files
 
-RXE, SIW = "192.0.2.1", "198.51.100.1"
-SMALL = ferry.Config(max_message="4k", send_depth=8, recv_depth=8, backlog=8, linger_ms=1)
-PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+import ferry
 
 
 def wait_for_messages(connection, count):
@@ -43,37 +37,62 @@ def detector_frame(number):
     return struct.pack("=16I", *((number + word * 0x9E3779B1) % 2**32 for word in range(16)))
 
 
-class InGuest(unittest.TestCase):
-    @contextmanager
-    def fails(self, code, words, kind=OSError):
-        with self.assertRaisesRegex(kind, words) as raised:
-            yield
-        self.assertEqual(raised.exception.errno, code)
-
-    def fixed_pair(self):
-        a, b = (self.enterContext(ferry.fixed(RXE, SMALL)) for _ in range(2))
-        b.connect(a.endpoint(), mtu="1k", rnr_timer="0x0c")
-        a.connect(b.endpoint().to_json())
-        return a, b
-
+class InGuest(GuestTest):
     def test_the_version_is_the_modules(self):
         self.assertEqual(ferry.__version__, Path("/sys/module/ferry/version").read_text().strip())
 
     def test_a_message_with_no_bytes_stays_for_the_batch_call(self):
         a, b = self.fixed_pair()
-        op = _abi.ferry_op(opcode=_abi.FERRY_OP_SEND, flags=_abi.FERRY_WITH_IMMEDIATE, immediate=7)
-        size, at = ctypes.sizeof(op), ctypes.addressof(op)
-        a._ioctl("", _abi.FERRY_CMD_SUBMIT, sized(_abi.ferry_submit, ops=at, op_size=size, count=1))
+        a.send(b"", immediate=7)
         with self.fails(errno.ENOMSG, "use recv_batch"):
             b.recv()
         self.assertEqual(b.recv_batch(), [ferry.Message(b"", 7, None)])
 
-    def pair_by_address(self, ip, raw=False):
-        with ferry.listen((ip, 0), SMALL) as listener, ThreadPoolExecutor() as threads:
-            accepted = threads.submit(listener.accept)
-            client = self.enterContext(ferry.connect(listener.local_address, SMALL, raw=raw))
-            self.assertEqual(client.peer_address, listener.local_address)
-            return client, self.enterContext(accepted.result())
+    def test_a_message_that_does_not_fit_a_buffer_stays(self):
+        a, b = self.fixed_pair()
+        a.send(b"12345")
+        buffer = bytearray(b"......")
+        with self.fails(errno.EMSGSIZE, "needs a buffer of 5 bytes"):
+            b.recv_into(memoryview(buffer)[:4])
+        self.assertRaisesRegex(ValueError, "empty", b.recv_into, bytearray())
+        self.assertEqual((b.recv_into(buffer), buffer), (5, b"12345."))
+
+    def start_connect(self, listener, **options):
+        return self.enterContext(
+            ferry.connect(listener.local_address, SMALL, blocking=False, **options)
+        )
+
+    def test_a_connect_without_blocking_is_accepted_or_told_why_not(self):
+        for ip, code in ((RXE, 28), (SIW, None)):
+            listener = self.enterContext(ferry.listen((ip, 0), SMALL))
+            client = self.start_connect(listener, private_data=b"hi")
+            request = listener.peek_request()
+            self.assertEqual((request.private_data, request.local_address[0]), (b"hi", ip))
+            self.assertRaises(BlockingIOError, client.finish_connect)
+            self.enterContext(listener.accept(request, private_data=b"welcome"))
+            select.select([], [client], [])
+            client.finish_connect()
+            self.assertEqual(client.peer_private_data, b"welcome")
+
+            for raw in (False, True):
+                client = self.start_connect(listener, raw=raw)
+                listener.reject(reason=b"full\x1b")
+                select.select([], [client], [])
+                with self.fails(errno.EPERM, r"request: 'full\\x1b'", PermissionError) as raised:
+                    client.finish_connect()
+                error = pickle.loads(pickle.dumps(raised.exception))
+                self.assertIs(type(error), type(raised.exception))
+                self.assertEqual((error.reject_reason, error.reject_code), (b"full\x1b", code))
+                self.assertEqual((error.completion_status, error.status["error"]), (None, 1))
+
+    def test_a_shared_listener_holds_to_its_pool(self):
+        listener = ferry.listen((RXE, 0), SMALL, shared=True, shared_connections=1)
+        self.enterContext(listener)
+        for _ in range(2):
+            self.start_connect(listener)
+        self.enterContext(listener.accept())
+        with self.fails(errno.ERANGE, "shared_connections is past the limit of 1"):
+            listener.accept()
 
     def test_it_is_the_installed_module(self):
         package = Path(ferry.__file__).parent
@@ -201,7 +220,7 @@ class InGuest(unittest.TestCase):
                 server.send(b"cut")
                 server.flush()
                 server.close()
-                self.assertEqual(client.recv(), b"cut")
+                self.assertEqual(next(iter(client)), b"cut")
                 with self.fails(errno.ECONNRESET, "was cut", ConnectionResetError):
                     client.recv()
 
@@ -224,7 +243,7 @@ class InGuest(unittest.TestCase):
         self.assertEqual(select.select([b], [], [])[0], [b])
 
     def test_errors_say_what_is_wrong_and_leave_no_file_open(self):
-        files = os.listdir("/proc/self/fd")
+        files = open_files()
         with self.fails(errno.EADDRNOTAVAIL, "no RDMA device"):
             ferry.fixed("192.0.2.99")
         with self.fails(errno.ERANGE, "max_message is past the limit of 1048576"):
@@ -233,7 +252,9 @@ class InGuest(unittest.TestCase):
             ferry.connect((RXE, 9), SMALL)
         with self.assertRaisesRegex(ValueError, "port: it does not fit"):
             ferry.listen((RXE, 65536))
-        self.assertEqual(os.listdir("/proc/self/fd"), files)
+        with self.fails(errno.ERANGE, "private_data is past the limit of 32"):
+            ferry.connect((RXE, 9), SMALL, private_data=bytes(300))
+        self.assertEqual(open_files(), files)
 
         with ferry.fixed(RXE, ferry.Config(max_message=64, idle_timeout_ms=1)) as link:
             with self.fails(errno.ENOTCONN, "connect it first"):

@@ -5,18 +5,21 @@
         connection.send(b"hello")
         print(connection.recv())
 
-What the kernel refuses is an OSError, and a value that cannot be understood a ValueError.
+What the kernel refuses is an `Error`, which is an OSError, and a value that cannot be understood a
+ValueError. `ferry.aio` has the same calls for asyncio.
 """
 
 from ._abi import VERSION
-from ._by_address import AddressedConnection, Listener, connect, listen
+from ._by_address import AddressedConnection, Listener, Request, connect, listen
 from ._capture import CaptureWarning, read_capture, read_records
-from ._connection import Config, Connection, Message, Overrun, Region
+from ._connection import Config, Connection, Message, Overrun
 from ._endpoint import Endpoint, Peer
+from ._errors import CompletionStatus, Error
 from ._events import Event, read_events
 from ._export import Exported, export
 from ._fixed import FixedConnection, fixed
 from ._live import Capture, FramesMissing
+from ._memory import Region
 from ._records import CaptureCutShort, CaptureError, Frame, Note, Partial
 
 __version__ = VERSION
@@ -27,9 +30,11 @@ __all__ = [
     "CaptureCutShort",
     "CaptureError",
     "CaptureWarning",
+    "CompletionStatus",
     "Config",
     "Connection",
     "Endpoint",
+    "Error",
     "Event",
     "Exported",
     "FixedConnection",
@@ -42,6 +47,7 @@ __all__ = [
     "Partial",
     "Peer",
     "Region",
+    "Request",
     "connect",
     "export",
     "fixed",

@@ -1,20 +1,36 @@
 # SPDX-License-Identifier: GPL-2.0
 """Connections by address, through rdma_cm, on RoCE, InfiniBand or iWARP."""
 
+import errno
+import os
 import socket
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from ipaddress import IPv6Address
 from typing import TypeVar
 
 from . import _abi, _values
 from ._connection import Config, Connection, raw_config
-from ._file import File, sized
+from ._errors import Error
+from ._file import File, private_bytes, sized
 from ._values import number
 
 Address = tuple[str, int]
 """A host name or an IP address, and a port."""
 
 _File = TypeVar("_File", bound=File)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A peer's wish to connect, from `Listener.peek_request`."""
+
+    number: int
+    local_address: Address
+    peer_address: Address
+    private_data: bytes
+    """On the raw wire, InfiniBand and RoCE pad it with zeros."""
 
 
 class _Addressed(File):
@@ -35,81 +51,174 @@ class AddressedConnection(Connection, _Addressed):
     def peer_address(self) -> Address:
         return _from_raw(self._addresses().peer)
 
+    @property
+    def peer_private_data(self) -> bytes:
+        """What the peer sent with its request or its acceptance."""
+        return private_bytes(self._addresses().private_data)
+
+    def finish_connect(self) -> None:
+        """Raises the error of a `connect` without blocking, or BlockingIOError until it ends."""
+        status = self._status()
+        if status.state in (_abi.FERRY_STATE_CONNECTING, _abi.FERRY_STATE_DRAINING):
+            raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+        # With a wire it was connected, and what has happened since is for the next call to tell.
+        if status.error and status.wire == _abi.FERRY_WIRE_UNDECIDED:
+            raise self._error(f"connect to {self.peer_address!r}", status.error)
+
     def shutdown(self, *, until_read: bool = False) -> None:
         """Ends our direction, and waits until the peer's kernel has it all, or has it read.
 
         A Ferry peer takes a close with no shutdown for a cut transfer. The raw wire has none.
         """
-        until = _abi.FERRY_UNTIL_READ if until_read else _abi.FERRY_UNTIL_ARRIVED
+        self._shutdown(_abi.FERRY_UNTIL_READ if until_read else _abi.FERRY_UNTIL_ARRIVED)
+
+    def _shutdown(self, until: int) -> None:
         self._ioctl("shut down", _abi.FERRY_CMD_SHUTDOWN, sized(_abi.ferry_shutdown, until=until))
 
 
 class Listener(_Addressed):
     """From `listen`."""
 
-    def accept(self) -> AddressedConnection:
-        """Waits for the oldest request."""
-        answer = sized(_abi.ferry_answer)
+    def peek_request(self) -> Request:
+        """Waits for the oldest request, and leaves it in the queue."""
+        raw = sized(_abi.ferry_addresses)
+        self._ioctl("wait for a request", _abi.FERRY_CMD_GET_REQUEST, raw)
+        data = private_bytes(raw.private_data)
+        return Request(raw.request, _from_raw(raw.local), _from_raw(raw.peer), data)
+
+    def accept(
+        self, request: Request | None = None, *, private_data: bytes | str = b""
+    ) -> AddressedConnection:
+        """Accepts `request`, or waits for the oldest. `private_data` has up to 172 bytes."""
+        answer = _answer(request, private_data)
         return AddressedConnection(self._ioctl("accept", _abi.FERRY_CMD_ACCEPT, answer))
+
+    def reject(self, request: Request | None = None, *, reason: bytes | str = b"") -> None:
+        """Rejects `request`, or waits for the oldest. `reason` has up to 148 bytes."""
+        self._ioctl("reject", _abi.FERRY_CMD_REJECT, _answer(request, reason))
 
 
 def connect(
-    address: Address, config: Config | None = None, *, raw: bool = False, timeout_ms: int = 0
+    address: Address,
+    config: Config | None = None,
+    *,
+    raw: bool = False,
+    timeout_ms: int = 0,
+    private_data: bytes | str = b"",
+    blocking: bool = True,
 ) -> AddressedConnection:
-    """Connects, on the paced wire if the peer is Ferry too and neither side asks for `raw`."""
-    dial = sized(
+    """Connects, on the paced wire if the peer is Ferry too and neither side asks for `raw`.
+
+    `private_data` has up to 32 bytes, or 56 with `raw`. Without `blocking`, this returns once the
+    name is resolved and an attempt is under way: wait until it is writable, then `finish_connect`.
+    """
+    request = dial_request(config, raw=raw, timeout_ms=timeout_ms, private_data=private_data)
+    return _first_that_works(address, lambda peer: dial(address, peer, request, blocking))
+
+
+def dial_request(
+    config: Config | None,
+    *,
+    raw: bool = False,
+    timeout_ms: int = 0,
+    private_data: bytes | str = b"",
+) -> _abi.ferry_dial:
+    return sized(
         _abi.ferry_dial,
         flags=raw * _abi.FERRY_RAW,
         config=raw_config(config),
         timeout_ms=number("timeout_ms", timeout_ms),
+        private_data=_private(private_data),
     )
 
-    def attempt(connection: File, peer: _abi.ferry_address) -> None:
-        dial.peer = peer
-        connection._ioctl(f"connect to {address!r}", _abi.FERRY_CMD_DIAL, dial)
 
-    return _first_that_works(address, AddressedConnection, attempt)
+def dial(
+    address: Address, peer: _abi.ferry_address, request: _abi.ferry_dial, blocking: bool
+) -> AddressedConnection:
+    request.peer = peer
+    connection = AddressedConnection()
+    with connection._closing_on_error(), suppress(BlockingIOError):
+        connection.setblocking(blocking)
+        connection._ioctl(f"connect to {address!r}", _abi.FERRY_CMD_DIAL, request)
+    return connection
 
 
 def listen(
-    address: Address, config: Config | None = None, *, raw: bool = False, queue_length: int = 0
+    address: Address,
+    config: Config | None = None,
+    *,
+    raw: bool = False,
+    queue_length: int = 0,
+    shared: bool = False,
+    shared_connections: int = 0,
+    shared_buffers: int = 0,
 ) -> Listener:
-    """Listens on one address, or on "0.0.0.0" or "::". Port 0 takes any free port."""
+    """Listens on one address, or on "0.0.0.0" or "::". Port 0 takes any free port.
+
+    If it is `shared`, up to `shared_connections` paced connections borrow from one pool of
+    `shared_buffers` receive buffers, so that idle ones cost little. 0 asks for the default.
+    """
+    if (shared_connections or shared_buffers) and not shared:
+        raise ValueError("shared_connections and shared_buffers need shared=True")
     request = sized(
         _abi.ferry_listen,
-        flags=raw * _abi.FERRY_RAW,
+        flags=raw * _abi.FERRY_RAW | shared * _abi.FERRY_SHARED,
         config=raw_config(config),
         queue_length=number("queue_length", queue_length),
+        shared_connections=number("shared_connections", shared_connections),
+        shared_buffers=number("shared_buffers", shared_buffers),
     )
 
-    def attempt(listener: File, local: _abi.ferry_address) -> None:
+    def attempt(local: _abi.ferry_address) -> Listener:
         request.local = local
-        listener._ioctl(f"listen on {address!r}", _abi.FERRY_CMD_LISTEN, request)
+        listener = Listener()
+        with listener._closing_on_error():
+            listener._ioctl(f"listen on {address!r}", _abi.FERRY_CMD_LISTEN, request)
+        return listener
 
-    return _first_that_works(address, Listener, attempt)
+    return _first_that_works(address, attempt)
 
 
-def _first_that_works(
-    address: Address, kind: type[_File], attempt: Callable[[File, _abi.ferry_address], None]
-) -> _File:
+def resolve(address: Address) -> list[_abi.ferry_address]:
     host, port = address[0], number("port", address[1], 16)
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except socket.gaierror as error:
         raise socket.gaierror(error.errno, f"cannot resolve {host!r}: {error.strerror}") from None
+    return [
+        _abi.ferry_address(
+            ip=tuple(_values.gid("host", ip).packed),
+            port=port,
+            scope_id=flow_and_scope[1] if flow_and_scope else 0,
+        )
+        for *_, (ip, _, *flow_and_scope) in found
+    ]
+
+
+def furthest(errors: list[Error]) -> Error:
+    """A name often has addresses off the RDMA fabric too, and their errors say the least."""
+    return min(errors, key=lambda error: error.errno in (errno.EADDRNOTAVAIL, errno.ENETUNREACH))
+
+
+def _first_that_works(address: Address, attempt: Callable[[_abi.ferry_address], _File]) -> _File:
     errors = []
-    for *_, (ip, _, *flow_and_scope) in found:
-        raw = _abi.ferry_address(ip=tuple(_values.gid("host", ip).packed), port=port)
-        raw.scope_id = flow_and_scope[1] if flow_and_scope else 0
-        file = kind()
+    for raw in resolve(address):
         try:
-            with file._closing_on_error():
-                attempt(file, raw)
-        except OSError as error:
+            return attempt(raw)
+        except Error as error:
             errors.append(error)
-        else:
-            return file
-    raise errors[-1]
+    raise furthest(errors)
+
+
+def _answer(request: Request | None, private_data: bytes | str) -> _abi.ferry_answer:
+    which = request.number if request else 0
+    return sized(_abi.ferry_answer, request=which, private_data=_private(private_data))
+
+
+def _private(data: bytes | str) -> _abi.ferry_private:
+    data = data.encode() if isinstance(data, str) else data
+    # The kernel refuses a length past the field, and names the limit.
+    return _abi.ferry_private(length=len(data), data=tuple(data[: _abi.FERRY_PRIVATE_SIZE]))
 
 
 def _from_raw(raw: _abi.ferry_address) -> Address:

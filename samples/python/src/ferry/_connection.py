@@ -1,17 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Messages and regions, on a connection of either kind."""
+"""Messages, on a connection of either kind."""
 
 import ctypes
 import errno
 import mmap
 import os
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from . import _abi
-from ._file import File, sized
+from ._file import sized
+from ._memory import Buffer, RemoteMemory, address_of, copying, writable_view
 from ._values import number
 
 _BATCH_BYTES = 4 << 20
@@ -63,37 +65,50 @@ class Overrun(OSError):
         self.messages = messages
 
 
-@dataclass(frozen=True)
-class Region:
-    """Memory that the peer reaches at the addresses from `base` on, with the key `rkey`."""
-
-    memory: mmap.mmap
-    base: int
-    rkey: int
-    handle: int
-
-
-class Connection(File):
+class Connection(RemoteMemory):
     """Carries whole messages. Threads may share it."""
 
     def __init__(self, fd: int | None = None) -> None:
         super().__init__(fd)
         self._batch_lock = threading.Lock()
-        self._writable_bytes = 0
 
-    def send(self, message: bytes | bytearray | memoryview) -> None:
-        """Queues one message, and waits while the backlog is full. An empty one is not sent."""
-        with self._explaining("send"):
-            os.write(self.fileno(), message)
+    def send(self, message: Buffer, *, immediate: int | str | None = None) -> None:
+        """Queues one message, and waits while the backlog is full.
+
+        An empty one is sent only if it has an `immediate` value.
+        """
+        if immediate is None:
+            with self._explaining("send"):
+                os.write(self.fileno(), message)
+        else:
+            data = memoryview(message).tobytes()
+            op = copying(_abi.FERRY_OP_SEND, data, immediate)
+            self._submit(op, wait=os.get_blocking(self.fileno()))
 
     def recv(self) -> bytes:
         """Waits for one message. Returns b"" at the end of the input.
 
         A message with no bytes, or a WRITE with an immediate value, raises OSError with ENOMSG and
-        stays for `recv_batch`.
+        stays for `recv_message` or `recv_batch`.
         """
         with self._explaining("receive"):
             return os.read(self.fileno(), self._buffer_size)
+
+    def recv_into(self, buffer: Buffer) -> int:
+        """As `recv`, but returns the length. One that does not fit raises EMSGSIZE, and stays."""
+        view = writable_view(buffer)
+        if not view:
+            raise ValueError("buffer: it is empty")
+        with self._explaining("receive"):
+            return os.readv(self.fileno(), [view])
+
+    def __iter__(self) -> Iterator[bytes]:
+        """Gives what `recv` does, until the end."""
+        return iter(self.recv, b"")
+
+    def recv_message(self) -> Message | None:
+        """As `recv_batch`, for one message with its immediate value. Returns None at the end."""
+        return next(iter(self.recv_batch(1)), None)
 
     def recv_batch(self, most: int = 256) -> list[Message]:
         """Waits for one message, and returns up to `most`. The list is empty at the end.
@@ -110,11 +125,15 @@ class Connection(File):
                 events=ctypes.addressof(events),
                 event_size=ctypes.sizeof(_abi.ferry_event),
                 capacity=most,
-                data=_address_of(data),
+                data=address_of(data),
                 data_size=len(data),
             )
+            count = self._ioctl("receive", _abi.FERRY_CMD_REAP, reap)
+            # The events of failed operations come first, and alone would look like the end.
+            while events[count - 1].kind == _abi.FERRY_EVENT_DONE:
+                count = self._ioctl("receive", _abi.FERRY_CMD_REAP, reap)
             messages = []
-            for event in events[: self._ioctl("receive", _abi.FERRY_CMD_REAP, reap)]:
+            for event in events[:count]:
                 immediate = event.value if event.flags & _abi.FERRY_WITH_IMMEDIATE else None
                 if event.kind == _abi.FERRY_EVENT_MESSAGE:
                     payload = data[event.offset : event.offset + event.length]
@@ -134,39 +153,7 @@ class Connection(File):
 
     def flush(self) -> None:
         """Waits until every earlier send has completed, and raises if one has failed."""
-        with self._explaining("deliver the messages"):
-            os.fsync(self)
-
-    def register(
-        self,
-        length: int | str,
-        *,
-        base: int | str | None = None,
-        read: bool = False,
-        write: bool = False,
-    ) -> Region:
-        """Makes `length` zeroed bytes that the peer may `read` or `write`.
-
-        A chosen `base` must be a multiple of the page size.
-        """
-        length = number("length", length, 64, is_size=True)
-        if not 1 <= length <= _abi.FERRY_MAX_REGION:
-            raise ValueError(f"length: expected 1 to {_abi.FERRY_MAX_REGION} bytes")
-        # Shared, so that after a fork both processes still see the pages that are pinned.
-        memory = mmap.mmap(-1, length, mmap.MAP_SHARED)
-        region = sized(_abi.ferry_region, address=_address_of(memory), length=length)
-        region.flags = read * _abi.FERRY_REMOTE_READ | write * _abi.FERRY_REMOTE_WRITE
-        if base is not None:
-            region.flags |= _abi.FERRY_SET_BASE
-            region.base = number("base", base, 64, is_size=True)
-        self._ioctl("register memory", _abi.FERRY_CMD_REGISTER, region)
-        self._writable_bytes += write * length
-        return Region(memory, region.base, region.rkey, region.handle)
-
-    def revoke(self, region: Region) -> None:
-        """Ends the peer's access, as closing does. The memory stays readable."""
-        revoke = sized(_abi.ferry_revoke, handle=region.handle)
-        self._ioctl("revoke the region", _abi.FERRY_CMD_REVOKE, revoke)
+        self._sync("deliver the messages")
 
     @cached_property
     def _buffer_size(self) -> int:
@@ -175,7 +162,3 @@ class Connection(File):
     @cached_property
     def _batch_data(self) -> mmap.mmap:
         return mmap.mmap(-1, max(_BATCH_BYTES, self._buffer_size), mmap.MAP_PRIVATE)
-
-
-def _address_of(memory: mmap.mmap) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(memory))

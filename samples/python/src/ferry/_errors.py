@@ -1,21 +1,24 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Puts an errno, and the status behind it, into words."""
+"""The exception for an errno: the status behind it, and both in words."""
 
 import errno
 import os
+from enum import IntEnum
+from typing import Any
 
 from . import _abi
 
 _MEANINGS = {
     errno.EADDRNOTAVAIL: "no RDMA device has that local address or is on the route to the peer; "
     "`ferry devices` lists the usable addresses",
+    errno.ECANCELED: "a reset has cancelled it",
     errno.ECONNABORTED: "the device stopped the queue pair; check the link",
     errno.ECONNREFUSED: "nobody is listening there",
     errno.ECONNRESET: "the transfer was cut: the peer closed or died without a shutdown",
     errno.EHOSTUNREACH: "the peer does not answer ARP or neighbour discovery",
     errno.EISCONN: "the connection is not idle; reset it first",
     errno.EKEYREJECTED: "one side reached for memory that the other had not granted; "
-    "check the rkey, the address and the length",
+    "check the rkey, the address, the length and the rights",
     errno.ENETDOWN: "the local port is down",
     errno.ENOBUFS: "the peer had no receive posted",
     errno.ENODEV: "the RDMA device was removed",
@@ -49,18 +52,95 @@ _ADVICE = {
     "path_mtu": "; use 256, 512, 1024, 2048 or 4096, up to the port's",
     "memlock": "; raise `ulimit -l`",
 }
+_CM_EVENT_REJECTED = 8
 
 
-def of_opening(code: int, path: str) -> OSError:
+class CompletionStatus(IntEnum):
+    """The values of `enum ibv_wc_status` that an RC or a UC queue pair can fail with."""
+
+    LOC_LEN_ERR = 1
+    LOC_QP_OP_ERR = 2
+    LOC_PROT_ERR = 4
+    WR_FLUSH_ERR = 5
+    BAD_RESP_ERR = 7
+    LOC_ACCESS_ERR = 8
+    REM_INV_REQ_ERR = 9
+    REM_ACCESS_ERR = 10
+    REM_OP_ERR = 11
+    RETRY_EXC_ERR = 12
+    RNR_RETRY_EXC_ERR = 13
+    FATAL_ERR = 19
+    RESP_TIMEOUT_ERR = 20
+    GENERAL_ERR = 21
+
+
+class Error(OSError):
+    """What the kernel refused. It is also of the errno's usual class, such as TimeoutError."""
+
+    status: dict[str, int] | None = None
+    """What `status()` gave just after the call."""
+    completion_status: int | None = None
+    """Of the completion that ended the connection: a `CompletionStatus`, if that has the value."""
+    reject_reason: bytes | None = None
+    """What the listener sent with its rejection, without the zeros that may pad it."""
+    reject_code: int | None = None
+    """The number in a REJ of InfiniBand or RoCE: 8 for no listener, 28 for the listener's own."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # pickle cannot find the classes that `new` makes by name.
+        return new, (self.errno, self.strerror, self.filename), vars(self)
+
+
+_KINDS: dict[type[OSError], type[Error]] = {OSError: Error}
+
+
+def new(code: int, words: str, path: str | None = None) -> Error:
+    usual = TimeoutError if code == errno.ETIME else type(OSError(code, words))
+    if usual not in _KINDS:
+        _KINDS.setdefault(usual, type(usual.__name__, (Error, usual), {"__module__": "ferry"}))
+    kind = _KINDS[usual]
+    return kind(code, words) if path is None else kind(code, words, path)
+
+
+def fields_of(status: _abi.ferry_status) -> dict[str, int]:
+    names = (field[0] for field in status._fields_)
+    return {name: getattr(status, name) for name in names if name not in ("size", "config")}
+
+
+def of_opening(code: int, path: str) -> Error:
     if code in (errno.ENOENT, errno.ENODEV, errno.ENXIO):
-        return OSError(code, "the ferry module is not loaded; run `modprobe ferry` as root", path)
+        return new(code, "the ferry module is not loaded; run `modprobe ferry` as root", path)
     if code in (errno.EACCES, errno.EPERM):
-        return OSError(code, "no permission; have your group given access to the file", path)
-    return OSError(code, os.strerror(code), path)
+        return new(code, "no permission; have your group given access to the file", path)
+    return new(code, os.strerror(code), path)
 
 
-def of_call(action: str, code: int, status: _abi.ferry_status) -> OSError:
-    """OSError picks its subclass by the errno, as for a socket."""
+def of_call(action: str, code: int, status: _abi.ferry_status, private_data: bytes) -> Error:
+    words, completion, reason = _in_words(action, code, status), None, None
+    cause = status.cause if code == status.error else None
+    if cause in (_abi.FERRY_CAUSE_SEND, _abi.FERRY_CAUSE_RECEIVE):
+        known = {each.value: each for each in CompletionStatus}
+        completion = known.get(status.cause_code, status.cause_code)
+        words += (
+            f" (completion status {status.cause_code}, {getattr(completion, 'name', 'unknown')})"
+        )
+    if cause and code == errno.EPERM:
+        reason = private_data.rstrip(b"\0")
+        words += f": {repr(reason)[1:]}" if reason else ", and gave no reason"
+    error = new(code, f"cannot {action}: {words}")
+    error.status, error.completion_status, error.reject_reason = (
+        fields_of(status),
+        completion,
+        reason,
+    )
+    is_rejected = (cause, status.cause_code) == (_abi.FERRY_CAUSE_MANAGER, _CM_EVENT_REJECTED)
+    # iWARP has a negative errno there.
+    if is_rejected and 0 < status.vendor_error < 1 << 31:
+        error.reject_code = status.vendor_error
+    return error
+
+
+def _in_words(action: str, code: int, status: _abi.ferry_status) -> str:
     words = _MEANINGS.get(code) or os.strerror(code)
     if code in (errno.EINVAL, errno.ERANGE, errno.EDQUOT) and status.refused_field:
         field = _FIELDS.get(status.refused_field, f"field {status.refused_field}")
@@ -78,9 +158,10 @@ def of_call(action: str, code: int, status: _abi.ferry_status) -> OSError:
         )
     elif code == status.error and status.cause in _CAUSES:
         words = _CAUSES[status.cause]
+    elif code == errno.EMSGSIZE and action == "receive":
+        words = f"the next message needs a buffer of {status.next_message_size} bytes"
     elif code == errno.EMSGSIZE:
         words = f"the message is larger than max_message, {status.config.max_message} bytes"
     elif code == errno.ETIME:
         words = f"no message for {status.idle_ms} ms, with {status.receives_posted} receives posted"
-    kind = TimeoutError if code == errno.ETIME else OSError
-    return kind(code, f"cannot {action}: {words}")
+    return words

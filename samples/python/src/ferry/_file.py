@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 """An open /dev/ferry."""
 
+import errno
 import fcntl
 import io
 import os
+import select
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes import Structure, sizeof
@@ -19,11 +21,16 @@ _File = TypeVar("_File", bound="File")
 # Some architectures set a bit in the numbers that _IO() makes.
 _IOC_NONE = 1 << 29 if os.uname().machine.startswith(("ppc", "mips", "sparc", "alpha")) else 0
 _IO = _IOC_NONE | _abi.FERRY_IOCTL_TYPE << 8
+_SETTLING_MS = 1000
 
 
 def sized(kind: type[_Argument], **fields: Any) -> _Argument:
     """The argument of an ioctl, which starts with its own size."""
     return kind(size=sizeof(kind), **fields)
+
+
+def private_bytes(raw: _abi.ferry_private) -> bytes:
+    return bytes(raw.data[: raw.length])
 
 
 class File:
@@ -45,9 +52,7 @@ class File:
 
     def status(self) -> dict[str, int]:
         """The state and the counters, under the names of `struct ferry_status`."""
-        status = self._status()
-        names = (field[0] for field in status._fields_)
-        return {name: getattr(status, name) for name in names if name not in ("size", "config")}
+        return _errors.fields_of(self._status())
 
     def close(self) -> None:
         """Returns at once. Unsent messages drain in the background."""
@@ -77,9 +82,25 @@ class File:
             yield
         except OSError as error:
             # With no errno, it comes from a signal's handler.
-            if error.errno is None or isinstance(error, BlockingIOError):
+            if error.errno is None or isinstance(error, BlockingIOError | _errors.Error):
                 raise
-            raise _errors.of_call(action, error.errno, self._status()) from None
+            raise self._error(action, error.errno) from None
+
+    def _error(self, action: str, code: int) -> _errors.Error:
+        status = self._status()
+        # A send can fail a moment before the status has the cause.
+        if status.state == _abi.FERRY_STATE_DRAINING and code not in (errno.EMSGSIZE, errno.ENOMSG):
+            self._poll(select.POLLHUP, _SETTLING_MS)
+            status = self._status()
+        addresses = sized(_abi.ferry_addresses)
+        if code == status.error == errno.EPERM:
+            fcntl.ioctl(self, _IO | _abi.FERRY_CMD_GET_ADDRESSES, addresses)
+        return _errors.of_call(action, code, status, private_bytes(addresses.private_data))
+
+    def _poll(self, events: int, timeout_ms: int | None = None) -> None:
+        poller = select.poll()
+        poller.register(self, events)
+        poller.poll(timeout_ms)
 
     @contextmanager
     def _closing_on_error(self) -> Iterator[None]:

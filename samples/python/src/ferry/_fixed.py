@@ -88,6 +88,7 @@ class FixedConnection(Connection):
             bits, flag = _ATTRIBUTES[name]
             request.flags |= flag
             setattr(request, name, number(name, value, bits))
+        self._discard_failures()
         self._ioctl("connect", _abi.FERRY_CMD_CONNECT, request)
 
     def reset(self) -> None:

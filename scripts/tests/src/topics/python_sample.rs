@@ -11,6 +11,7 @@ use crate::fixture::*;
 
 tests![
     the_modules_own_tests_pass on Stock,
+    the_tests_of_remote_memory_pass on Stock,
     the_fpga_example_takes_a_devices_frames on Stock,
     the_frames_example_reads_what_the_command_captured on Stock,
     four_modules_go_to_one_hdf5_file on Stock,
@@ -19,7 +20,7 @@ tests![
 const SIZE: usize = 9000;
 const COUNT: u32 = 50;
 
-fn python(arguments: &str) -> Child {
+pub fn python(arguments: &str) -> Child {
     // Without `site`, whose search of the root file system is much of a start in the guest.
     let mut python = command(&format!("python3 -BS /src/samples/python/{arguments}"));
     let path = "/job/python:/usr/lib/python3/dist-packages";
@@ -47,12 +48,25 @@ fn send_frames_to(child: &mut Child, ready: &str) {
     device.send(0, COUNT);
 }
 
-fn the_modules_own_tests_pass() {
-    let report = Ended::of(python("tests/in_guest.py")).succeeded().errors;
+/// Runs a file of `samples/python/tests`.
+pub fn pass_unittest(file: &str) {
+    let report = Ended::of(python(&format!("tests/{file}")))
+        .succeeded()
+        .errors;
+    // A warning, or what asyncio logs, comes among the dots.
+    let has_only_dots = |line: &str| line.bytes().all(|byte| byte == b'.');
     assert!(
-        report.ends_with("\nOK\n") && !report.contains("Warning"),
+        report.ends_with("\nOK\n") && report.lines().next().is_some_and(has_only_dots),
         "{report}"
     );
+}
+
+fn the_modules_own_tests_pass() {
+    pass_unittest("in_guest.py");
+}
+
+fn the_tests_of_remote_memory_pass() {
+    pass_unittest("in_guest_memory.py");
 }
 
 fn the_fpga_example_takes_a_devices_frames() {

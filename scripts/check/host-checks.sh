@@ -6,7 +6,7 @@
 # shellcheck disable=SC2034 # For scripts/check/run.
 host_checks=(
 	lint/{rustfmt,shellcheck,abi,docs,ruff,mypy,layers,checkpatch,kernel_doc,clippy_programs}
-	unit/{cargo,judge,steps,mirror,abi_record,layers,kernel_advice,python,misuse}
+	unit/{cargo,judge,steps,mirror,abi_record,layers,kernel_advice,python,pip_install,misuse}
 	lint/{rustdoc,clippy_stock,clippy_kernel}
 )
 
@@ -128,6 +128,23 @@ unit_kernel_advice() {
 unit_python() {
 	PYTHONPATH=samples/python/src python3 -B -m unittest discover -s samples/python/tests
 }
+
+# The README's line, from a commit of the working tree. Debian's setuptools stands in for the index.
+unit_pip_install() (
+	dir=$(mktemp -d)
+	line=$(scripts/check/readme-line 'pip install' "file://$dir/repository")
+	mkdir "$dir/repository"
+	copy_sources /src "$dir/repository" .
+	cd "$dir"
+	git -C repository init --quiet
+	git -C repository add --all
+	git -C repository -c user.name=test -c user.email=test@example.org commit --quiet -m Test
+	python3 -m venv venv
+	PATH=$dir/venv/bin:$PATH PIP_NO_INDEX=1 PIP_FIND_LINKS=/usr/share/python-wheels bash -euxc "$line"
+	rm -rf repository
+	venv/bin/python -B -c 'import ferry.aio'
+	diff -r -x __pycache__ /src/samples/python/src/ferry venv/lib/python3*/site-packages/ferry
+)
 
 unit_misuse() {
 	make_modules "/out/$kernel_name"

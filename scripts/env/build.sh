@@ -44,8 +44,8 @@ install_into_venv() {
 stage_python() {
 	local copy
 	copy=$(mktemp -d)
-	cp -r /src/samples/python/{pyproject.toml,src} "$copy"
-	pip install --no-index --no-build-isolation --target "$1" "$copy"
+	copy_sources /src "$copy" pyproject.toml samples/python
+	pip install --no-index --no-build-isolation --target "$1" "$copy/samples/python"
 }
 
 # in_workspace COMMAND...: runs COMMAND in the cargo workspace.

@@ -3,17 +3,13 @@
 //! Submitting many operations, and reaping many events, in one call.
 
 use std::os::fd::AsFd;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{MutexGuard, PoisonError};
 
 use crate::operation::Operation;
 use crate::{ioctl, sys, Connection, Event, Events, Op, Result, State, Status};
 
 /// Marks the operations of the plain methods, whose failures must not show among the caller's events.
 const UNSEEN_TAG: u64 = u64::from_be_bytes(*b"\xffunseen\xff");
-
-/// Set once a plain method has run. It holds the caller's events that were reaped along with those
-/// failures.
-pub(crate) type Unseen = OnceLock<Mutex<Vec<sys::ferry_event>>>;
 
 bitflags::bitflags! {
     /// The ways to vary [`Connection::reap_with`].

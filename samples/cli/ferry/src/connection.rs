@@ -6,9 +6,8 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
 
-use crate::batch::Unseen;
 use crate::operation::Operation;
-use crate::plain::Bounces;
+use crate::plain_state::{Bounces, Unseen};
 use crate::{
     ioctl, query, sys, Config, ConnectOptions, Endpoint, Errno, Error, Mode, Peer, Result, Source,
     Status,

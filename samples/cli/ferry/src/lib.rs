@@ -127,6 +127,7 @@ mod memory;
 mod op;
 mod operation;
 mod plain;
+mod plain_state;
 mod private_data;
 mod query;
 mod region;

@@ -7,44 +7,19 @@
 
 use std::os::fd::AsFd;
 use std::process;
-use std::sync::{Mutex, PoisonError};
 
 use rustix::event::PollFlags;
 use rustix::fs::OFlags;
 use rustix::io::retry_on_intr;
 
 use crate::operation::Operation;
+use crate::plain_state::Bounce;
 use crate::{
     ioctl, query, sys, Connection, Errno, Error, Memory, Op, Remote, Result, Rights, Segment,
     State, Status,
 };
 
 const BOUNCE_BYTES: usize = 64 << 10;
-
-/// Where a READ or an atomic lands, since a device writes only registered memory.
-#[derive(Debug)]
-struct Bounce {
-    memory: Memory,
-    handle: u32,
-    /// A forked child shares the pages, and so must not use them.
-    process: u32,
-}
-
-/// Those that no call is using.
-#[derive(Debug, Default)]
-pub(crate) struct Bounces(Mutex<Vec<Bounce>>);
-
-impl Bounces {
-    fn take(&self) -> Option<Bounce> {
-        let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        idle.pop().filter(|bounce| bounce.process == process::id())
-    }
-
-    fn put(&self, bounce: Bounce) {
-        let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        idle.push(bounce);
-    }
-}
 
 /// The one-sided methods wait for their end, also in non-blocking mode, and signals do not end the
 /// wait. They queue behind earlier sends, and need room in the backlog as [`send`](Self::send) does.

@@ -135,7 +135,7 @@ unit_pip_install() (
 	line=$(scripts/check/readme-line 'pip install' "file://$dir/repository")
 	mkdir "$dir/repository"
 	copy_sources /src "$dir/repository" .
-	cd "$dir"
+	cd "$dir" || exit
 	git -C repository init --quiet
 	git -C repository add --all
 	git -C repository -c user.name=test -c user.email=test@example.org commit --quiet -m Test

@@ -4,10 +4,15 @@
 import asyncio
 import dataclasses
 import errno
+import io
 import os
+import runpy
 import socket
+import subprocess
 import threading
 import unittest
+from contextlib import redirect_stderr
+from pathlib import Path
 from unittest import mock
 
 from guest import RPING_BUFFER, RXE, SIW, SMALL, GuestTest, open_files, unsent
@@ -65,6 +70,16 @@ class Asyncio(GuestTest, unittest.IsolatedAsyncioTestCase):
         await link.write(address, text, rkey=rkey)
         await link.send(bytes(16))
         self.check_rping(rping, text)
+
+    async def test_the_echo_example_serves_the_command(self):
+        example = runpy.run_path(Path(__file__).parent.parent / "examples/echo.py")
+        with redirect_stderr(io.StringIO()) as said:
+            server = asyncio.create_task(example["main"](RXE, 0))
+            await until(lambda: said.getvalue() or server.done())
+            command = ["ferry", "connect", said.getvalue().split()[-1]]
+            echo = await asyncio.to_thread(subprocess.check_output, command, input=b"hello")
+        server.cancel()
+        self.assertEqual((echo, said.getvalue().count("\n")), (b"hello", 1))
 
     async def test_one_thread_is_a_shared_server_and_its_clients(self):
         async def echo(connection):

@@ -20,7 +20,7 @@ tests![
 const SIZE: usize = 9000;
 const COUNT: u32 = 50;
 
-pub fn python(arguments: &str) -> Child {
+fn python(arguments: &str) -> Child {
     // Without `site`, whose search of the root file system is much of a start in the guest.
     let mut python = command(&format!("python3 -BS /src/samples/python/{arguments}"));
     let path = "/job/python:/usr/lib/python3/dist-packages";

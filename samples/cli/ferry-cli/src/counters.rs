@@ -3,7 +3,8 @@
 //! A port's counts of the packets that it dropped, refused or had to send again, and what they say
 //! about a silent link.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
 use ferry::Endpoint;
 
@@ -176,6 +177,12 @@ impl Counters {
     fn dropped_frames(&self) -> Option<u64> {
         let (before, now) = (self.arrivals_at_start?, self.arrivals()?);
         (now.1 == before.1).then_some(now.0.saturating_sub(before.0))
+    }
+
+    /// Waits until sysfs has let go of the values that it keeps for 10 ms.
+    pub fn settled(&self) -> &Self {
+        thread::sleep(Duration::from_millis(25));
+        self
     }
 
     /// What they say, and where to look next.

@@ -15,9 +15,12 @@ use crate::output;
 /// A start that is silent for this long gets one warning.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Runs `work` on a connection that has just been connected.
-pub fn explaining<T>(connection: &Connection, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let counters = &Counters::of(&connection.endpoint()?);
+/// Runs `work` on a connection that has just been connected. The `counters` are from before that.
+pub fn explaining<T>(
+    connection: &Connection,
+    counters: &Counters,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     let expected_psn = || Some(connection.position().ok()??.expected_psn);
     let first_psn = expected_psn();
     let is_silent = || {
@@ -37,7 +40,7 @@ pub fn explaining<T>(connection: &Connection, work: impl FnOnce() -> Result<T>) 
         work()
     });
     result.map_err(|error| match error.is::<ferry::Error>() || is_silent() {
-        true => anyhow!("{error:#}; {}", counters.explain()),
+        true => anyhow!("{error:#}; {}", counters.settled().explain()),
         false => error,
     })
 }

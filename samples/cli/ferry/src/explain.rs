@@ -59,6 +59,9 @@ fn about_memory(operation: &Operation, errno: Errno) -> Option<&'static str> {
         (Operation::Submit, Errno::RANGE) => {
             "a segment lies outside its region, or the segments are too many or too long"
         }
+        (Operation::Read | Operation::Write | Operation::Atomic, Errno::RANGE) => {
+            "the range passes the end of the address space"
+        }
         (Operation::Submit, Errno::ACCESS) => {
             "a READ or an atomic must land in a region that has the right LOCAL_WRITE"
         }

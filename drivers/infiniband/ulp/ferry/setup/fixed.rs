@@ -187,7 +187,9 @@ impl Setup for Fixed {
         let (source, mut path, pkey_index) = self.plan(peer)?;
         // This can take seconds, so it holds neither the device nor a lock.
         if let Some(gid) = peer.gid {
-            path.peer_mac = next_hop(&source, gid, peer.mac)?;
+            let config = self.resources.channel.config();
+            let is_mute = config.unreliable && config.receive_only;
+            path.peer_mac = next_hop(&source, gid, peer.mac, is_mute)?;
         }
 
         let (mut control, claim) = (Control::lock(&self.resources), self.resources.claim()?);
@@ -253,7 +255,13 @@ impl Setup for Fixed {
     }
 }
 
-fn next_hop(source: &Source, peer: Gid, given: Option<[u8; 6]>) -> Result<[u8; 6], SetupError> {
+/// A connection that `is_mute` sends not even an ACK.
+fn next_hop(
+    source: &Source,
+    peer: Gid,
+    given: Option<[u8; 6]>,
+    is_mute: bool,
+) -> Result<[u8; 6], SetupError> {
     if source.entry.gid_type == GidType::InfiniBand {
         return Ok([0; 6]);
     }
@@ -261,7 +269,7 @@ fn next_hop(source: &Source, peer: Gid, given: Option<[u8; 6]>) -> Result<[u8; 6
     let known = given.or(mac_in_gid(peer));
     // Through the IP stack, a frame leaves only for the address that the neighbour table has.
     let is_obeyed = |mac: &_| !source.device.limits().uses_ip_stack || *mac == source.entry.mac;
-    if let Some(mac) = known.filter(is_obeyed) {
+    if let Some(mac) = known.filter(|mac| is_mute || is_obeyed(mac)) {
         return Ok(mac);
     }
     let unanswered = given.map_or(Field::PeerGid, |_| Field::PeerMac);

@@ -122,7 +122,7 @@ impl<'a> Link<'a> {
 
     /// A packet of the wrong length fails the connection in many guises.
     pub fn explain(&self, error: ferry::Error) -> anyhow::Error {
-        let signs = self.counters.explain();
+        let signs = self.counters.settled().explain();
         match error.errno() {
             Errno::OVERFLOW | Errno::CONNABORTED | Errno::IO | Errno::REMOTEIO => anyhow!(
                 "{error} (the MTU here is {}, and the device's must be the same); {signs}",

@@ -13,7 +13,9 @@ use anyhow::{ensure, Context, Result};
 use ferry::{Config, ConnectOptions, Connection, Mode};
 
 use self::exchange::Exchange;
+use crate::counters::Counters;
 use crate::output;
+use crate::silence::explaining;
 use crate::source::SourceArgs;
 use crate::values::{number, positive, positive_number, seconds_as_ms, size};
 
@@ -69,6 +71,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut mode = Mode::empty();
     mode.set(Mode::UNRELIABLE, args.uc);
     let connection = Connection::create_fixed_with(&args.source.to_source(), &config, mode)?;
+    let counters = Counters::of(&connection.endpoint()?);
     let exchange = Exchange {
         connection: &connection,
         options: ConnectOptions {
@@ -83,7 +86,8 @@ pub fn run(args: &Args) -> Result<()> {
         None => exchange.as_server()?,
     }
 
-    let seconds = play_rounds(&connection, args)?.as_secs_f64();
+    let seconds =
+        explaining(&connection, &counters, || play_rounds(&connection, args))?.as_secs_f64();
     if args.server.is_some() && !args.uc {
         thread::sleep(LINGER);
     }

@@ -22,6 +22,7 @@ use self::expose::{ExposeArgs, Exposed};
 pub use self::meeting::Meeting;
 pub use self::peer_text::parse as parse_record;
 pub use self::record::{LocalRecord, PeerRecord};
+use crate::counters::Counters;
 use crate::link::Link;
 use crate::signals::Signals;
 use crate::silence::explaining;
@@ -59,6 +60,7 @@ pub fn run(CommandArgs { args, expose }: &CommandArgs) -> Result<()> {
     let connection =
         Connection::create_fixed_with(&args.source.to_source(), &args.sizes.to_config(), mode)?;
     let link = Arc::new(Link::fixed(connection)?);
+    let counters = Counters::of(&link.connection.endpoint()?);
     let exposed = Exposed::new(&link.connection, expose, args.uc)?;
     let (meeting, _) = learn_peer(
         &link.connection,
@@ -70,7 +72,7 @@ pub fn run(CommandArgs { args, expose }: &CommandArgs) -> Result<()> {
     )?;
     let Some(exposed) = exposed else {
         meeting.connect(&link.connection)?;
-        return explaining(&link.connection, || {
+        return explaining(&link.connection, &counters, || {
             relay::run(Arc::clone(&link), input, args.relay)
         });
     };
@@ -80,7 +82,7 @@ pub fn run(CommandArgs { args, expose }: &CommandArgs) -> Result<()> {
     meeting.connect(&link.connection)?;
     link.watch_packets(meeting.peer.send_psn);
     output::line("exposing");
-    let served = explaining(&link.connection, || {
+    let served = explaining(&link.connection, &counters, || {
         serve::run(&link, input, args.relay, signals)
     });
     let saved = exposed.save();

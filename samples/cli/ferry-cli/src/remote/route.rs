@@ -47,7 +47,7 @@ impl RouteArgs {
     pub fn meet(&self, connection: &Connection, input: &File) -> Result<Offer> {
         let (meeting, offer) =
             qp::learn_peer(connection, &self.peer, &self.attributes, self.uc, input, ())?;
-        meeting.connect(&connection)?;
+        meeting.connect(connection)?;
         Ok(offer)
     }
 }

@@ -1,25 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sorts frames into flows, pairs each flow with its answers, and sums up.
+//! Sorts frames into flows, and sums up.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::fault::{hex, Excuse, Fault, Reaction, Weight, When};
-use super::flow::Flow;
+use super::fault::{hex, Excuse, Fault, Weight, When};
 use super::frame::{Content, Datagram, Frame};
 use super::icrc;
 use super::known::Known;
 use super::nak::Answer;
 use super::neighbours::Neighbours;
+use super::pairing::Flows;
 use super::target::Route;
 use super::transport::{too_short, Bth, Packet, Service, BTH};
 
 /// Packets of further flows are only counted.
 pub const MAX_FLOWS: usize = 4096;
-/// How far from all requests an ACK may be, and still be taken for their answer.
-const NEAR: i64 = 1 << 16;
 
 #[derive(Default)]
 pub struct Counts {
@@ -33,6 +32,8 @@ pub struct Counts {
     pub unchecked: u64,
     /// Those with a key that nothing could be held against.
     pub unchecked_keys: u64,
+    /// RC flows from whose receivers the capture has nothing.
+    pub one_way: u64,
 }
 
 pub struct Finding {
@@ -45,7 +46,7 @@ pub struct Finding {
 
 pub struct Analysis {
     pub known: Known,
-    flows: BTreeMap<Route, Flow>,
+    flows: Flows,
     neighbours: Neighbours,
     counts: Counts,
     latest: When,
@@ -55,7 +56,7 @@ impl Analysis {
     pub fn new(known: Known) -> Self {
         Self {
             known,
-            flows: BTreeMap::new(),
+            flows: Flows::default(),
             neighbours: Neighbours::default(),
             counts: Counts::default(),
             latest: When::default(),
@@ -96,8 +97,8 @@ impl Analysis {
         }
         self.counts.roce += 1;
         self.neighbours.see_roce(source, destination);
-        let is_new = !self.flows.contains_key(&route);
-        if is_new && self.flows.len() == MAX_FLOWS {
+        let is_new = !self.flows.0.contains_key(&route);
+        if is_new && self.flows.0.len() == MAX_FLOWS {
             self.counts.unchecked += 1;
             return;
         }
@@ -109,12 +110,10 @@ impl Analysis {
             target = self.known.end_of(route, when.time);
         }
 
-        let (flow, mut faults) = (self.flows.entry(route).or_default(), Vec::new());
+        let (flow, mut faults) = (self.flows.at(route), Vec::new());
         let length = datagram.check(&mut faults);
         self.counts.cut += u64::from(bytes.len() < length);
-        if let Some(target) = target {
-            flow.aim_at(target);
-        }
+        flow.aim_at(target);
         let packet = match bth {
             _ if length < BTH + icrc::LENGTH && faults.is_empty() => {
                 Err(too_short(length, BTH + icrc::LENGTH).into())
@@ -128,7 +127,7 @@ impl Analysis {
             }
             None => Ok(None),
         };
-        let flow = self.flows.entry(route).or_default();
+        let flow = self.flows.at(route);
         let Ok(Some(packet)) = packet else {
             let unparsed = packet
                 .err()
@@ -149,11 +148,8 @@ impl Analysis {
             None => self.counts.unknown += 1,
         }
         if packet.verb.is_answer() {
-            self.pass_answer(
-                route,
-                packet.syndrome.map_or(Answer::Ack, Answer::from),
-                packet.bth.psn,
-            );
+            let answer = packet.syndrome.map_or(Answer::Ack, Answer::from);
+            self.flows.pass_answer(route, answer, packet.bth.psn, when);
         }
     }
 
@@ -173,7 +169,7 @@ impl Analysis {
             let message = "a congestion notice asks the other end to slow down".into();
             return faults.push(fault.saying(message).weighing(Weight::Remark));
         }
-        let (flow, version) = (self.flows.entry(route).or_default(), self.known.version);
+        let (flow, version) = (self.flows.at(route), self.known.version);
         if flow.target.is_none()
             && flow
                 .suspect
@@ -183,11 +179,7 @@ impl Analysis {
             let near = self.known.all().filter_map(|target| {
                 let distance = target.distance(route, datagram.ethernet, bth)?;
                 Some((
-                    (
-                        distance,
-                        target.down.is_some(),
-                        std::cmp::Reverse(target.since),
-                    ),
+                    (distance, target.down.is_some(), Reverse(target.since)),
                     target,
                 ))
             });
@@ -203,140 +195,32 @@ impl Analysis {
         }
     }
 
-    /// The flows between the same two addresses, in the other direction.
-    fn opposite(&self, route: Route) -> impl Iterator<Item = (&Route, &Flow)> {
-        let to = |qpn| Route {
-            source: route.destination,
-            destination: route.source,
-            qpn,
-        };
-        self.flows.range(to(0)..=to(u32::MAX))
-    }
-
-    /// No packet names its sender's queue pair, so without a connection only the PSN can tell.
-    fn requester(&self, route: Route, answer: Answer, psn: u32) -> Option<Route> {
-        let flow = self.flows.get(&route)?;
-        if let Some(qpn) = flow.target.as_ref().and_then(|target| target.sender_qpn) {
-            return Some(Route {
-                source: route.destination,
-                destination: route.source,
-                qpn,
-            });
-        }
-        if flow.answers.is_some() {
-            return flow.answers;
-        }
-        let near = self.opposite(route).filter_map(|(other, flow)| {
-            let distance = flow.run.as_ref()?.distance(psn)?;
-            let is_free = flow.answered_by.is_none();
-            let fits = distance == 0 || is_free && (distance < NEAR || answer != Answer::Ack);
-            fits.then_some((distance, !is_free, flow.target.is_some(), *other))
-        });
-        near.min().map(|(.., other)| other)
-    }
-
-    fn pass_answer(&mut self, route: Route, answer: Answer, psn: u32) {
-        let (requester, when) = (self.requester(route, answer, psn), self.latest);
-        let asker = requester.and_then(|requester| self.flows.get_mut(&requester));
-        match asker {
-            Some(Flow {
-                run: Some(run),
-                tallies,
-                answered_by,
-                ..
-            }) => {
-                if answered_by
-                    .replace(route)
-                    .is_some_and(|earlier| earlier != route)
-                {
-                    run.excuse_restart();
-                }
-                run.answer(answer, psn, when, tallies);
-                self.flows.entry(route).or_default().answers = requester;
-            }
-            // The capture has only this direction, or began after the request.
-            _ => {
-                let tallies = &mut self.flows.entry(route).or_default().tallies;
-                answer
-                    .alone(psn)
-                    .into_iter()
-                    .for_each(|fault| tallies.add(fault, when));
-            }
-        }
-    }
-
-    /// Whether a flow of no known connection is part of a conversation that works.
-    fn is_foreign(&self, route: Route, flow: &Flow) -> bool {
-        let is_unknown = |other: &Flow| flow.service == other.service && other.target.is_none();
-        let answered = flow.answers.and_then(|other| self.flows.get(&other));
-        match flow.service {
-            Some(Service::Uc) => self.opposite(route).any(|(_, other)| is_unknown(other)),
-            _ if flow.answered_by.is_some() => true,
-            // Answers alone are wrong only if they are for a known connection's requests.
-            _ => answered.map_or(flow.run.is_none(), is_unknown),
-        }
-    }
-
     /// `ended` is the time at which a watch of both directions ended.
     pub fn finish(mut self, ended: Option<Duration>) -> (Vec<Finding>, Counts) {
         let last = When {
             time: ended.unwrap_or(self.latest.time),
             ..self.latest
         };
-        let routes: Vec<_> = self.flows.keys().copied().collect();
-        for route in &routes {
-            let flow = &self.flows[route];
-            let is_foreign = self.is_foreign(*route, flow);
-            let answered = flow
-                .answers
-                .and_then(|other| self.flows.get(&other)?.run.as_ref());
-            let is_heard = answered.is_some_and(|run| run.is_accepted() && !run.has_gone_back);
-            let is_heard = is_heard && flow.run.is_none();
-            self.flows
-                .entry(*route)
-                .or_default()
-                .tallies
-                .remove(|fault| match fault.excuse {
-                    Excuse::Foreign => is_foreign,
-                    Excuse::Accepted => is_heard,
-                    Excuse::None => false,
-                });
-        }
-        for flow in self.flows.values_mut() {
-            flow.end_run(last, ended.is_some(), false);
-        }
-        for route in &routes {
-            // They are dropped on their way, whatever connection they name.
-            let is_spoilt =
-                |(_, other): (_, &Flow)| other.tallies.has(Weight::Cause(Reaction::Drop));
-            let is_spoilt = self
-                .opposite(*route)
-                .filter(|(_, other)| other.answers == Some(*route))
-                .any(is_spoilt);
-            self.flows.entry(*route).or_default().keep_causes(is_spoilt);
-        }
+        let speakers: HashSet<_> = self.flows.0.keys().map(|route| route.source).collect();
+        let is_heard =
+            |ip| ended.is_some() || speakers.contains(&ip) || self.neighbours.has_answered(ip);
+        self.counts.one_way = self.flows.settle(last, is_heard);
 
         let mut findings = Vec::new();
-        for (
-            Route {
-                source,
-                destination,
-                ..
-            },
-            flow,
-        ) in self.flows
-        {
+        for (route, flow) in self.flows.0 {
             findings.extend(flow.tallies.list.into_iter().map(|tally| Finding {
                 fault: tally.fault,
                 count: tally.count,
                 first: tally.first,
-                source,
-                destination,
+                source: route.source,
+                destination: route.destination,
             }));
         }
         // With no connection to go by, a working network's other questions would all be findings.
         if !self.known.addresses.is_empty() || self.counts.roce == 0 {
-            let unanswered = self.neighbours.unanswered(last, &self.known.addresses);
+            let unanswered = self
+                .neighbours
+                .unanswered(last, &self.known.addresses, &speakers);
             findings.extend(
                 unanswered.map(|(source, destination, question, fault)| Finding {
                     count: question.count,

@@ -3,6 +3,7 @@
 //! The packets from one address to one queue pair, and what is wrong with them.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::fault::{Excuse, Fault, Reaction, Tallies, Weight, When};
 use super::known::Known;
@@ -30,46 +31,32 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn aim_at(&mut self, target: Rc<Target>) {
-        if self
-            .target
-            .as_ref()
-            .is_some_and(|old| Rc::ptr_eq(old, &target))
-        {
-            return;
-        }
-        // It came before we knew of its connection, or before that was up.
-        let is_up = target.down.is_none();
-        self.tallies
-            .remove(|fault| fault.excuse == Excuse::Foreign || is_up && fault.field == STATE);
-        if self
-            .target
-            .as_ref()
-            .is_some_and(|old| old.epoch != target.epoch)
-        {
-            self.end_run(When::default(), false, true);
-        }
-        self.target = Some(target);
-    }
-
-    pub fn end_run(&mut self, last: When, hears_answers: bool, is_reset: bool) {
-        if let Some(mut run) = self.run.take() {
-            if is_reset {
+    pub fn aim_at(&mut self, target: Option<Rc<Target>>) {
+        let epoch = |target: &Option<Rc<Target>>| target.as_ref().map(|target| target.epoch);
+        let state = |target: &Option<Rc<Target>>| target.as_ref().map(|it| it.down.is_some());
+        if self.target.is_some() && epoch(&self.target) != epoch(&target) {
+            (self.answers, self.answered_by) = (None, None);
+            if let Some(mut run) = self.run.take() {
                 run.excuse_restart();
+                run.end(When::default(), false, &mut self.tallies);
             }
-            run.end(last, hears_answers, &mut self.tallies);
+        } else if state(&self.target) != state(&target) {
+            // It came before we knew of its connection, or before that was up.
+            self.tallies
+                .remove(|fault| fault.excuse == Excuse::Foreign || fault.field == STATE);
         }
+        self.target = target;
     }
 
     /// Adds a packet, which has had `faults` so far.
     pub fn take(&mut self, packet: &Packet, when: When, mut faults: Vec<Fault>, known: &mut Known) {
         // The lengths of a damaged packet mean little.
         let is_intact = faults.iter().all(|fault| fault.excuse != Excuse::None);
-        let mtu = self
-            .target
-            .as_ref()
-            .and_then(|target| target.mtu)
-            .or(self.mtu);
+        let agreed = self.target.as_ref().and_then(|target| target.mtu);
+        let place =
+            (!packet.verb.is_answer()).then(|| self.follow(packet, agreed.or(self.mtu), when));
+        // Only now, since a new run forgets the last one's.
+        let mtu = agreed.or(self.mtu);
         let wrong_length = message::check_length(packet, mtu).filter(|_| is_intact);
         let is_sound = is_intact && wrong_length.is_none();
         faults.extend(wrong_length);
@@ -77,9 +64,7 @@ impl Flow {
             self.mtu = Some(packet.padded);
         }
 
-        let mut position = None;
-        if !packet.verb.is_answer() {
-            let (order, at) = self.follow(packet, mtu, when);
+        if let Some((order, _)) = place {
             if order != Order::Again {
                 faults.extend(
                     self.progress
@@ -88,10 +73,10 @@ impl Flow {
                 );
             }
             faults.extend(self.check_reach(packet, known).filter(|_| is_intact));
-            position = Some(at);
         }
         for fault in faults {
-            self.tallies.add_of_request(fault, when, position);
+            self.tallies
+                .add_of_request(fault, when, place.map(|(_, position)| position));
         }
     }
 
@@ -99,7 +84,7 @@ impl Flow {
         let target = self.target.as_deref();
         let expected = target.and_then(|target| Some((target.psn?, target.since)));
         // Without an ACK to set us right, the driver's PSN may be from within a message.
-        let is_start = |(psn, since): (u32, std::time::Duration)| {
+        let is_start = |(psn, since): (u32, Duration)| {
             psn == packet.bth.psn && (since.is_zero() || packet.bth.service() == Service::Rc)
         };
         let is_at_start = self.run.is_none() && expected.is_some_and(is_start);

@@ -84,7 +84,9 @@ impl Known {
     pub fn end_of(&self, route: Route, time: Duration) -> Option<Rc<Target>> {
         let key = |epoch| (route.destination, route.qpn, (epoch, epoch));
         let ends = self.targets.range(key(0)..=key(u64::MAX));
-        let mut ends = ends.map(|(_, end)| end).filter(|end| end.is_end_of(route));
+        let mut ends = ends
+            .map(|(_, end)| end)
+            .filter(|end| end.is_end_of(route) && end.until.is_none_or(|until| time <= until));
         // A packet may be older than our knowledge of a reset.
         let current = ends.clone().rfind(|end| end.since <= time);
         current.or_else(|| ends.next()).cloned()
@@ -129,6 +131,12 @@ impl Known {
 
         let listed: HashSet<_> = entries.iter().map(epoch).collect();
         driver.connected.retain(|epoch| listed.contains(epoch));
+        for target in self.targets.values_mut() {
+            if target.until.is_none() && !listed.contains(&target.epoch) {
+                Rc::make_mut(target).until = Some(now);
+                self.version += 1;
+            }
+        }
         for entry in &entries {
             let Some(inward) = of_entry(entry, &gids, driver.ifindex, now) else {
                 continue;
@@ -223,6 +231,7 @@ fn of_records(
         mtu: mtu.map(|mtu| mtu as usize),
         psn: to.expected_psn.or(from.and_then(|from| from.send_psn)),
         since: Duration::ZERO,
+        until: None,
         down: None,
         is_fed_by_us: false,
     })
@@ -275,6 +284,7 @@ fn of_entry(
         mtu: entry.position.map(|position| position.path_mtu as usize),
         psn: entry.position.map(|position| position.expected_psn),
         since: now,
+        until: None,
         down: reason.map(|reason| (entry.state.to_string(), reason)),
         is_fed_by_us: false,
     })

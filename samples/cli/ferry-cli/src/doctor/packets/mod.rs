@@ -13,6 +13,7 @@ mod known;
 mod message;
 mod nak;
 mod neighbours;
+mod pairing;
 mod sequence;
 mod summary;
 mod tap;

@@ -8,20 +8,22 @@ use std::time::Duration;
 
 use super::fault::{Fault, When};
 
-const MAX_QUESTIONS: usize = 1024;
+/// Of questions, and of addresses that have answered.
+const MOST: usize = 1024;
 /// A device answers in microseconds.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Question {
     pub first: When,
     pub count: u64,
-    /// The asker has sent RoCE since, to anybody.
-    has_sent: bool,
 }
 
-/// By the asker and the address that it asks for.
 #[derive(Default)]
-pub struct Neighbours(BTreeMap<(IpAddr, IpAddr), Question>);
+pub struct Neighbours {
+    /// By the asker and the address that it asks for.
+    open: BTreeMap<(IpAddr, IpAddr), Question>,
+    owners: HashSet<IpAddr>,
+}
 
 impl Neighbours {
     /// With any `ends`, a question that involves none of them is other people's.
@@ -29,40 +31,46 @@ impl Neighbours {
         // Those two announce an address, or make sure that it is free.
         let is_question = asker != wanted && !asker.is_unspecified();
         let is_ours = ends.is_empty() || ends.contains(&asker) || ends.contains(&wanted);
-        let has_room = self.0.len() < MAX_QUESTIONS || self.0.contains_key(&(asker, wanted));
+        let has_room = self.open.len() < MOST || self.open.contains_key(&(asker, wanted));
         if is_question && is_ours && has_room {
             let first = Question {
                 first: when,
                 count: 0,
-                has_sent: false,
             };
-            self.0.entry((asker, wanted)).or_insert(first).count += 1;
+            self.open.entry((asker, wanted)).or_insert(first).count += 1;
         }
     }
 
     pub fn answer(&mut self, owner: IpAddr) {
-        self.0.retain(|&(_, wanted), _| wanted != owner);
+        self.open.retain(|&(_, wanted), _| wanted != owner);
+        if self.owners.len() < MOST {
+            self.owners.insert(owner);
+        }
+    }
+
+    pub fn has_answered(&self, owner: IpAddr) -> bool {
+        self.owners.contains(&owner)
     }
 
     /// A capture may lack an answer, which is not broadcast, but then the asker goes on to send.
     pub fn see_roce(&mut self, source: IpAddr, destination: IpAddr) {
-        self.0.remove(&(source, destination));
-        let of_source = self.0.range_mut((source, IpAddr::from([0; 4]))..);
-        let of_source = of_source.take_while(|((asker, _), _)| *asker == source);
-        of_source.for_each(|(_, question)| question.has_sent = true);
+        self.open.remove(&(source, destination));
     }
 
-    /// Those that keep RoCE from flowing.
-    pub fn unanswered(
+    /// Those that keep RoCE from flowing. The `speakers` have sent some.
+    pub fn unanswered<'a>(
         self,
         last: When,
-        ends: &HashSet<IpAddr>,
-    ) -> impl Iterator<Item = (IpAddr, IpAddr, Question, Fault)> + '_ {
-        self.0
+        ends: &'a HashSet<IpAddr>,
+        speakers: &'a HashSet<IpAddr>,
+    ) -> impl Iterator<Item = (IpAddr, IpAddr, Question, Fault)> + 'a {
+        self.open
             .into_iter()
             .filter_map(move |((asker, wanted), question)| {
                 let has_waited = last.time.saturating_sub(question.first.time) >= PATIENCE;
-                let matters = ends.contains(&wanted) || !question.has_sent;
+                let is_mute = |ip| !speakers.contains(ip);
+                let matters = [asker, wanted].iter().all(|ip| ends.contains(ip))
+                    || (is_mute(&asker) && is_mute(&wanted));
                 (matters && (has_waited || question.count > 1))
                     .then(|| (asker, wanted, question, fault(asker, wanted)))
             })

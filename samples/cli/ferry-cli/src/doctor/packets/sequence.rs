@@ -71,7 +71,6 @@ pub struct Run {
     /// The first request that asked for an answer.
     asked: Option<When>,
     is_answered: bool,
-    pub has_gone_back: bool,
 }
 
 /// The sender has gone back to one position, and has had no news since.
@@ -176,14 +175,23 @@ impl Run {
             retry: None,
             asked: None,
             is_answered: false,
-            has_gone_back: false,
             is_reliable,
             start,
         }
     }
 
-    pub fn is_accepted(&self) -> bool {
-        self.acknowledged.is_some()
+    /// Whether it has had ACKs, and is not sending the same again.
+    pub fn goes_on(&self) -> bool {
+        self.acknowledged.is_some() && self.retry.is_none_or(|retry| retry.end < self.sent.end)
+    }
+
+    fn is_open(&self, position: i64) -> bool {
+        self.acknowledged.is_none_or(|(end, _)| position >= end)
+    }
+
+    /// Whether that PSN has been sent, and has had no ACK.
+    pub fn awaits(&self, wire_psn: u32) -> bool {
+        self.distance(wire_psn) == Some(0) && self.is_open(locate(wire_psn, self.sent.end))
     }
 
     /// How far that PSN is from all that was sent; 0 within it.
@@ -213,6 +221,9 @@ impl Run {
             self.restart(packet, when, tallies);
             (order, position) = (Order::Jump, self.sent.start);
         } else if position > self.sent.end + self.slack {
+            // A sender that is behind would have sent those between.
+            self.start
+                .take_if(|doubt| doubt.kind == Kind::Behind && doubt.wanted == position);
             let gap = Doubt::new(position, self.sent.end, when);
             match self.is_reliable {
                 true => self.hole = self.hole.or(Some(gap)),
@@ -292,18 +303,24 @@ impl Run {
             end: self.sent.end,
             position,
         });
-        self.has_gone_back = true;
         tallies.forget_positions();
     }
 
-    /// The receiver answers for a new queue pair, so it has started again with the sender.
+    /// Another queue pair's answers come now. The earlier ones were an old run's, or not for it.
+    pub fn forget_doubts(&mut self) {
+        self.start = None;
+        self.hole.take_if(|hole| hole.is_confirmed);
+    }
+
+    /// The receiver has started again with the sender.
     pub fn excuse_restart(&mut self) {
         self.start.take_if(|doubt| doubt.kind == Kind::Restarted);
     }
 
     pub fn answer(&mut self, answer: Answer, wire_psn: u32, when: When, tallies: &mut Tallies) {
         let position = locate(wire_psn, self.sent.end);
-        let is_news = self.acknowledged.is_none_or(|(end, _)| position >= end);
+        // An ACK that was not asked for comes only for a duplicate.
+        let is_news = self.is_open(position) && self.asked.is_some();
         self.is_answered = true;
         self.retry.take_if(|_| is_news);
         match answer {
@@ -352,6 +369,10 @@ impl Run {
                 doubt.is_confirmed = true;
                 return;
             }
+            // It takes what we have not seen yet, so the capture has its directions out of step.
+            Some(doubt) if is_beyond && doubt.kind == Kind::Behind && doubt.is_confirmed => {
+                self.start = None;
+            }
             None if is_beyond && self.acknowledged.is_none() => {
                 let doubt = Doubt::new(self.sent.start, position + 1, self.began);
                 self.start = Some(Doubt {
@@ -381,7 +402,7 @@ impl Run {
             }
             None => {}
         }
-        if self.acknowledged.is_none_or(|(end, _)| position >= end) {
+        if self.is_open(position) {
             self.acknowledged = Some((position + 1, when.time));
             self.has_served_after_wait |= self.not_ready.is_some_and(|(at, ..)| at <= position);
             tallies.accept(position + 1);
@@ -391,19 +412,20 @@ impl Run {
     /// Tells what is still open at `last`. With `hears_answers`, the capture has both directions.
     pub fn end(self, last: When, hears_answers: bool, tallies: &mut Tallies) {
         let has_waited = |since: When| last.time.saturating_sub(since.time) >= PATIENCE / 2;
-        let is_open = |position| self.acknowledged.is_none_or(|(end, _)| position >= end);
         if let Some(doubt) = self.start.or(self.hole) {
             return doubt.tell(tallies);
         }
-        if let Some((at, timer, since)) = self.not_ready.filter(|&(at, ..)| is_open(at)) {
+        if let Some((at, timer, since)) = self.not_ready.filter(|&(at, ..)| self.is_open(at)) {
             if !self.has_served_after_wait || has_waited(since) {
                 tallies.remove(|fault| fault.field == "NAK" && fault.weight == Weight::Remark);
                 tallies.add(nak::not_ready(timer, psn(at), false), since);
             }
             return;
         }
-        let is_stuck =
-            |retry: &Retry| retry.times > 1 || (!self.is_answered && retry.end == self.sent.end);
+        let is_stuck = |retry: &Retry| match self.is_answered && self.asked.is_some() {
+            true => retry.times > 1,
+            false => retry.end == self.sent.end,
+        };
         let unanswered = self.asked.filter(|_| hears_answers && !self.is_answered);
         let (position, when) = match (self.retry.filter(is_stuck), unanswered) {
             (Some(retry), _) => (retry.position, retry.when),
@@ -412,7 +434,7 @@ impl Run {
             }
             _ => return,
         };
-        let fault = self.silence(hex(psn(position)), is_open(position));
+        let fault = self.silence(hex(psn(position)), self.is_open(position));
         tallies.add(fault.weighing(Weight::Symptom(Reaction::Drop)), when);
     }
 

@@ -49,7 +49,8 @@ pub fn tell(analysis: Analysis, watched: Option<Watched>, report: &mut Report) {
         (total.saturating_sub(MAX_FINDINGS) as u64, "more findings are not shown"),
         (counts.unknown, unknown),
         (counts.unchecked_keys, "packets have an rkey that is not checked: that needs it in the record, or CAP_NET_ADMIN"),
-        (counts.cut, "packets are cut in the capture, so their ICRC is not checked"),
+        (counts.one_way, "flows are checked without their answers: the capture has one direction"),
+(counts.cut, "packets are cut in the capture, so their ICRC is not checked"),
         (counts.unchecked, &format!("packets are not checked: there are more than {MAX_FLOWS} flows")),
         (missed.into(), "frames came too fast to be read, so a gap in the PSNs is only a note"),
     ] {

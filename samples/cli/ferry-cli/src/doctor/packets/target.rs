@@ -23,6 +23,16 @@ pub struct Route {
     pub qpn: u32,
 }
 
+impl Route {
+    pub fn back_to(self, qpn: u32) -> Self {
+        Self {
+            source: self.destination,
+            destination: self.source,
+            qpn,
+        }
+    }
+}
+
 /// What is `None` is not known, and not checked.
 #[derive(Clone, PartialEq)]
 pub struct Target {
@@ -42,6 +52,8 @@ pub struct Target {
     pub psn: Option<u32>,
     /// 0 for a record, which speaks of the connection's start.
     pub since: Duration,
+    /// When the driver was found to have it no longer.
+    pub until: Option<Duration>,
     /// Its state and the reason, if it is not connected.
     pub down: Option<(String, String)>,
     /// Its sender is this host's driver, so a packet that differs is another connection's.
@@ -83,7 +95,7 @@ impl Target {
             Service::Uc => (has_our_mac && !wrong_qpn) || (!wrong_ip && count == 1),
             _ => false,
         };
-        (is_near && !is_from_us && !self.is_fed_by_us).then_some(count)
+        (is_near && !is_from_us && !self.is_fed_by_us && self.until.is_none()).then_some(count)
     }
 
     pub fn check(&self, route: Route, datagram: &Datagram, bth: &Bth, faults: &mut Vec<Fault>) {

@@ -78,10 +78,10 @@ fn known(first_psn: u32) -> Known {
     Known::from_records(&[record(0), record(1)], None).unwrap()
 }
 
-fn analyse(known: Known, frames: &[Vec<u8>]) -> (Vec<Finding>, Counts) {
+fn analyse(known: Known, frames: &[Vec<u8>], seconds_apart: u64) -> (Vec<Finding>, Counts) {
     let mut analysis = Analysis::new(known);
     for (number, bytes) in (0..).zip(frames) {
-        let time = Duration::from_micros(number);
+        let time = Duration::from_secs(number * seconds_apart);
         analysis.take(&Frame::new(Framing::Ethernet, bytes, 0, time));
     }
     analysis.finish(None)
@@ -214,7 +214,7 @@ fn a_cut_file_says_so_after_its_whole_frames() {
 fn flows_and_their_findings_are_bounded() {
     let frames = (0..2 * MAX_FLOWS as u32).flat_map(|qpn| [0, 1].map(|psn| (qpn, psn)));
     let frames = Vec::from_iter(frames.map(|(qpn, psn)| roce(0, qpn, 0, psn, b"odd")));
-    let (findings, counts) = analyse(Known::default(), &frames);
+    let (findings, counts) = analyse(Known::default(), &frames, 0);
     assert_eq!(counts.unchecked, 2 * MAX_FLOWS as u64);
     assert!(findings.len() <= 2 * MAX_FLOWS);
 }
@@ -279,11 +279,103 @@ fn sound_ends_are_not_blamed_wherever_the_capture_starts() {
         } else {
             Known::default()
         };
-        for Finding { fault, first, .. } in analyse(known, &frames[start..]).0 {
+        for Finding { fault, first, .. } in analyse(known, &frames[start..], 0).0 {
             // Without the RNR NAK before it, its echo looks like a loss too.
             let is_loss = (loss > 0 || start > 0) && fault.seen == "PSN sequence error";
             let is_true = is_loss || fault.weight == Weight::Remark;
             assert!(is_true, "frame {}: {}", first.frame, fault.message);
         }
     });
+}
+
+fn send(qpn: u32, psn: u32) -> Vec<u8> {
+    roce(0, qpn, 4, psn, &psn.to_le_bytes())
+}
+
+fn ack(qpn: u32, psn: u32) -> Vec<u8> {
+    roce(1, qpn, 17, psn, &[0; 4])
+}
+
+fn problems(known: Known, frames: &[Vec<u8>], seconds_apart: u64) -> Vec<String> {
+    let findings = analyse(known, frames, seconds_apart).0;
+    let faults = findings.into_iter().map(|found| found.fault);
+    faults
+        .filter(|fault| fault.weight != Weight::Remark)
+        .map(|fault| fault.message)
+        .collect()
+}
+
+fn arp(operation: u8, sender: u8, target: u8) -> Vec<u8> {
+    let header = [8, 6, 0, 1, 8, 0, 6, 4, 0, operation];
+    let end = |host| [&[host; 6][..], &[192, 0, 2, host]].concat();
+    [&[0xff; 12][..], &header, &end(sender), &end(target)].concat()
+}
+
+#[test]
+fn odd_captures_of_sound_traffic_have_no_problem() {
+    let full = |psn, size| roce(0, 5, 0, psn, &vec![0; size]);
+    for (name, frames) in [
+        (
+            "two runs of a device",
+            vec![
+                send(5, 0),
+                ack(9, 0),
+                send(6, 0),
+                ack(9, 0),
+                send(6, 1),
+                ack(9, 1),
+            ],
+        ),
+        (
+            "two runs to a device",
+            vec![send(5, 0), ack(8, 0), send(5, 900_000), ack(9, 900_000)],
+        ),
+        (
+            "two MTUs",
+            vec![full(0, 256), ack(8, 0), full(900_000, 512), ack(9, 900_000)],
+        ),
+        (
+            "two connections",
+            vec![send(5, 7), ack(9, 20), send(6, 21), ack(8, 7), ack(9, 21)],
+        ),
+        (
+            "a lost request",
+            vec![send(5, 7), ack(9, 8), send(5, 9), ack(9, 9)],
+        ),
+        (
+            "early ACKs",
+            vec![send(5, 7), ack(9, 8), send(5, 8), ack(9, 9), send(5, 9)],
+        ),
+        (
+            "one direction",
+            vec![send(5, 7), send(5, 7), send(5, 7), send(5, 8)],
+        ),
+    ] {
+        assert_eq!(problems(Known::default(), &frames, 1), [""; 0], "{name}");
+    }
+    let router = [
+        arp(1, 254, 1),
+        arp(1, 254, 1),
+        send(QPNS[1], 0),
+        ack(QPNS[0], 0),
+    ];
+    assert_eq!(problems(known(0), &router, 1), [""; 0]);
+}
+
+#[test]
+fn a_file_shows_a_silent_receiver_if_it_has_its_other_frames() {
+    let frames = [arp(2, 2, 1), send(QPNS[1], 0), send(QPNS[1], 1)];
+    assert_eq!(
+        problems(known(0), &frames, 1),
+        ["PSN 0x0 is never acknowledged"]
+    );
+    assert_eq!(problems(known(0), &frames[1..], 1), [""; 0]);
+}
+
+#[test]
+fn a_pause_tells_a_restart_with_the_same_data_from_a_resend() {
+    let frames = [send(5, 0), send(5, 1), ack(9, 1), send(5, 0), ack(9, 1)];
+    assert_eq!(problems(Known::default(), &frames, 0), [""; 0]);
+    let restart = "PSN is 0x0; the receiver expects 0x2 (restarted)";
+    assert_eq!(problems(Known::default(), &frames, 3), [restart]);
 }

@@ -93,7 +93,7 @@ fn tell_counters(counters: &Counters, report: &mut Report) {
              -w FILE`, and give the file to --packets"
         ),
     );
-    let moved = counters.moved();
+    let moved = counters.settled().moved();
     if moved.is_empty() {
         report.note(
             "counters",

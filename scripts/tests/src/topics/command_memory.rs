@@ -210,7 +210,7 @@ fn a_script_by_address(provider: Provider) {
     let script = "load +0 'the data'\nwrite +4 0x64636261\nsleep 1ms\n\
                   save +0 1500001 back\nread +4\n";
     data[4..8].copy_from_slice(b"abcd");
-    let local = format!("--local {} --raw --force", provider.ip());
+    let local = format!("--local dummy-{} --raw --force", provider.name());
     for options in ["--force", &local] {
         let (ended, region) = by_address(provider, options, |_| script.into());
         assert!(ended.succeeded().output.ends_with("4: 0x64636261\n"));

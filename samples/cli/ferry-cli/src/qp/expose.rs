@@ -10,6 +10,7 @@ use anyhow::{ensure, Context, Result};
 use ferry::{sys, Connection, Memory, Region, Rights};
 use serde::Serialize;
 
+use super::record::rights;
 use crate::claim::Claim;
 use crate::values::{positive, size};
 use crate::{link, output, stdio};
@@ -36,17 +37,9 @@ pub struct ExposeArgs {
     /// The address by which the peer names the first byte [default: 0]
     #[arg(long, value_name = "ADDRESS", requires = "expose", value_parser = size::<u64>)]
     base: Option<u64>,
-    /// What the peer may do, with commas between [default: all that the connection can serve]
-    #[arg(long, value_name = "RIGHTS", requires = "expose")]
-    #[arg(value_delimiter = ',', ignore_case = true)]
-    access: Vec<Right>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Right {
-    Read,
-    Write,
-    Atomic,
+    /// What the peer may do: some of read,write,atomic [default: all that can be served]
+    #[arg(long, value_name = "RIGHTS", requires = "expose", value_parser = rights)]
+    access: Option<Rights>,
 }
 
 const RIGHTS: [(&str, Rights); 3] = [
@@ -74,14 +67,20 @@ pub struct Exposed<'c> {
 
 impl ExposeArgs {
     fn rights(&self, connection: &Connection, uc: bool) -> Result<Rights> {
-        let asked = self.access.iter().map(|&right| RIGHTS[right as usize].1);
-        let mut rights: Rights = asked.collect();
-        if rights.is_empty() {
-            let serves_atomics = link::port_of(connection)?.features.serve_atomic;
-            rights = Rights::REMOTE_WRITE;
-            rights.set(Rights::REMOTE_READ, !uc);
-            rights.set(Rights::REMOTE_ATOMIC, !uc && serves_atomics);
-        }
+        let rights = match self.access {
+            Some(rights) => rights,
+            None if uc => Rights::REMOTE_WRITE,
+            None => {
+                let serves_atomics = link::port_of(connection)?.features.serve_atomic;
+                let mut rights = Rights::REMOTE_READ | Rights::REMOTE_WRITE;
+                rights.set(Rights::REMOTE_ATOMIC, serves_atomics);
+                rights
+            }
+        };
+        ensure!(
+            !rights.is_empty(),
+            "--access must have one of read, write and atomic"
+        );
         ensure!(
             !uc || rights == Rights::REMOTE_WRITE,
             "UC has no READ and no atomics, so --access can only be write"

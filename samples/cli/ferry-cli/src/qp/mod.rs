@@ -127,6 +127,7 @@ pub fn learn_peer(
         (None, Some(command)) => exchange::with_script(command, &local)?,
         (None, None) => exchange::from_start_of(input, &local)?,
     };
+    theirs.check_transport(uc)?;
     let offer = Offer {
         rkey: theirs.rkey,
         base: theirs.base,

@@ -5,11 +5,12 @@
 use std::fs::File;
 use std::time::Duration;
 
-use anyhow::Result;
-use ferry::{Config, Connection, DialOptions, GidChoice, Mode};
+use anyhow::{Context, Result};
+use ferry::{Config, Connection, DialOptions, GidChoice, Mode, Source};
 
 use super::args::RouteArgs;
 use crate::qp::{self, Offer};
+use crate::values::Host;
 
 impl RouteArgs {
     /// Whether the peer will give a record.
@@ -38,8 +39,8 @@ impl RouteArgs {
         if let Some(ms) = self.timeout_ms {
             options.timeout(Duration::from_millis(ms.into()));
         }
-        if let GidChoice::Ip(ip) = source.gid {
-            options.local_addr((ip, 0).into());
+        if let Some(local) = local_address(&source)? {
+            options.local_addr(local.to_socket_addr());
         }
         Ok(options.connect(listener)?)
     }
@@ -50,4 +51,24 @@ impl RouteArgs {
         connection.connect_fixed(&meeting.peer, &meeting.options)?;
         Ok(offer)
     }
+}
+
+/// What `--local` has named. An address on a named interface has become an entry of the GID table.
+fn local_address(source: &Source) -> Result<Option<Host>> {
+    let (ip, interface) = match source.gid {
+        GidChoice::LinkLocal => return Ok(None),
+        GidChoice::Ip(ip) => (ip, None),
+        GidChoice::Index(index) => {
+            let place = (source.device.clone(), source.port, index);
+            let entry = (ferry::gids()?.into_iter())
+                .find(|gid| (Some(gid.device.clone()), Some(gid.port), gid.index) == place)
+                .context("the address of --local has gone")?;
+            (entry.gid.to_ip(), entry.ifindex)
+        }
+    };
+    Ok(Some(Host {
+        ip,
+        interface,
+        port: None,
+    }))
 }

@@ -244,7 +244,7 @@ fn what_is_bound_to_fail_touches_no_device() {
         ("twice", "save 0 4 new\nload 0 new\nsave 0 4 ./new\n"),
     ];
     for (name, text) in scripts {
-        fs::write(format!("{name}"), text).unwrap();
+        fs::write(name, text).unwrap();
     }
     for (words, phrase) in [
         ("read --uc", "UC has no READ"),

@@ -63,6 +63,15 @@ impl Job {
         self.script.is_some() || self.known.iter().any(saves)
     }
 
+    pub fn only_writes(&self) -> bool {
+        let fetches = Rights::REMOTE_READ | Rights::REMOTE_ATOMIC;
+        self.script.is_none()
+            && !self
+                .known
+                .iter()
+                .any(|(_, step)| step.action.needs(fetches))
+    }
+
     /// Refuses the first known step that is bound to fail.
     pub fn check(&self, scope: &Scope) -> Result<()> {
         let mut files = Rehearsal::new(self.force);

@@ -93,7 +93,11 @@ fn run(args: &CommonArgs, action: Action, immediate: Option<u32>, may_change: bo
     let port = link::port_of(&connection)?;
     scope.features = Some(port.features);
     job.check(&scope)?;
-    let transfer = Transfer::new(&connection, job.may_save())?;
+    let mut transfer = Transfer::new(&connection)?;
+    // WRITEs are copied, and so work on adapters that have no regions for programs.
+    if !job.only_writes() && !route.uc {
+        transfer.prepare_landing(job.may_save())?;
+    }
     if route.listener.is_none() {
         scope.offer = Some(route.meet(&connection, &stdio::input()?)?);
         job.read_ahead()?;

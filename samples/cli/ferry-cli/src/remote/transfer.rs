@@ -20,7 +20,7 @@ const WINDOW_BYTES: u32 = 1 << 20;
 pub struct Transfer<'c> {
     connection: &'c Connection,
     /// Where READs and atomics land: a slot for each piece of the window.
-    landing: Region<'c>,
+    landing: Option<Region<'c>>,
     piece: u32,
     window: u32,
     in_flight: u32,
@@ -30,16 +30,14 @@ pub struct Transfer<'c> {
 }
 
 impl<'c> Transfer<'c> {
-    /// Without `saves`, it pins only enough for words.
-    pub fn new(connection: &'c Connection, saves: bool) -> Result<Self> {
+    pub fn new(connection: &'c Connection) -> Result<Self> {
         let config = connection.status()?.config;
         let piece = config.max_message;
         // An operation keeps its place in the backlog until it is reaped.
         let window = (WINDOW_BYTES / piece).max(2).min(config.backlog);
-        let room = (u32::from(saves) * window * piece).max(Word::ATOMIC.size());
         Ok(Self {
             connection,
-            landing: connection.allocate(room as usize, Rights::LOCAL_WRITE)?,
+            landing: None,
             piece,
             window,
             in_flight: 0,
@@ -48,12 +46,28 @@ impl<'c> Transfer<'c> {
         })
     }
 
+    /// Without `saves`, it pins only enough for words.
+    pub fn prepare_landing(&mut self, saves: bool) -> Result<()> {
+        let room = (u32::from(saves) * self.window * self.piece).max(Word::ATOMIC.size());
+        self.landing = Some(
+            self.connection
+                .allocate(room as usize, Rights::LOCAL_WRITE)?,
+        );
+        Ok(())
+    }
+
+    fn landing(&self) -> Result<&Region<'c>> {
+        self.landing
+            .as_ref()
+            .context("there is no memory to read into")
+    }
+
     /// Runs the READ or the atomic that `op` makes for a place to land in, and returns the word.
     pub fn fetch(&mut self, word: Word, op: impl FnOnce(Segment<'c>) -> Op<'c>) -> Result<u64> {
-        self.submit(op(self.landing.segment(0, word.size())))?;
+        self.submit(op(self.landing()?.segment(0, word.size())))?;
         self.complete()?;
         let mut bytes = vec![0; word.size() as usize];
-        self.landing.read(0, &mut bytes);
+        self.landing()?.read(0, &mut bytes);
         self.done += bytes.len() as u64;
         Ok(word.decode(&bytes))
     }
@@ -74,7 +88,7 @@ impl<'c> Transfer<'c> {
         while self.done < length {
             while asked < length && self.in_flight < self.window {
                 let size = piece.min(length - asked);
-                let landing = self.landing.segment(slot(asked), size as u32);
+                let landing = self.landing()?.segment(slot(asked), size as u32);
                 match self.submit(Op::read(landing, from.at(asked))) {
                     // What came before the failure is owed to the output.
                     Err(_) if self.in_flight > 0 => break,
@@ -84,7 +98,7 @@ impl<'c> Transfer<'c> {
             }
             self.complete()?;
             let bytes = &mut buffer[..piece.min(length - self.done) as usize];
-            self.landing.read(slot(self.done) as usize, bytes);
+            self.landing()?.read(slot(self.done) as usize, bytes);
             sink.write(bytes)?;
             self.done += bytes.len() as u64;
             TOTAL.received.add(bytes.len());

@@ -297,7 +297,8 @@ enum ferry_connect_flags {
  * @send_psn: The first that we send. Default: &ferry_endpoint.send_psn.
  * @path_mtu: 256, 512, 1024, 2048 or 4096, alike at both ends. Default: the
  *	port's.
- * @peer_mac: The next hop's Ethernet address. Default: resolved.
+ * @peer_mac: The next hop's Ethernet address. Default: resolved. On rxe the
+ *	neighbour table must agree.
  * @peer_lid: The peer's local identifier on InfiniBand; ignored on RoCE
  * @pkey: A partition key in the port's table. Default: the first.
  * @ack_timeout: Resend after 4.096 us << this, up to 31; 0 never. Default 16.
@@ -1029,7 +1030,7 @@ struct ferry_survey_entry {
 
 enum ferry_survey_flags {
 	FERRY_ASK_DEVICE = 1 << 0,	/* may cost a firmware command for each entry */
-	FERRY_LIST_GRANTS = 1 << 1,	/* takes no other flag */
+	FERRY_ASK_GRANTS = 1 << 1,	/* takes no other flag */
 };
 
 /**
@@ -1060,7 +1061,7 @@ struct ferry_grant {
  * how many it wrote. If that is @capacity, call again with @start one above the
  * last id.
  *
- * With %FERRY_LIST_GRANTS it fills the array with &struct ferry_grant instead,
+ * With %FERRY_ASK_GRANTS it fills the array with &struct ferry_grant instead,
  * for the connection whose id is @start. That needs CAP_NET_ADMIN, or is EPERM.
  * It is ENOENT unless that connection has a queue pair on RoCE or InfiniBand,
  * and ERANGE if there are more grants than @capacity.

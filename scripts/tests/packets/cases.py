@@ -289,6 +289,8 @@ CASES = [
         with_icrc(lambda covered, _: crc(covered, set())),
     ),
     Case("ICRC", "take the TTL as", with_icrc(lambda covered, _: crc(covered, VARIANT - {8}))),
-    Case("ICRC", "not start with 8 bytes", with_icrc(lambda covered, _: crc(covered, VARIANT, b""))),
+    Case(
+        "ICRC", "not start with 8 bytes", with_icrc(lambda covered, _: crc(covered, VARIANT, b""))
+    ),
     Case("ICRC", "end the packet with", with_icrc(lambda _, right: b"junk")),
 ]

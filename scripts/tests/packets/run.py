@@ -29,7 +29,6 @@ def play(case):
         region = host.register(REGION, base=0x10000, write=True)
         record = json.loads(host.endpoint().to_json())
         record.update(rkey=region.rkey, base=region.base, length=REGION, access="write")
-        record.update({"transport": "uc"} if case.unreliable else {})
         HOST.write_text(json.dumps(record))
         PEER.write_text(json.dumps(peer))
         host.connect(peer, **({} if case.unreliable else {"ack_timeout": 0, **case.attributes}))

@@ -78,9 +78,9 @@ enum Command {
     /// writes standard input. Exits 0 only if the peer has confirmed everything; on UC, if
     /// everything has left.
     Write(Box<remote::WriteArgs>),
-    /// Time round trips with ibv_rc_pingpong or another `ferry pingpong`
+    /// Time round trips with ibv_rc_pingpong, ibv_uc_pingpong or another `ferry pingpong`
     Pingpong(pingpong::Args),
-    /// Measure latency, message rate and bandwidth against another `ferry bench`
+    /// Measure latency, message rate and bandwidth against another `ferry bench`, or perftest
     Bench(bench::Args),
     /// Test READ and WRITE with rping or another `ferry rping`
     Rping(rping::Args),

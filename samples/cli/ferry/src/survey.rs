@@ -198,7 +198,7 @@ pub fn survey(detail: Detail) -> Result<Vec<Entry>> {
 pub fn grants(id: u64) -> Result<Vec<Grant>> {
     let file = ioctl::open().map_err(|errno| Error::new(Operation::Open, errno))?;
     let mut list = vec![sys::ferry_grant::default(); sys::FERRY_MAX_BATCH as usize];
-    let count = ioctl::survey(file.as_fd(), id, sys::FERRY_LIST_GRANTS, &mut list)
+    let count = ioctl::survey(file.as_fd(), id, sys::FERRY_ASK_GRANTS, &mut list)
         .map_err(|errno| Error::new(Operation::Survey, errno))?;
     let grant = |raw: &sys::ferry_grant| Grant {
         rkey: raw.rkey,

@@ -641,7 +641,7 @@ impl Default for ferry_survey_entry {
     }
 }
 pub const FERRY_ASK_DEVICE: ferry_survey_flags = 1;
-pub const FERRY_LIST_GRANTS: ferry_survey_flags = 2;
+pub const FERRY_ASK_GRANTS: ferry_survey_flags = 2;
 pub type ferry_survey_flags = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone, PartialEq, Eq)]

@@ -84,10 +84,13 @@ class Endpoint:
     mtu: int | None
     """The path MTU, once connected."""
     max_mtu: int
+    transport: str | None = None
+    """`uc` for a UC queue pair."""
 
     def to_json(self) -> str:
         """The line that `ferry qp` would print."""
-        return json.dumps(vars(self), default=str)
+        fields = {name: it for name, it in vars(self).items() if it or name != "transport"}
+        return json.dumps(fields, default=str)
 
 
 @dataclass(frozen=True, kw_only=True)

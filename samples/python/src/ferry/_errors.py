@@ -151,6 +151,11 @@ def _in_words(action: str, code: int, status: _abi.ferry_status) -> str:
             "the device is siw, where any TCP connection to a listener can crash the kernel; "
             "on a network that you trust, load ferry with listen_on_siw=1"
         )
+    elif code == errno.EHOSTUNREACH and status.refused_field == _abi.FERRY_FIELD_PEER_MAC:
+        words = (
+            "rxe takes the next hop's MAC from the neighbour table alone; "
+            "as root, run `ip neighbour replace IP lladdr MAC dev INTERFACE`"
+        )
     elif code == errno.EPIPE and status.ends & _abi.FERRY_OUTPUT_IN_DOUBT:
         words = (
             "the peer disconnected before it had confirmed our messages, "

@@ -46,6 +46,7 @@ class FixedConnection(Connection):
             send_psn=raw.send_psn,
             mtu=None if self._status().state == _abi.FERRY_STATE_IDLE else raw.mtu,
             max_mtu=raw.mtu,
+            transport="uc" if self._unreliable else None,
         )
 
     def connect(

@@ -186,10 +186,7 @@ impl Arena {
                 ..Plain::sized()
             }),
             FERRY_CMD_SURVEY => Argument::of(ferry_survey {
-                flags: pick(
-                    rng,
-                    &[(1, 0), (1, FERRY_ASK_DEVICE), (1, FERRY_LIST_GRANTS)],
-                ),
+                flags: pick(rng, &[(1, 0), (1, FERRY_ASK_DEVICE), (1, FERRY_ASK_GRANTS)]),
                 entries: self.any(rng).address,
                 entry_size: size_of::<ferry_survey_entry>() as u32,
                 capacity: rng.u32(..4),

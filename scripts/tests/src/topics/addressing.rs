@@ -102,6 +102,13 @@ fn an_unanswered_address_needs_its_mac() {
 
     request.flags |= FERRY_SET_PEER_MAC;
     request.peer_mac = FAR_MAC;
+    // It sends nothing, so it needs no neighbour.
+    let mute = Ferry::created(ferry_create {
+        flags: FERRY_UNRELIABLE | FERRY_RECEIVE_ONLY,
+        ..on_spare()
+    });
+    let flags = FERRY_SET_PEER_MAC;
+    assert_eq!(mute.connect(ferry_connect { flags, ..request }), Ok(()));
     // rxe would send to the table's address, and not to ours.
     ip(&format!(
         "neighbour replace {FAR_ADDRESS} lladdr 02:00:00:00:00:03 dev near"

@@ -281,7 +281,7 @@ fn grants_are_listed_for_an_administrator() {
     assert_eq!(errno(id + 1000), Errno::NOENT);
     let array = Memory::with(&[0; 24]);
     let no_room = ferry_survey {
-        flags: FERRY_LIST_GRANTS,
+        flags: FERRY_ASK_GRANTS,
         start: id,
         entry_size: 24,
         capacity: 0,

@@ -80,7 +80,7 @@ fn pingpong_explains_a_peer_that_never_answers() {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = server.local_addr().unwrap().port();
     let client = start(&format!(
-        "ferry pingpong --local {SPARE_ADDRESS} --port {port} 127.0.0.1"
+        "ferry pingpong --local {SPARE_ADDRESS} 127.0.0.1:{port}"
     ));
     let mut stream = server.accept().unwrap().0;
     stream.read_exact(&mut [0; 52]).unwrap();

@@ -37,7 +37,7 @@ use kernel::{
 };
 
 pub(super) fn survey(file: &FerryFile, request: &uapi::ferry_survey) -> Result<usize> {
-    if request.flags == uapi::FERRY_LIST_GRANTS {
+    if request.flags == uapi::FERRY_ASK_GRANTS {
         return grants(file, request);
     }
     check_flags(request.flags, uapi::FERRY_ASK_DEVICE)?;

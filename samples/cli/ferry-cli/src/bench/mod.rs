@@ -101,7 +101,7 @@ fn with_perftest(args: &Args) -> Result<()> {
         .to_setup(&args.tests, &args.options, args.connect)?;
     let print = |report: &Report| print(args, report);
     if args.listen {
-        perftest::listen(&setup, &args.address, args.keep, print)
+        perftest::listen(&setup, &local_address(args)?, args.keep, print)
     } else {
         print(&perftest::connect(&setup, &args.address)?)
     }
@@ -116,8 +116,12 @@ fn print(args: &Args, report: &Report) -> Result<()> {
     output::print(&(line + "\n"))
 }
 
+fn local_address(args: &Args) -> Result<String> {
+    values::local_and_port(&args.address).map_err(anyhow::Error::msg)
+}
+
 fn listen(args: &Args) -> Result<()> {
-    let listener = Listener::bind(&args.address)?;
+    let listener = Listener::bind(local_address(args)?)?;
     output::line(&format!("listening on {}", listener.local_addr()?));
     loop {
         let (connection, peer) = listener.accept()?;

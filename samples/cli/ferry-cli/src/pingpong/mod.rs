@@ -9,7 +9,7 @@ pub mod tcp;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 use ferry::{Config, ConnectOptions, Connection, Mode};
 
 use self::exchange::Exchange;
@@ -17,10 +17,11 @@ use crate::counters::Counters;
 use crate::output;
 use crate::silence::explaining;
 use crate::source::SourceArgs;
-use crate::values::{number, positive, positive_number, seconds_as_ms, size};
+use crate::values::{host_and_any_port, number, positive, positive_number, seconds_as_ms, size};
 
 /// What ibv_rc_pingpong uses without `-m`.
 pub const DEFAULT_MTU: u32 = 1024;
+const DEFAULT_PORT: u16 = 18515;
 /// The server waits for the acknowledgement of its last message, on rxe for ever. So the client
 /// stays for as long as ibv_rc_pingpong takes to resend that a few times.
 const LINGER: Duration = Duration::from_millis(250);
@@ -29,13 +30,14 @@ const LINGER: Duration = Duration::from_millis(250);
 #[derive(clap::Args)]
 pub struct Args {
     /// Host name or address of the server; without it, be the server
-    server: Option<String>,
+    #[arg(value_name = "SERVER[:PORT]", value_parser = host_and_any_port)]
+    server: Option<(String, Option<u16>)>,
     /// Use a UC queue pair, as ibv_uc_pingpong does
     #[arg(long)]
     uc: bool,
-    /// TCP port on which the endpoints are swapped
-    #[arg(long, value_name = "N", default_value_t = 18515, value_parser = number::<u16>)]
-    port: u16,
+    /// TCP port on which the endpoints are swapped [default: 18515]
+    #[arg(long, value_name = "N", value_parser = number::<u16>)]
+    port: Option<u16>,
     /// Size of each message, alike at both ends
     #[arg(long, value_name = "BYTES", default_value_t = 4096, value_parser = positive)]
     size: u32,
@@ -61,6 +63,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    let port = match (args.server.as_ref().and_then(|(_, port)| *port), args.port) {
+        (Some(one), Some(other)) if one != other => {
+            bail!("the server's port is {one}, but --port is {other}")
+        }
+        (one, other) => one.or(other).unwrap_or(DEFAULT_PORT),
+    };
     let config = Config {
         max_message: args.size,
         recv_depth: args.depth.unwrap_or(0),
@@ -78,11 +86,11 @@ pub fn run(args: &Args) -> Result<()> {
             path_mtu: Some(args.mtu),
             ..Default::default()
         },
-        port: args.port,
+        port,
         timeout_ms: args.timeout_ms,
     };
     match &args.server {
-        Some(server) => exchange.as_client(server)?,
+        Some((server, _)) => exchange.as_client(server)?,
         None => exchange.as_server()?,
     }
 

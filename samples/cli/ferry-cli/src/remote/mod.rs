@@ -18,7 +18,7 @@ mod transfer;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{ensure, Result};
+use anyhow::{bail, ensure, Result};
 use ferry::{Transport, Until, Wire};
 
 use self::args::CommonArgs;
@@ -28,6 +28,7 @@ use self::runner::Runner;
 use self::scope::Scope;
 use self::step::{Action, Place, Step};
 use self::transfer::Transfer;
+use crate::counters::Counters;
 use crate::progress::Progress;
 use crate::qp::Offer;
 use crate::stdio::{self, Output};
@@ -98,7 +99,9 @@ fn run(args: &CommonArgs, action: Action, immediate: Option<u32>, may_change: bo
     if !job.only_writes() && !route.uc {
         transfer.prepare_landing(job.may_save())?;
     }
+    let mut counters = None;
     if route.listener.is_none() {
+        counters = Some(Counters::of(&connection.endpoint()?));
         scope.offer = Some(route.meet(&connection, &stdio::input()?)?);
         job.read_ahead()?;
         job.check(&scope)?;
@@ -112,7 +115,14 @@ fn run(args: &CommonArgs, action: Action, immediate: Option<u32>, may_change: bo
         is_iwarp: port.transport == Transport::Iwarp,
     };
     let progress = moves_file.then(Progress::start);
-    job.run(&scope, |step| runner.take(step))?;
+    let done = job.run(&scope, |step| runner.take(step));
+    // A script may wait for its next line, so only a failed link is explained.
+    match (done, counters) {
+        (Err(error), Some(counters)) if connection.check_alive().is_err() => {
+            bail!("{error:#}; {}", counters.settled().explain())
+        }
+        (done, _) => done?,
+    }
     drop(progress);
     runner.output.sync()?;
     if route.uc {

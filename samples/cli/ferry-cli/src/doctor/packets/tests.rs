@@ -282,7 +282,10 @@ fn sound_ends_are_not_blamed_wherever_the_capture_starts() {
         for Finding { fault, first, .. } in analyse(known, &frames[start..], 0).0 {
             // Without the RNR NAK before it, its echo looks like a loss too.
             let is_loss = (loss > 0 || start > 0) && fault.seen == "PSN sequence error";
-            let is_true = is_loss || fault.weight == Weight::Remark;
+            // Nor can a capture that starts with duplicates know that they are such.
+            let is_duplicate = loss > 0 && start > 0 && fault.message.ends_with("(behind)");
+            let is_true =
+                is_loss || (is_duplicate && first.frame <= 2) || fault.weight == Weight::Remark;
             assert!(is_true, "frame {}: {}", first.frame, fault.message);
         }
     });

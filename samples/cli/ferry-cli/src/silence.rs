@@ -19,13 +19,16 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 pub fn explaining<T>(
     connection: &Connection,
     counters: &Counters,
+    uc: bool,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let expected_psn = || Some(connection.position().ok()??.expected_psn);
     let first_psn = expected_psn();
     let is_silent = || {
         let has_no_success = connection.status().is_ok_and(|status| {
-            status.received_messages + status.sent_messages + status.remote_operations == 0
+            // On UC a send succeeds with no peer at all.
+            let is_unanswered = uc || status.sent_messages + status.remote_operations == 0;
+            status.received_messages == 0 && is_unanswered
         });
         // A plain WRITE shows in nothing else.
         has_no_success && expected_psn() == first_psn

@@ -35,7 +35,7 @@ pub struct SizeArgs {
     queues: QueueArgs,
     /// Warn, and carry on, whenever no message has come for this long
     #[arg(long = "idle-timeout", value_name = "SECONDS", value_parser = seconds_as_ms)]
-    idle_timeout_ms: Option<u32>,
+    pub idle_timeout_ms: Option<u32>,
     /// If killed, give up unsent messages after this long without progress [default: never]
     #[arg(long = "linger", value_name = "SECONDS", value_parser = positive_seconds_as_ms)]
     linger_ms: Option<u32>,

@@ -142,10 +142,10 @@ fn a_hang_up_is_ignored_under_nohup_and_a_second_signal_insists() {
     let mut fpga = Fpga::new(&wire, &capture.records[0], true);
     fpga.send_numbered(0..3, SIZE);
     fpga.settle();
-    assert_eq!(
-        rustix::io::ioctl_fionread(capture.process.stderr.as_ref().unwrap()),
-        Ok(0)
-    );
+    while rustix::io::ioctl_fionread(capture.process.stderr.as_ref().unwrap()) != Ok(0) {
+        let line = next_error_line(&mut capture.process);
+        assert!(line.contains("no frame has come yet"), "{line}");
+    }
     capture.signal(Signal::TERM);
     capture.wait_to_say("stopping");
     sleep_ms(1100);

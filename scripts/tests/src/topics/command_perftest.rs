@@ -172,7 +172,7 @@ fn a_client_with_other_options() {
 fn a_server_with_other_options() {
     for (ours, test, theirs, phrase) in [
         ("send", "send", "-s 63 -n 20", "refused a message"),
-        ("send --timeout 3", "send", "-s 64 -n 10 -e", "timed out"),
+        ("send --timeout 8", "send", "-s 64 -n 10 -e", "timed out"),
         (
             "send --timeout 3",
             "send",
@@ -233,7 +233,8 @@ fn a_kept_server_outlasts_strangers() {
     let mut complains_of = |bytes: &[u8], phrase: &str| {
         let mut stream = TcpStream::connect((RXE_ADDRESS, PORT)).unwrap();
         stream.write_all(bytes).unwrap();
-        stream.shutdown(std::net::Shutdown::Write).unwrap();
+        // The server may have reset the connection already.
+        let _ = stream.shutdown(std::net::Shutdown::Write);
         let mut line = next_error_line(&mut server);
         if line.contains("; MTU ") {
             line = next_error_line(&mut server);

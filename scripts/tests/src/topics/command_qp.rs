@@ -120,10 +120,10 @@ fn an_idle_timeout_warns_and_carries_on() {
          --idle-timeout 0.2 --peer-gid {RXE_ADDRESS} --peer-qpn {qpn} --peer-send-psn {send_psn}"
     ));
     connect_to(&mut child, &file);
-    let mut warning = String::new();
-    BufReader::new(child.stderr.as_mut().unwrap())
-        .read_line(&mut warning)
-        .unwrap();
+    let mut warning = next_error_line(&mut child);
+    if warning.contains("nothing has come yet") {
+        warning = next_error_line(&mut child);
+    }
     assert!(
         warning.contains("no message for") && warning.contains("3 receives"),
         "{warning}"

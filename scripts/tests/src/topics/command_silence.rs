@@ -48,7 +48,11 @@ fn line_with(child: &mut Child, words: &str, send: impl Fn() + Sync) -> String {
 
 fn qp_and_capture_speak_up_unasked() {
     let peer = WirePeer::new();
-    for (mut child, _) in ["qp --recv-only", "capture -o /dev/null"].map(start_fixed) {
+    let commands = ["qp --recv-only", "qp --uc", "capture -o /dev/null"];
+    let mut children = commands.map(|words| start_fixed(words).0);
+    // That it has left shows nothing on UC.
+    feed(&mut children[1], b"start");
+    for mut child in children {
         let line = line_with(&mut child, "come yet", || {
             peer.send_to(0x7777, SEND_ONLY, 0, b"lost")
         });

@@ -94,8 +94,10 @@ pub fn run(args: &Args) -> Result<()> {
         None => exchange.as_server()?,
     }
 
-    let seconds =
-        explaining(&connection, &counters, || play_rounds(&connection, args))?.as_secs_f64();
+    let seconds = explaining(&connection, &counters, args.uc, || {
+        play_rounds(&connection, args)
+    })?
+    .as_secs_f64();
     if args.server.is_some() && !args.uc {
         thread::sleep(LINGER);
     }

@@ -113,6 +113,10 @@ impl<'c> Exposed<'c> {
         }
         let mut file = None;
         if let Some(path) = &args.save {
+            ensure!(
+                path != Path::new("-"),
+                "standard output is for messages; give --save a file"
+            );
             let claim = Claim::new(path, args.force)?;
             claim
                 .reserve(length.into())

@@ -72,7 +72,7 @@ pub fn run(CommandArgs { args, expose }: &CommandArgs) -> Result<()> {
     )?;
     let Some(exposed) = exposed else {
         meeting.connect(&link.connection)?;
-        return explaining(&link.connection, &counters, || {
+        return explaining(&link.connection, &counters, args.uc, || {
             relay::run(Arc::clone(&link), input, args.relay)
         });
     };
@@ -82,7 +82,7 @@ pub fn run(CommandArgs { args, expose }: &CommandArgs) -> Result<()> {
     meeting.connect(&link.connection)?;
     link.watch_packets(meeting.peer.send_psn);
     output::line("exposing");
-    let served = explaining(&link.connection, &counters, || {
+    let served = explaining(&link.connection, &counters, args.uc, || {
         serve::run(&link, input, args.relay, signals)
     });
     let saved = exposed.save();

@@ -30,8 +30,9 @@ pub fn run(link: &Arc<Link>, input: File, args: RelayArgs, mut signals: Signals)
     let mut stopped = None;
     loop {
         let ended = end.recv_timeout(PERIOD);
-        let has_heard = link.last_packet()?.is_some();
         signals.insist();
+        // After the signals, so that it covers all that came before one.
+        let has_heard = link.last_packet()?.is_some();
         match ended {
             Err(RecvTimeoutError::Timeout) if !signals.ask_to_end() => continue,
             Err(RecvTimeoutError::Timeout) => {

@@ -6,10 +6,11 @@ use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ferry::{Config, Connection, DialOptions, GidChoice, Mode, Source};
+use ferry::{Connection, DialOptions, GidChoice, Mode, Source};
 
 use super::args::RouteArgs;
 use crate::qp::{self, Offer};
+use crate::silence::PATIENCE;
 use crate::values::Host;
 
 impl RouteArgs {
@@ -24,10 +25,13 @@ impl RouteArgs {
 
     /// Connects by address, or makes the queue pair for [`meet`](Self::meet).
     pub fn open(&self) -> Result<Connection> {
-        let config = Config {
-            peer_timeout_ms: self.peer_timeout_ms.unwrap_or(0),
-            ..self.sizes.to_config()
-        };
+        let mut config = self.sizes.to_config();
+        config.peer_timeout_ms = self.peer_timeout_ms.unwrap_or(0);
+        // A peer with no receive posted holds an immediate value up for ever.
+        config.idle_timeout_ms = self
+            .sizes
+            .idle_timeout_ms
+            .unwrap_or(PATIENCE.as_millis() as u32);
         let source = self.source.to_source();
         let Some(listener) = &self.listener else {
             let mut mode = Mode::empty();

@@ -34,7 +34,11 @@ def _transport(name: str, value: object) -> str:
 
 
 def _access(name: str, value: object) -> str:
-    words = re.findall(r"[^\W_]+", str(value).lower())
+    text = str(value).lower()
+    words = re.findall(r"[^\W_]+", text)
+    # The rest of a list may be on the next lines, which would pass for prose.
+    if (not words and text not in ("[]", "()")) or ("[" in text) != ("]" in text):
+        raise ValueError(f"{name}: expected none, or some of read, write and atomic, on one line")
     rights = {right for word in words for right in _SHORT_RIGHTS.get(word, [word])}
     if not rights <= set(_RIGHTS):
         raise ValueError(f"{name}: expected some of read, write and atomic")

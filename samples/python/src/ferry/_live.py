@@ -70,6 +70,8 @@ class Capture:
         fields = dataclasses.asdict(peer if isinstance(peer, Peer) else Peer.parse(peer))
         usual_mtu = fields.pop("usual_mtu")
         fields["mtu"] = fields["mtu"] or self.endpoint["mtu"] or usual_mtu
+        if fields["access"] == "":
+            fields["access"] = "none"
         self._input.write(json.dumps(fields, default=str).encode() + b"\n")
         self._input.flush()
         self._await_start()

@@ -12,6 +12,11 @@ from ._syntax import PERFTEST_EXTRAS, Fields, Syntax, lines, plain_name
 _PINGPONG_MTU = 1024
 _PINGPONG_RECORD = re.compile(r"([^:]{4}):([^:]{6}):([^:]{6}):([^:]{32})")
 _SETTING = re.compile(r"mtu\s*:\s*(?P<mtu>\S+)\[b\]|connection type\s*:\s*(?P<transport>\S+)")
+# Titles have these words too. Without such a field a record is refused, or connects the same.
+_COMMON = {"ip", "gid", "lid", "mac", "vlan", "slots", "stride", "size", "name"}
+_NO_FIELDS = {"psn", "addr", "vaddr"}
+# The values that have no digit.
+_KEYWORDS = {"rc", "uc", "read", "write", "atomic", "r", "w", "rw", "none"}
 
 
 @dataclass
@@ -31,7 +36,7 @@ class Scanner:
         self._line = self._object_line = self._depth = 0
         self._object = ""
         self._banner: dict[str, str] = {}
-        self._lacks_gid = self._has_remote = self._has_text = False
+        self._lacks_gid = self._has_remote = self._has_text = self._has_begun = False
         # With a QPN and a PSN; other objects; and the `name=value` lines.
         self._records: list[Found] = []
         self._partials: list[Fields] = []
@@ -104,7 +109,9 @@ class Scanner:
         elif not self._has_remote:
             if match := _SETTING.match(line):
                 self._banner |= {name: value for name, value in match.groupdict().items() if value}
-            self._loose += self._loose_fields(text)
+            fields = self._loose_fields(text)
+            self._has_begun |= any(name in self._names and name != "name" for name, _ in fields)
+            self._loose += fields
 
     def _address(self, line: str) -> Fields:
         if match := _PINGPONG_RECORD.fullmatch(line):
@@ -118,10 +125,40 @@ class Scanner:
 
     def _loose_fields(self, line: str) -> Fields:
         """Nothing for prose. A misspelt name must not pass for prose."""
-        before, fields = self._syntax.pairs(line.removeprefix("export "))
-        if not fields:
+        line = line.removeprefix("export ")
+        before, fields = self._syntax.pairs(line)
+        if not _words(before) and fields and fields[0][0] in self._names:
+            return fields
+        if match := re.fullmatch("([^:=]*)([:=])(.*)", line.lower()):
+            head, is_assignment, value = match[1], match[2] == "=", match[3]
+        elif fields:
+            head, is_assignment, value = line, False, line
+        else:
             return []
-        before, (name, value) = re.sub(r"^[\W_]+", "", before), fields[0]
-        signs = name in self._names, re.search("[0-9]", value or "")
-        is_pair = all(signs) if before else any(signs)
-        return [(plain_name(f"{before} {name}"), value), *fields[1:]] if is_pair else []
+        name, bare = plain_name(head), re.sub(r"^[\W_]+|[\W_]+$", "", head)
+        is_one_word = re.fullmatch(r"[^\W\d]\S*", bare)
+        is_value = re.search("[0-9]", value) or set() < _words(value) <= _KEYWORDS
+
+        telling = set(self._names) - (set() if self._has_begun else _COMMON)
+        is_mentioned = telling & {*_words(name), *dict(fields)}
+        is_misspelt = any(_is_one_slip(plain_name(bare), known) for known in telling - _NO_FIELDS)
+        is_pair = (
+            (is_one_word and is_assignment and self._has_begun)
+            or (is_value and ((is_one_word and (is_assignment or self._has_begun)) or is_mentioned))
+            or (len(value.split()) <= 3 and is_misspelt)
+        )
+        # Such as `Send PSN`.
+        if fields and name in self._names:
+            return [(name, fields[0][1]), *fields[1:]] if is_pair else []
+        return [(name, value), *fields] if is_pair else []
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text))
+
+
+def _is_one_slip(one: str, other: str) -> bool:
+    """Whether at most one letter is added, dropped, changed, or swapped with the next."""
+    while one and one[0] == other[:1]:
+        one, other = one[1:], other[1:]
+    return one[1:] in (other, other[1:]) or one in (other[1:], other[1::-1] + other[2:])

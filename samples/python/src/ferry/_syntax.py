@@ -25,7 +25,7 @@ _BRACE = re.compile(rf"{_QUOTED}|([{{}}])")
 _WORD = re.compile(rf"(?:{_STRING}|[^\s,;]*)[\s,;]*")
 # In `GID ::1`, the colon is the address's.
 _NAME = re.compile(
-    rf"({_STRING}|[^\W\d_][\w-]*)(?:\s+(?=::(?!:))|\s*([:=])\s*|\s+(?=[^\s,;]*[\d:]))"
+    rf"({_STRING}|[^\W\d_][\w-]*)(?:\s+(?=::(?!:))|\s*([:=])\s*|\s+(?=[^\s,;]*(?:\d|:[^\s,;])))"
 )
 
 

@@ -203,6 +203,7 @@ mod tests {
             "lid=3 qpn=18 send_psn=0\n".into(),
             " local address: LID 0x03 QPN 0x0012 PSN 0xabcd\n".into(),
             pingpong.into(),
+            format!("{pingpong}remote address: LID 4\n"),
             format!(
                 "{pingpong}remote address: LID 4\n8 bytes in 1 seconds\n1 iters in 1 seconds\n"
             ),
@@ -219,7 +220,9 @@ mod tests {
                     "# data\n",
                     "mtu=256\n",
                     "1 2 3 4 5\n",
-                    "-\n",
+                    "-----\n",
+                    "GID: 7\n",
+                    "my local address: here\n",
                     PEER,
                 ] {
                     let bytes = [&record, data.as_bytes()].concat();

@@ -16,7 +16,7 @@ use crate::values::{gid, mac, number, size};
 /// Names in lower case, with their values as text. `None` is a null.
 pub type Fields = Vec<(String, Option<String>)>;
 
-const NAMES: &str = "gid, ip, mac, vlan, lid, qpn, send_psn, expected_psn, mtu, max_mtu, \
+pub const NAMES: &str = "gid, ip, mac, vlan, lid, qpn, send_psn, expected_psn, mtu, max_mtu, \
     next_hop_mac, pkey, transport, rkey, base, length, access, slots, stride, size, name";
 
 /// The bit of a P_Key that tells a partition's full members from its limited ones.
@@ -249,6 +249,11 @@ pub fn rights(text: &str) -> Result<Rights, &'static str> {
         "atomic" => Ok(Rights::REMOTE_ATOMIC),
         _ => Err("expected some of read, write and atomic"),
     };
+    // The rest of a list may be on the next lines, which would pass for prose.
+    let is_empty = !text.contains(char::is_alphanumeric) && text != "[]";
+    if is_empty || text.contains('[') != text.contains(']') {
+        return Err("expected none, or some of read, write and atomic, on one line");
+    }
     let text = text.to_lowercase();
     text.split(|c: char| !c.is_alphanumeric())
         .map(right)

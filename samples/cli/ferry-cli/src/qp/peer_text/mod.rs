@@ -3,6 +3,7 @@
 //! Finds the peer's record in a text, among comments, titles and a script's other output.
 
 mod lines;
+mod loose;
 mod programs;
 mod syntax;
 
@@ -28,7 +29,7 @@ pub struct Scanner {
     is_wrapped: bool,
     object: Option<Object>,
     banner: Fields,
-    /// From an address line on.
+    /// From a printed address line on.
     output: Option<programs::Rest>,
     /// The last line was perftest's address, which its GID may follow.
     lacks_gid: bool,
@@ -40,6 +41,8 @@ pub struct Scanner {
     partials: Vec<Fields>,
     /// The `name=value` lines, which count only if there is nothing better.
     loose: Fields,
+    /// They have a field, other than the `name` that a title may be.
+    has_begun: bool,
     /// The last line was a whole record of that kind.
     is_one_line: bool,
     has_chatter: bool,
@@ -229,6 +232,7 @@ impl Scanner {
 
         if let Some((gid, found)) = gid.zip(self.records.last_mut()) {
             found.fields.push(("gid".into(), Some(gid)));
+            self.output.iter_mut().for_each(|rest| _ = rest.take(&line));
         } else if let Some(mut fields) = programs::address(&line) {
             // Only the pingpong programs have the GID on the same line.
             self.lacks_gid = !has(&fields, "gid");
@@ -237,7 +241,7 @@ impl Scanner {
                 fields.extend(self.banner.iter().cloned());
             }
             self.add(self.line, fields, is_usual.then_some(pingpong::DEFAULT_MTU));
-            self.output = Some(Default::default());
+            self.output = programs::Rest::after(&line);
         } else if self.output.as_mut().is_some_and(|rest| rest.take(&line)) {
             // The other end's address, or results.
         } else if line.starts_with("```") || line == if self.is_wrapped { "]" } else { "[" } {
@@ -253,10 +257,13 @@ impl Scanner {
 
     fn take_loose(&mut self, text: &str) {
         // A GID after `remote address` is the other end's.
-        let Some(fields) = loose_fields(text).filter(|_| !self.has_remote) else {
+        let Some(fields) = loose::fields(text, self.has_begun).filter(|_| !self.has_remote) else {
             (self.has_chatter, self.has_tail) = (true, true);
             return;
         };
+        self.has_begun |= fields
+            .iter()
+            .any(|(name, _)| is_field(name) && name != "name");
         // What came before the first such line was a title.
         self.has_tail &= !self.loose.is_empty();
         self.has_tail |= self.records.last().map(|found| found.line) == Some(self.line);
@@ -266,7 +273,7 @@ impl Scanner {
     }
 
     fn add(&mut self, line: usize, fields: Fields, usual_mtu: Option<u32>) {
-        self.has_tail = false;
+        (self.has_tail, self.output) = (false, None);
         self.records.push(Found {
             line,
             fields,
@@ -282,22 +289,6 @@ impl Found {
             ..PeerRecord::from_fields(&self.fields)?
         })
     }
-}
-
-/// The pairs of a line outside braces, unless it is prose. A misspelt name must not pass for prose.
-fn loose_fields(line: &str) -> Option<Fields> {
-    let (before, mut fields) = syntax::pairs(line.strip_prefix("export ").unwrap_or(line));
-    let before = before.trim_start_matches(|c: char| !c.is_alphanumeric());
-    let (name, value) = fields.first_mut()?;
-    let has_digit = value
-        .iter()
-        .any(|text| text.contains(|c: char| c.is_ascii_digit()));
-    let is_pair = match before.is_empty() {
-        true => is_field(name) || has_digit,
-        false => is_field(name) && has_digit,
-    };
-    *name = syntax::plain_name(&format!("{before} {name}"));
-    is_pair.then_some(fields)
 }
 
 fn has(fields: &Fields, name: &str) -> bool {

@@ -10,8 +10,7 @@ const LOCAL: &str = "local address:";
 
 /// `LID:QPN:PSN:GID` in hexadecimal, or `LID N, QPN N, PSN N` and whatever else it has.
 pub fn address(line: &str) -> Option<Fields> {
-    let parts: Vec<_> = line.split(':').collect();
-    if parts.iter().map(|part| part.len()).eq([4, 6, 6, 32]) {
+    if let Some(parts) = sent(line) {
         let names = ["lid", "qpn", "send_psn", "gid"].map(String::from);
         let values = parts.iter().map(|digits| Some(format!("0x{digits}")));
         return Some(names.into_iter().zip(values).collect());
@@ -24,6 +23,12 @@ pub fn address(line: &str) -> Option<Fields> {
     fields[2].0 = "send_psn".into();
     fields.retain(|(name, _)| !PERFTEST_EXTRAS.contains(&&**name));
     Some(fields)
+}
+
+fn sent(line: &str) -> Option<Vec<&str>> {
+    let parts: Vec<_> = line.split(':').collect();
+    let lengths = parts.iter().map(|part| part.len());
+    lengths.eq([4, 6, 6, 32]).then_some(parts)
 }
 
 /// Whether it gives the address of the program's peer.
@@ -49,34 +54,56 @@ pub fn setting(line: &str) -> Option<(&'static str, &str)> {
 }
 
 /// Follows a program's output from our address to the end of its results.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Rest {
+    is_perftest: bool,
+    /// The last line was an address without one.
+    lacks_gid: bool,
     has_remote: bool,
-    /// perftest's results stand between two rules.
-    rules: u8,
+    /// perftest's results stand between two rules, and pingpong's are two lines.
+    marks: u8,
 }
 
 impl Rest {
+    /// What may follow this address. Nothing follows the form that is sent.
+    pub fn after(line: &str) -> Option<Self> {
+        let lacks_gid = !line.contains("gid");
+        sent(line).is_none().then_some(Self {
+            is_perftest: lacks_gid,
+            lacks_gid,
+            has_remote: false,
+            marks: 0,
+        })
+    }
+
     /// Returns whether `line` is more of the output.
     pub fn take(&mut self, line: &str) -> bool {
-        self.has_remote |= is_remote(line);
-        if is_remote(line) || line.contains(LOCAL) || gid(line).is_some() {
+        if std::mem::take(&mut self.lacks_gid) && gid(line).is_some_and(|gid| gid.contains(':')) {
             return true;
         }
-        if !self.has_remote || self.rules == 2 {
+        // Only perftest may have several queue pairs.
+        let is_local = self.is_perftest && line.contains(LOCAL) && address(line).is_some();
+        let is_remote = is_remote(line) && (self.is_perftest || !self.has_remote);
+        if self.marks == 0 && (is_local || is_remote) {
+            self.has_remote |= is_remote;
+            self.lacks_gid = self.is_perftest;
+            return true;
+        }
+        if !self.has_remote {
             return false;
-        }
-        if line.starts_with("-----") {
-            self.rules += 1;
-            return true;
         }
         let words: Vec<_> = line.split_whitespace().collect();
         let is_number = |word: &&str| word.parse::<f64>().is_ok();
-        match (self.rules, &words[..]) {
-            (0, [count, "bytes" | "iters", "in", ..]) => is_number(count),
-            (1, ["#bytes", ..] | ["conflicting", "cpu", ..]) => true,
-            (1, [_, _, _, _, ..]) => words.iter().all(is_number),
+        let is_mark = match (self.is_perftest, self.marks, &words[..]) {
+            (false, 0, [count, "bytes", "in", ..]) | (false, 1, [count, "iters", "in", ..]) => {
+                is_number(count)
+            }
+            (true, 0 | 1, _) if line.starts_with("-----") => true,
+            (true, 1, ["#bytes", ..] | ["conflicting", "cpu", ..]) => return true,
+            (true, 1, [_, _, _, _, ..]) => return words.iter().all(is_number),
             _ => false,
-        }
+        };
+        self.marks += u8::from(is_mark);
+        is_mark
     }
 }

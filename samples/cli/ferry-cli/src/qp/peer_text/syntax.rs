@@ -97,7 +97,9 @@ fn name_at(text: &str) -> Option<(String, &str)> {
     }
     let is_label = is_spaced && (is_field(&name) || PERFTEST_EXTRAS.contains(&&*name));
     let word = rest.split(is_gap).next().filter(|_| is_label)?;
-    word.contains(|c: char| c.is_ascii_digit() || c == ':')
+    // `Transport settings:` is a title.
+    (word.strip_suffix(':').unwrap_or(word))
+        .contains(|c: char| c.is_ascii_digit() || c == ':')
         .then_some((name, rest))
 }
 

@@ -79,9 +79,19 @@ async fn serve(address: &str) -> io::Result<()> {
         listener.get_ref().local_addr()?
     )?;
     loop {
-        let (connection, peer) = listener
-            .async_io(Interest::READABLE, |listener| Ok(listener.accept()?))
+        let request = listener
+            .async_io(Interest::READABLE, |listener| Ok(listener.peek_request()?))
             .await?;
+        let peer = request.peer_addr;
+        let connection = match listener.get_ref().accept_request(request.number, b"") {
+            Ok(connection) => connection,
+            // Such as a limit on files or connections. The client may also have gone.
+            Err(error) => {
+                let _ = writeln!(io::stderr(), "{peer}: {error}");
+                let _ = listener.get_ref().reject_request(request.number, b"busy");
+                continue;
+            }
+        };
         tokio::spawn(async move {
             if let Err(error) = echo(connection).await {
                 let _ = writeln!(io::stderr(), "{peer}: {error}");

@@ -94,6 +94,10 @@ impl Connection {
 
     /// Joins a new or reset fixed connection to `peer`. This sends nothing, so a wrong peer shows
     /// only after the first send.
+    ///
+    /// After a plain one-sided call or [`send_with_immediate`](Self::send_with_immediate), this takes
+    /// over your unreaped [`Event::Done`](crate::Event::Done)s. The next reaps return them, but `poll`
+    /// does not show them, so reap with [`Reap::DONT_WAIT`](crate::Reap::DONT_WAIT) until `EAGAIN`.
     pub fn connect_fixed(&self, peer: &Peer, options: &ConnectOptions) -> Result<()> {
         self.discard_unseen()?;
         ioctl::connect(self.as_fd(), options.to_request(peer))

@@ -6,6 +6,7 @@ Sends each message back, for any number of Ferry clients on one thread.
 
 import asyncio
 import sys
+from contextlib import suppress
 
 import ferry.aio
 
@@ -24,7 +25,15 @@ async def main(local_ip: str, port: int) -> None:
     tasks = set()  # The loop alone does not keep them alive.
     async with await ferry.aio.listen((local_ip, port), shared=True) as listener:
         print("listening on {}:{}".format(*listener.local_address), file=sys.stderr)
-        async for connection in listener:
+        while True:
+            request = await listener.peek_request()
+            try:
+                connection = await listener.accept(request)
+            except ferry.Error as error:  # Such as a limit on files or connections.
+                print(f"{request.peer_address}: {error}", file=sys.stderr)
+                with suppress(ferry.Error):  # The client may have gone.
+                    await listener.reject(request, reason="busy")
+                continue
             tasks.add(task := asyncio.create_task(echo(connection)))
             task.add_done_callback(tasks.remove)
 

@@ -198,6 +198,27 @@ class InGuest(GuestTest):
             link.recv_batch(2)
         self.assertEqual([message.immediate for message in raised.exception.messages], [0, 9])
 
+    def test_only_writes_count_towards_an_overrun(self):
+        a, b = self.fixed_pair()
+        region = b.register(4096, write=True)
+        a.write(region.base, bytes(4095), rkey=region.rkey, immediate=1)
+        a.send(b"", immediate=2)
+        a.write(region.base + 4095, b"x", rkey=region.rkey, immediate=3)
+        a.send(b"last")
+        wait_for_messages(b, 4)
+        self.assertEqual(b.recv_message(), (b"", 1, 4095))
+        with self.fails(errno.ENOMSG, "use recv_batch"):
+            b.recv()
+        self.assertEqual([b.recv_message(), b.recv_message()], [(b"", 2, None), (b"", 3, 1)])
+        self.assertEqual(b.recv(), b"last")
+
+    def test_the_zone_of_a_local_address_is_checked(self):
+        name = Path("/sys/class/infiniband/rxe0/ports/1/gid_attrs/ndevs", str(gid_index()))
+        local = f"{RXE}%{name.read_text().strip()}/24"
+        self.assertEqual(str(self.enterContext(ferry.fixed(local, SMALL)).endpoint().ip), RXE)
+        self.assertEqual(self.enterContext(ferry.listen((local, 0), SMALL)).local_address[0], RXE)
+        self.assertRaisesRegex(ValueError, "device=.*gid_index=", ferry.fixed, f"{RXE}%lo", SMALL)
+
     def test_a_start_command_may_outlive_its_capture(self):
         capture = self.ring(count=3, start="sleep 600 & echo $! >/tmp/helper")
         self.start_detector(capture, capture.endpoint, "rc", 3)

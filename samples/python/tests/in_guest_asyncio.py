@@ -12,6 +12,7 @@ import subprocess
 import threading
 import unittest
 from contextlib import redirect_stderr
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -47,13 +48,13 @@ class Asyncio(GuestTest, unittest.IsolatedAsyncioTestCase):
             ends = aio.connect(listener.local_address, config), listener.accept()
             return await asyncio.gather(*map(self.own, ends))
 
-    async def join(self, a, b):
-        await asyncio.gather(a.connect(b.endpoint()), b.connect(a.endpoint()))
+    async def join(self, a, b, **options):
+        await asyncio.gather(a.connect(b.endpoint(), **options), b.connect(a.endpoint()))
 
-    async def stalled_pair(self):
+    async def stalled_pair(self, **options):
         """The first end's last message finds no receive, and holds up what follows."""
         a, b = [await self.own(aio.fixed(RXE, SMALL)) for _ in range(2)]
-        await self.join(a, b)
+        await self.join(a, b, **options)
         for _ in range(9):
             await a.send(b"x")
         await until(lambda: unsent(a) == 1)
@@ -80,6 +81,33 @@ class Asyncio(GuestTest, unittest.IsolatedAsyncioTestCase):
             echo = await asyncio.to_thread(subprocess.check_output, command, input=b"hello")
         server.cancel()
         self.assertEqual((echo, said.getvalue().count("\n")), (b"hello", 1))
+
+    async def test_the_echo_example_turns_away_a_client_past_its_limit(self):
+        example = runpy.run_path(Path(__file__).parent.parent / "examples/echo.py")
+        listen = partial(aio.listen, config=SMALL, shared_connections=1)
+        with redirect_stderr(io.StringIO()) as said, mock.patch("ferry.aio.listen", listen):
+            server = asyncio.create_task(example["main"](RXE, 0))
+            await until(lambda: said.getvalue() or server.done())
+            address = RXE, said.getvalue().split(":")[-1]
+            first = await self.own(aio.connect(address, SMALL))
+            with self.fails(errno.EPERM, "'busy'"):
+                await aio.connect(address, SMALL)
+            await first.send(b"still served")
+            await first.shutdown()
+            self.assertEqual([message async for message in first], [b"still served"])
+        self.assertTrue(server.cancel())
+
+    async def test_the_loop_runs_while_an_error_waits_for_its_cause(self):
+        link = await self.own(aio.fixed(RXE, SMALL))
+        idle, draining = link._file._status(), link._file._status()
+        draining.state = ferry._abi.FERRY_STATE_DRAINING
+        with (
+            mock.patch.object(link._file, "_status", side_effect=[draining, draining, idle, idle]),
+            mock.patch.object(link._file, "_poll", side_effect=AssertionError("it blocks")),
+            self.fails(errno.ENOTCONN, "cannot send") as raised,
+        ):
+            await link.send(b"early")
+        self.assertEqual(raised.exception.status["state"], idle.state)
 
     async def test_one_thread_is_a_shared_server_and_its_clients(self):
         async def echo(connection):
@@ -165,7 +193,8 @@ class Asyncio(GuestTest, unittest.IsolatedAsyncioTestCase):
         self.assertEqual(await second, b"expected")
 
     async def test_a_reset_fails_a_flush_even_if_it_reconnects_at_once(self):
-        a, b = await self.stalled_pair()
+        # Or the stalled send could time out between the two resets.
+        a, b = await self.stalled_pair(ack_timeout=0)
         flushing = await started(a.flush())
         await b.reset()
         await a.reset()
@@ -203,8 +232,11 @@ class Asyncio(GuestTest, unittest.IsolatedAsyncioTestCase):
             return wrapper
 
         loop = asyncio.get_running_loop()
-        with mock.patch("socket.getaddrinfo", held(socket.getaddrinfo)):
-            await self.pair(RXE)
+        found = socket.getaddrinfo(RXE, None, type=socket.SOCK_STREAM)
+        with mock.patch("socket.getaddrinfo", held(lambda *_, **__: found)):
+            listener = await self.own(aio.listen(("board7", 0), SMALL))
+            ends = aio.connect(("board7", listener.local_address[1]), SMALL), listener.accept()
+            await asyncio.gather(*map(self.own, ends))
         with mock.patch("ferry.FixedConnection.connect", held(ferry.FixedConnection.connect)):
             await self.stalled_pair()
 

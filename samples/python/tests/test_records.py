@@ -2,11 +2,13 @@
 """The module takes the same records as the command, whose cases these are."""
 
 import json
+import socket
 import unittest
+from ipaddress import IPv6Address
 from pathlib import Path
 from unittest import mock
 
-from ferry import Peer, _values
+from ferry import Peer, _by_address, _values
 
 CASES = json.loads(
     (Path(__file__).parents[2] / "cli/ferry-cli/src/qp/test_records.json").read_bytes()
@@ -56,6 +58,20 @@ class Records(unittest.TestCase):
         self.assertEqual(resolved("127.0.1.1", "192.0.2.7", "192.0.2.7"), "192.0.2.7")
         with self.assertRaisesRegex(ValueError, "192.0.2.7 and 2001:db8::7; write which"):
             resolved("192.0.2.7", "2001:db8::7")
+
+    @mock.patch("socket.getaddrinfo", side_effect=AssertionError("it is no name"))
+    def test_a_host_to_connect_to_follows_the_same_rules(self, _):
+        for text, ip, zone in [
+            (" 192.0.2.1/24", "::ffff:192.0.2.1", 0),
+            ("0.0.0.0", "::ffff:0.0.0.0", 0),
+            ("::", "::", 0),
+            ("FE80::7%lo/64", "fe80::7", socket.if_nametoindex("lo")),
+            ("[fe80::7%9]", "fe80::7", 9),
+        ]:
+            (raw,) = _by_address.resolve((text, 7))
+            self.assertEqual((bytes(raw.ip), raw.scope_id), (IPv6Address(ip).packed, zone))
+        for text in ("192.0.2.010", "192.0.2", "0xc0000207", "192.0.2.0/24", "fe80::7%no-such"):
+            self.assertRaisesRegex(ValueError, "^host: ", _by_address.resolve, (text, 7))
 
     def test_the_partition_and_the_transport_must_be_ours(self):
         peer = Peer.parse("lid=3 qpn=1 send_psn=0 pkey=0x8012 transport=uc")

@@ -180,7 +180,10 @@ def listen(
 
 
 def resolve(address: Address) -> list[_abi.ferry_address]:
-    host, port = address[0], number("port", address[1], 16)
+    host, port = _values.host("host", address[0]), number("port", address[1], 16)
+    if not isinstance(host, str):
+        zone = _values.zone("host", address[0]) * host.is_link_local
+        return [_abi.ferry_address(ip=tuple(host.packed), port=port, scope_id=zone)]
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except socket.gaierror as error:

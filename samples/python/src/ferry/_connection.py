@@ -7,11 +7,13 @@ import mmap
 import os
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from . import _abi
+from ._errors import Error
 from ._file import sized
 from ._memory import Buffer, RemoteMemory, address_of, copying, writable_view
 from ._values import number
@@ -71,6 +73,8 @@ class Connection(RemoteMemory):
     def __init__(self, fd: int | None = None) -> None:
         super().__init__(fd)
         self._batch_lock = threading.Lock()
+        # Arrivals with no bytes, which `_check_room` has had to look at.
+        self._ahead: list[Message] = []
 
     def send(self, message: Buffer, *, immediate: int | str | None = None) -> None:
         """Queues one message, and waits while the backlog is full.
@@ -91,6 +95,7 @@ class Connection(RemoteMemory):
         A message with no bytes, or a WRITE with an immediate value, raises OSError with ENOMSG and
         stays for `recv_message` or `recv_batch`.
         """
+        self._check_order()
         with self._explaining("receive"):
             return os.read(self.fileno(), self._buffer_size)
 
@@ -99,6 +104,7 @@ class Connection(RemoteMemory):
         view = writable_view(buffer)
         if not view:
             raise ValueError("buffer: it is empty")
+        self._check_order()
         with self._explaining("receive"):
             return os.readv(self.fileno(), [view])
 
@@ -117,39 +123,59 @@ class Connection(RemoteMemory):
         """
         if not 1 <= most <= _abi.FERRY_MAX_BATCH:
             raise ValueError(f"most: expected 1 to {_abi.FERRY_MAX_BATCH}")
-        events = (_abi.ferry_event * most)()
         with self._batch_lock:
-            data = self._batch_data
-            reap = sized(
-                _abi.ferry_reap,
-                events=ctypes.addressof(events),
-                event_size=ctypes.sizeof(_abi.ferry_event),
-                capacity=most,
-                data=address_of(data),
-                data_size=len(data),
-            )
-            count = self._ioctl("receive", _abi.FERRY_CMD_REAP, reap)
-            # The events of failed operations come first, and alone would look like the end.
-            while events[count - 1].kind == _abi.FERRY_EVENT_DONE:
-                count = self._ioctl("receive", _abi.FERRY_CMD_REAP, reap)
-            messages = []
-            for event in events[:count]:
-                immediate = event.value if event.flags & _abi.FERRY_WITH_IMMEDIATE else None
-                if event.kind == _abi.FERRY_EVENT_MESSAGE:
-                    payload = data[event.offset : event.offset + event.length]
-                    messages.append(Message(payload, immediate, None))
-                elif event.kind == _abi.FERRY_EVENT_WRITTEN:
-                    messages.append(Message(b"", immediate, event.length))
+            messages = self._ahead[:most] or self._reap(most, len(self._batch_data))
+            del self._ahead[:most]
             self._check_room(messages)
             return messages
 
+    def _reap(self, most: int, room: int, flags: int = 0) -> list[Message]:
+        events, data = (_abi.ferry_event * most)(), self._batch_data
+        reap = sized(
+            _abi.ferry_reap,
+            flags=flags,
+            events=ctypes.addressof(events),
+            event_size=ctypes.sizeof(_abi.ferry_event),
+            capacity=most,
+            data=address_of(data),
+            data_size=room,
+        )
+        count = self._ioctl("receive", _abi.FERRY_CMD_REAP, reap)
+        # The events of failed operations come first, and alone would look like the end.
+        while events[count - 1].kind == _abi.FERRY_EVENT_DONE:
+            count = self._ioctl("receive", _abi.FERRY_CMD_REAP, reap)
+        messages = []
+        for event in events[:count]:
+            immediate = event.value if event.flags & _abi.FERRY_WITH_IMMEDIATE else None
+            if event.kind == _abi.FERRY_EVENT_MESSAGE:
+                payload = data[event.offset : event.offset + event.length]
+                messages.append(Message(payload, immediate, None))
+            elif event.kind == _abi.FERRY_EVENT_WRITTEN:
+                messages.append(Message(b"", immediate, event.length))
+        return messages
+
     def _check_room(self, messages: list[Message]) -> None:
+        def room() -> int:
+            return self._writable_bytes - sum(each.written or 0 for each in messages + self._ahead)
+
         lengths = [message.written for message in messages if message.written]
-        if lengths:
-            status = self._status()
-            unread = 0 if status.next_message_size else status.unread_messages
-            if sum(lengths) + unread * min(lengths) > self._writable_bytes > 0:
-                raise Overrun(messages)
+        if not lengths or not self._writable_bytes:
+            return
+        status = self._status()
+        unread = 0 if status.next_message_size else status.unread_messages
+        # Only its event tells a WRITE's length, or a WRITE from an empty SEND.
+        while 0 <= room() < unread * min(lengths):
+            most = min(unread, _abi.FERRY_MAX_BATCH)
+            unread -= most
+            # A message with bytes stays, and so does an error.
+            with suppress(Error, BlockingIOError):
+                self._ahead += self._reap(most, 0, _abi.FERRY_DONT_WAIT)
+        if room() < 0:
+            raise Overrun(messages)
+
+    def _check_order(self) -> None:
+        if self._ahead:
+            raise self._error("receive", errno.ENOMSG)
 
     def flush(self) -> None:
         """Waits until every earlier send has completed, and raises if one has failed."""

@@ -86,6 +86,8 @@ class Error(OSError):
     reject_code: int | None = None
     """The number in a REJ of InfiniBand or RoCE: 8 for no listener, 28 for the listener's own."""
 
+    _action = ""
+
     def __reduce__(self) -> tuple[Any, ...]:
         # pickle cannot find the classes that `new` makes by name.
         return new, (self.errno, self.strerror, self.filename), vars(self)
@@ -115,6 +117,11 @@ def of_opening(code: int, path: str) -> Error:
     return new(code, os.strerror(code), path)
 
 
+def is_early(code: int | None, state: int) -> bool:
+    """A send can fail a moment before the status has the cause."""
+    return state == _abi.FERRY_STATE_DRAINING and code not in (errno.EMSGSIZE, errno.ENOMSG)
+
+
 def of_call(action: str, code: int, status: _abi.ferry_status, private_data: bytes) -> Error:
     words, completion, reason = _in_words(action, code, status), None, None
     cause = status.cause if code == status.error else None
@@ -128,6 +135,7 @@ def of_call(action: str, code: int, status: _abi.ferry_status, private_data: byt
         reason = private_data.rstrip(b"\0")
         words += f": {repr(reason)[1:]}" if reason else ", and gave no reason"
     error = new(code, f"cannot {action}: {words}")
+    error._action = action
     error.status, error.completion_status, error.reject_reason = (
         fields_of(status),
         completion,

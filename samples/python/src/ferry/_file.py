@@ -21,7 +21,7 @@ _File = TypeVar("_File", bound="File")
 # Some architectures set a bit in the numbers that _IO() makes.
 _IOC_NONE = 1 << 29 if os.uname().machine.startswith(("ppc", "mips", "sparc", "alpha")) else 0
 _IO = _IOC_NONE | _abi.FERRY_IOCTL_TYPE << 8
-_SETTLING_MS = 1000
+SETTLING_MS = 1000
 
 
 def sized(kind: type[_Argument], **fields: Any) -> _Argument:
@@ -35,6 +35,8 @@ def private_bytes(raw: _abi.ferry_private) -> bytes:
 
 class File:
     """What connections and listeners have in common. `select` and `selectors` take one."""
+
+    _may_settle = True
 
     def __init__(self, fd: int | None = None) -> None:
         """Opens the device, or takes over `fd`."""
@@ -88,9 +90,8 @@ class File:
 
     def _error(self, action: str, code: int) -> _errors.Error:
         status = self._status()
-        # A send can fail a moment before the status has the cause.
-        if status.state == _abi.FERRY_STATE_DRAINING and code not in (errno.EMSGSIZE, errno.ENOMSG):
-            self._poll(select.POLLHUP, _SETTLING_MS)
+        if self._may_settle and _errors.is_early(code, status.state):
+            self._poll(select.POLLHUP, SETTLING_MS)
             status = self._status()
         addresses = sized(_abi.ferry_addresses)
         if code == status.error == errno.EPERM:

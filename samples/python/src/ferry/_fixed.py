@@ -32,8 +32,7 @@ class FixedConnection(Connection):
 
     def endpoint(self) -> Endpoint:
         """Our end. Its PSN is new after each reset."""
-        raw = sized(_abi.ferry_endpoint)
-        self._ioctl("get the endpoint", _abi.FERRY_CMD_GET_ENDPOINT, raw)
+        raw = self._raw_endpoint()
         source = raw.source
         gid = IPv6Address(bytes(source.gid))
         return Endpoint(
@@ -102,6 +101,11 @@ class FixedConnection(Connection):
         """Makes it ready for `connect` again, with the same QPN, regions and unread messages."""
         self._ioctl("reset", _abi.FERRY_CMD_RESET, sized(_abi.ferry_reset))
 
+    def _raw_endpoint(self) -> _abi.ferry_endpoint:
+        raw = sized(_abi.ferry_endpoint)
+        self._ioctl("get the endpoint", _abi.FERRY_CMD_GET_ENDPOINT, raw)
+        return raw
+
 
 def fixed(
     local: _values.IpAddress | str | None = None,
@@ -116,7 +120,8 @@ def fixed(
     """Makes an RC queue pair, or an `unreliable` UC one.
 
     It sends from the IP address `local`, or from `gid_index`, or else from the port's own GID.
-    `device` and `port` narrow the choice; without them, the first that fits is used.
+    `device` and `port` narrow the choice; without them, the first that fits is used. A zone
+    in `local` does not choose, but is checked.
     """
     name = device.encode()
     if len(name) >= _abi.FERRY_NAME_SIZE:
@@ -137,8 +142,14 @@ def fixed(
     elif gid_index is not None:
         request.source = _abi.FERRY_SOURCE_INDEX
         request.gid_index = number("gid_index", gid_index)
+    zone = _values.zone("local", local)
     connection = FixedConnection()
     connection._unreliable = unreliable
     with connection._closing_on_error():
         connection._ioctl("make a queue pair", _abi.FERRY_CMD_CREATE, request)
+        if zone and zone != connection._raw_endpoint().source.ifindex:
+            raise ValueError(
+                f"local: the first match for {local!r} is on another interface; "
+                "choose with device=, or with device= and gid_index= in place of local"
+            )
     return connection

@@ -60,18 +60,43 @@ def gid(name: str, value: object) -> IPv6Address:
 
     A prefix length and a zone are dropped.
     """
-    text = str(value).strip().lower()
+    text = str(value).strip()
     if match := _ADDRESS.fullmatch(text):
         text, port = match.group(1, 2) if match[3] is None else match.group(3, 4)
         if port is not None and number(f"{name}: the port", port, 16) != _ROCE_PORT:
             raise ValueError(f"{name}: a fixed connection has no port; leave out :{port}")
-    host, has_prefix, prefix = text.partition("/")
-    address = None if isinstance(value, int) else _literal(name, host.partition("%")[0])
-    if address is None:
-        return _resolve(name, text)
-    if has_prefix:
-        _check_prefix(name, ip_of(address), prefix)
-    return address
+    address = host(name, "" if isinstance(value, int) else text)
+    return _resolve(name, address) if isinstance(address, str) else address
+
+
+def host(name: str, value: object) -> IPv6Address | str:
+    """The address without its prefix length and zone, or else a name that is fit to resolve."""
+    text = re.sub(r"^\[(.*)\]$", r"\1", str(value).strip().lower())
+    start, has_prefix, prefix = text.partition("/")
+    address = _literal(name, start.partition("%")[0])
+    if address is not None:
+        if has_prefix:
+            _check_prefix(name, ip_of(address), prefix)
+        return address
+    # The resolver would read 192.0.2, 192.0.2.010 and 0xc0000207 as other addresses than meant.
+    last = text.rstrip(".").rpartition(".")[2]
+    if not re.fullmatch(r"[\w.-]+", text) or re.fullmatch(r"\d*|0x.*", last):
+        raise ValueError(
+            f"{name}: expected an IP address, a GID or a name, such as 192.0.2.7 or node7"
+        )
+    return text
+
+
+def zone(name: str, value: object) -> int:
+    """The index of the interface that follows a %, or 0."""
+    match = re.search(r"%([^/:\]]*)", str(value).strip())
+    if not match:
+        return 0
+    with suppress(OSError):
+        return socket.if_nametoindex(match[1])
+    if not match[1].isdecimal():
+        raise ValueError(f"{name}: there is no interface {match[1]!r}; `ip link` lists them")
+    return number(name, match[1])
 
 
 def decimal_gid(text: str) -> IPv6Address:
@@ -112,12 +137,6 @@ def _check_prefix(name: str, address: IpAddress, prefix: str) -> None:
 
 
 def _resolve(name: str, host: str) -> IPv6Address:
-    # The resolver would read 192.0.2, 192.0.2.010 and 0xc0000207 as other addresses than meant.
-    last = host.rstrip(".").rpartition(".")[2]
-    if not re.fullmatch(r"[\w.-]+", host) or re.fullmatch("[0-9]*|0x.*", last):
-        raise ValueError(
-            f"{name}: expected an IP address, a GID or a name, such as 192.0.2.7 or node7"
-        )
     try:
         found = {ip_address(entry[4][0]) for entry in socket.getaddrinfo(host, None)}
     except (OSError, UnicodeError) as error:

@@ -22,7 +22,7 @@ from . import _abi, _by_address, _connection, _errors, _fixed, _memory
 from ._by_address import Address, Request
 from ._connection import Config, Message
 from ._endpoint import Endpoint, Peer
-from ._file import File
+from ._file import SETTLING_MS, File
 from ._memory import Buffer, Region
 from ._values import IpAddress
 
@@ -48,6 +48,7 @@ class _AsyncFile(Generic[_F]):
     def __init__(self, file: _F) -> None:
         """Takes over a connection or a listener of the module `ferry`."""
         file.setblocking(False)
+        file._may_settle = False
         self._file = file
         self._is_closed = False
         self._wakers: set[Callable[[], None]] = set()
@@ -118,8 +119,11 @@ class _AsyncFile(Generic[_F]):
         # Or a peer that is always ready would starve the other tasks.
         await asyncio.sleep(0)
         while True:
-            with suppress(BlockingIOError):
-                return call(self._open_file)
+            try:
+                with suppress(BlockingIOError):
+                    return call(self._open_file)
+            except _errors.Error as error:
+                raise await self._settled(error) from None
             if timeout_ms and now() >= deadline:
                 raise self._file._error("receive", errno.ETIME)
             await self._wait(event, deadline - now() if timeout_ms else None)
@@ -142,7 +146,27 @@ class _AsyncFile(Generic[_F]):
         self._jobs.add(job)
         job.add_done_callback(forget)
         await self._wait(job=job)
-        return job.result()
+        try:
+            return job.result()
+        except _errors.Error as error:
+            raise await self._settled(error) from None
+
+    async def _settled(self, error: _errors.Error) -> _errors.Error:
+        """The error with its cause, for which the module `ferry` would block."""
+        code, now = error.errno or 0, asyncio.get_running_loop().time
+        if not (error.status and _errors.is_early(code, error.status["state"])):
+            return error
+        deadline = now() + SETTLING_MS / 1000
+        await self._until(lambda it: not _errors.is_early(code, it.state) or now() >= deadline)
+        return self._file._error(error._action, code)
+
+    async def _until(self, holds: Callable[[_abi.ferry_status], bool]) -> None:
+        """For what `poll` does not show. The pauses grow with the wait."""
+        now = asyncio.get_running_loop().time
+        start = now()
+        while not holds(self._open_file._status()):
+            waited = now() - start
+            await self._wait(timeout=min(waited / 4, _LONGEST_PAUSE) if waited > 0.0005 else 0)
 
 
 class Connection(_AsyncFile[_C]):
@@ -241,14 +265,6 @@ class Connection(_AsyncFile[_C]):
         await self._until(lambda status: not status.backlog + status.sends_in_flight)
         await self._in_thread(call)
 
-    async def _until(self, holds: Callable[[_abi.ferry_status], bool]) -> None:
-        """For what `poll` does not show. The pauses grow with the wait."""
-        now = asyncio.get_running_loop().time
-        start = now()
-        while not holds(self._open_file._status()):
-            waited = now() - start
-            await self._wait(timeout=min(waited / 4, _LONGEST_PAUSE) if waited > 0.0005 else 0)
-
 
 class AddressedConnection(Connection[_by_address.AddressedConnection]):
     """From `connect` or `Listener.accept`."""
@@ -271,7 +287,7 @@ class AddressedConnection(Connection[_by_address.AddressedConnection]):
             await self._after_sends(lambda file: file.shutdown())
         if until_read:
             await self._until(lambda status: status.ends & _abi.FERRY_OUTPUT_READ or status.error)
-            self._file.shutdown(until_read=True)
+            await self._when("writable", lambda file: file.shutdown(until_read=True))
 
 
 class FixedConnection(Connection[_fixed.FixedConnection]):

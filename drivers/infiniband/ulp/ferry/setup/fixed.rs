@@ -186,16 +186,18 @@ impl Setup for Fixed {
         } = &*self.resources.channel;
         let (source, mut path, pkey_index) = self.plan(peer)?;
         // This can take seconds, so it holds neither the device nor a lock.
-        if let Some(gid) = peer.gid {
-            let config = self.resources.channel.config();
-            let is_mute = config.unreliable && config.receive_only;
-            path.peer_mac = next_hop(&source, gid, peer.mac, is_mute)?;
-        }
+        let config = self.resources.channel.config();
+        let is_mute = config.unreliable && config.receive_only;
+        let mac = peer
+            .gid
+            .map(|gid| next_hop(&source, gid, peer.mac, is_mute));
 
         let (mut control, claim) = (Control::lock(&self.resources), self.resources.claim()?);
         let (entry, gid) = (HeldGid::usable(&claim, &source.net)?)
             .find(|(entry, _)| entry.is_same_source(&source.entry))
             .ok_or(Field::Source.error(EADDRNOTAVAIL))?;
+        // Only now, because a source that has gone has no route either.
+        path.peer_mac = mac.unwrap_or(Ok(path.peer_mac))?;
         // A reset may have come since the plan was made.
         path.send_psn = peer.send_psn.unwrap_or(self.addressing.lock().send_psn);
         link.update(|link| link.life.begin_connect())?;

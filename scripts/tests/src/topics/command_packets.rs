@@ -14,6 +14,7 @@ tests![
     each_bad_packet_is_named_live_and_from_a_file on Stock,
     the_usual_programs_have_no_finding on Stock,
     a_tagged_link_has_no_finding on Stock,
+    connections_come_and_go on Stock,
     a_connection_that_is_not_up on Stock,
     hardware_hides_its_packets on Stock,
     what_cannot_be_read_is_refused on Stock,
@@ -151,6 +152,19 @@ fn the_usual_programs_have_no_finding() {
         "{with_records}"
     );
     of_file("/tmp/any.pcap");
+    fs::write("/tmp/stranger", "ip=192.0.2.9 qpn=9 send_psn=0").unwrap();
+    for (options, words) in [
+        ("--record /tmp/stranger", "has a record's address"),
+        ("--mtu 512", "is 1024; the path MTU is 512"),
+    ] {
+        let ended = Ended::of(start(&format!(
+            "ferry doctor --packets /tmp/near.pcap {options}"
+        )));
+        assert!(
+            ended.code == Some(1) && ended.output.contains(words),
+            "{ended:#?}"
+        );
+    }
     assert!(of_file("/tmp/short.pcap").contains("ICRC is not checked"));
     drop(bystander);
     of_file("/tmp/near.pcap");
@@ -181,6 +195,34 @@ fn a_tagged_link_has_no_finding() {
     doctors
         .into_iter()
         .for_each(|doctor| drop(expect_clean(interrupt(doctor))));
+}
+
+/// The device keeps its QPN, and both ends start from PSN 0 each time.
+fn connections_come_and_go() {
+    let peer = WirePeer::new();
+    let doctor = watch("near");
+    let converse = |host: &Ferry, text: &str| {
+        for psn in 0..3 {
+            peer.deliver(host, psn, text.as_bytes());
+            host.read().unwrap();
+            host.write(text.as_bytes()).unwrap();
+            peer.answer(host, peer.next().psn, ACK);
+            host.fsync().unwrap();
+        }
+    };
+    // Some live long enough for the doctor to see them first, and some do not.
+    for (run, pause_ms) in [300, 0, 0, 300, 0, 300].into_iter().enumerate() {
+        let host = peer.connection(WirePeer::request());
+        sleep_ms(pause_ms);
+        converse(&host, &format!("run {run}"));
+    }
+    let host = peer.connection(WirePeer::request());
+    for life in ["before a reset", "after it"] {
+        converse(&host, life);
+        host.reset().unwrap();
+        host.connect(WirePeer::request()).unwrap();
+    }
+    expect_clean(interrupt(doctor));
 }
 
 fn a_connection_that_is_not_up() {

@@ -24,7 +24,8 @@ pub const MAX_FLOWS: usize = 4096;
 pub struct Counts {
     pub frames: u64,
     pub roce: u64,
-    /// Those of RC or UC that are of no known connection.
+    /// Those of RC or UC that are of a known connection, and that are not.
+    pub known: u64,
     pub unknown: u64,
     /// Those whose ends the capture lacks.
     pub cut: u64,
@@ -141,6 +142,7 @@ impl Analysis {
         flow.take(&packet, when, faults, &mut self.known);
         match &flow.target {
             Some(target) => {
+                self.counts.known += 1;
                 let has_key = packet.reach.is_some_and(|reach| reach.length > 0);
                 let is_unchecked = !target.is_fed_by_us && self.known.grants(target).is_none();
                 self.counts.unchecked_keys += u64::from(has_key && is_unchecked);

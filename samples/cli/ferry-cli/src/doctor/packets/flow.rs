@@ -52,7 +52,11 @@ impl Flow {
     pub fn take(&mut self, packet: &Packet, when: When, mut faults: Vec<Fault>, known: &mut Known) {
         // The lengths of a damaged packet mean little.
         let is_intact = faults.iter().all(|fault| fault.excuse != Excuse::None);
-        let agreed = self.target.as_ref().and_then(|target| target.mtu);
+        let agreed = self
+            .target
+            .as_ref()
+            .and_then(|target| target.mtu)
+            .or(known.mtu);
         let place =
             (!packet.verb.is_answer()).then(|| self.follow(packet, agreed.or(self.mtu), when));
         // Only now, since a new run forgets the last one's.

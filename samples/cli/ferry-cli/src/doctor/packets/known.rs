@@ -28,6 +28,8 @@ pub struct Known {
     grants: BTreeMap<u64, Vec<Grant>>,
     /// Of every end, and of the interface that is watched.
     pub addresses: HashSet<IpAddr>,
+    /// The path MTU for flows of no known connection.
+    pub mtu: Option<usize>,
     /// It changes with the targets.
     pub version: u64,
     driver: Option<Driver>,
@@ -74,6 +76,10 @@ impl Known {
 
     pub fn is_empty(&self) -> bool {
         self.targets.is_empty()
+    }
+
+    pub fn has_records(&self) -> bool {
+        self.driver.is_none() && !self.is_empty()
     }
 
     pub fn all(&self) -> impl DoubleEndedIterator<Item = &Rc<Target>> {

@@ -59,7 +59,7 @@ pub struct Args {
     watch_ms: u32,
 }
 
-/// `mtu` takes the place of the records'.
+/// `mtu` is for all flows but those of live connections.
 pub fn check(source: &Path, args: &Args, mtu: Option<u32>, report: &mut Report) -> Result<()> {
     let records: Vec<_> = args
         .records
@@ -67,15 +67,19 @@ pub fn check(source: &Path, args: &Args, mtu: Option<u32>, report: &mut Report) 
         .map(|path| read_record(path))
         .collect::<Result<_>>()?;
     let interface = find_interface(source)?;
-    let known = if records.is_empty() {
+    let mut known = if records.is_empty() {
         let live = Known::from_driver(interface.as_ref().map(|(_, index)| *index));
         live.unwrap_or_else(|error| {
-            report.note("connections", format_args!("{error:#}"));
+            report.note(
+                "connections",
+                format_args!("there is no --record, and we {error:#}"),
+            );
             Known::default()
         })
     } else {
         Known::from_records(&records, mtu)?
     };
+    known.mtu = mtu.map(|mtu| mtu as usize);
     let mut analysis = Analysis::new(known);
     if let Some((name, index)) = interface {
         let watched = watch::run(&name, index, args.watch_ms, &mut analysis, report);

@@ -14,7 +14,7 @@ const TOPIC: &str = "packets";
 const OF_SEQUENCE: [&str; 2] = ["PSN", "ACK"];
 
 pub fn tell(analysis: Analysis, watched: Option<Watched>, report: &mut Report) {
-    let has_connections = !analysis.known.is_empty();
+    let (has_connections, has_records) = (!analysis.known.is_empty(), analysis.known.has_records());
     let (findings, counts) = analysis.finish(watched.as_ref().map(|watched| watched.ended));
     let missed = watched.as_ref().map_or(0, |watched| watched.missed);
     let (total, mut is_clean) = (findings.len(), true);
@@ -68,6 +68,11 @@ pub fn tell(analysis: Analysis, watched: Option<Watched>, report: &mut Report) {
             format_args!("none of {frames} frames is RoCE"),
             "check that the device is started and the cable is in this port. An adapter drops a \
              frame with a wrong FCS, and traffic within one host is on no interface",
+        ),
+        _ if has_records && counts.known == 0 => report.problem(
+            TOPIC,
+            format_args!("none of {roce} RoCE packets has a record's address and QPN"),
+            "give the records of this run, or correct both in the sender",
         ),
         _ => report.ok(
             TOPIC,

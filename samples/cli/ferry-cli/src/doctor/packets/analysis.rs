@@ -103,11 +103,13 @@ impl Analysis {
             self.counts.unchecked += 1;
             return;
         }
-        if target
-            .as_ref()
-            .map_or(is_new, |target| target.down.is_some())
-        {
-            self.known.refresh();
+        let version = self.known.version;
+        match &target {
+            None if is_new => self.known.catch_up(when.time),
+            Some(target) if target.down.is_some() => self.known.refresh(),
+            _ => {}
+        }
+        if self.known.version != version {
             target = self.known.end_of(route, when.time);
         }
 
@@ -191,7 +193,8 @@ impl Analysis {
         let suspect = flow
             .suspect
             .as_ref()
-            .and_then(|(_, suspect)| suspect.as_ref());
+            .and_then(|(_, suspect)| suspect.as_ref())
+            .filter(|suspect| suspect.born <= self.latest.time);
         if let Some(target) = flow.target.as_ref().or(suspect) {
             target.check(route, datagram, bth, faults);
         }

@@ -38,6 +38,8 @@ pub struct Known {
 struct Driver {
     /// The interface that is watched.
     ifindex: Option<u32>,
+    /// Of the last question, by the packets' clock.
+    began: Duration,
     asked: Instant,
     /// The epochs that have been seen connected.
     connected: HashSet<(u64, u64)>,
@@ -65,6 +67,7 @@ impl Known {
         let mut known = Self {
             driver: Some(Driver {
                 ifindex,
+                began: Duration::ZERO,
                 asked: Instant::now(),
                 connected: HashSet::new(),
             }),
@@ -95,7 +98,9 @@ impl Known {
             .filter(|end| end.is_end_of(route) && end.until.is_none_or(|until| time <= until));
         // A packet may be older than our knowledge of a reset.
         let current = ends.clone().rfind(|end| end.since <= time);
-        current.or_else(|| ends.next()).cloned()
+        // A peer may keep its QPN from one connection to the next.
+        let first = || ends.find(|end| !end.is_fed_by_us || end.born <= time);
+        current.or_else(first).cloned()
     }
 
     pub fn grants(&self, target: &Target) -> Option<&[Grant]> {
@@ -112,6 +117,17 @@ impl Known {
         }
     }
 
+    /// As [`Known::refresh`], but only what is older than a packet of that `time` is too old.
+    pub fn catch_up(&mut self, time: Duration) {
+        if self
+            .driver
+            .as_ref()
+            .is_some_and(|driver| driver.began <= time)
+        {
+            let _ = self.ask_driver();
+        }
+    }
+
     fn ask_driver(&mut self) -> Result<()> {
         let Some(mut driver) = self.driver.take() else {
             return Ok(());
@@ -123,6 +139,7 @@ impl Known {
     }
 
     fn learn(&mut self, driver: &mut Driver) -> Result<()> {
+        driver.began = SystemTime::UNIX_EPOCH.elapsed()?;
         let is_new = |entry: &Entry| {
             entry.state == State::Connected && !driver.connected.contains(&epoch(entry))
         };
@@ -135,6 +152,7 @@ impl Known {
         let watched = gids.iter().filter(|gid| gid.ifindex == driver.ifindex);
         self.addresses.extend(watched.filter_map(GidEntry::ip));
 
+        entries.retain(|entry| !entry.closed);
         let listed: HashSet<_> = entries.iter().map(epoch).collect();
         driver.connected.retain(|epoch| listed.contains(epoch));
         for target in self.targets.values_mut() {
@@ -184,6 +202,7 @@ impl Known {
             **old
                 == Target {
                     since: old.since,
+                    born: old.born,
                     ..target.clone()
                 }
         };
@@ -237,6 +256,7 @@ fn of_records(
         mtu: mtu.map(|mtu| mtu as usize),
         psn: to.expected_psn.or(from.and_then(|from| from.send_psn)),
         since: Duration::ZERO,
+        born: Duration::ZERO,
         until: None,
         down: None,
         is_fed_by_us: false,
@@ -273,6 +293,7 @@ fn of_entry(
         (State::Failed, Some(error)) => Some(format!("connect again; {}", error.explanation)),
         _ => Some("connect it to its peer before the device starts".into()),
     };
+    let least_age = reason.as_ref().map_or(entry.idle, |_| Duration::ZERO);
     let peer = entry.peer.map(|peer| peer.ip().to_canonical());
     Some(Target {
         epoch: epoch(entry),
@@ -290,6 +311,8 @@ fn of_entry(
         mtu: entry.position.map(|position| position.path_mtu as usize),
         psn: entry.position.map(|position| position.expected_psn),
         since: now,
+        // A file's packets are older than any connection, and need not have its clock.
+        born: watched.map_or(Duration::ZERO, |_| now.saturating_sub(least_age)),
         until: None,
         down: reason.map(|reason| (entry.state.to_string(), reason)),
         is_fed_by_us: false,

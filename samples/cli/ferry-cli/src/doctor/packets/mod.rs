@@ -43,7 +43,8 @@ const MAX_RECORD_FILE: u64 = 1 << 20;
 #[group(skip)]
 pub struct Args {
     /// Check the packets on this interface, or in this pcap or pcapng file; - is standard input
-    #[arg(long, value_name = "IFACE|FILE", conflicts_with_all = ["peer", "local", "device", "memory"])]
+    #[arg(long, value_name = "IFACE|FILE")]
+    #[arg(conflicts_with_all = ["peer", "local", "device", "memory"])]
     pub packets: Option<PathBuf>,
     /// An endpoint record; each two are a connection [default: the live connections]
     #[arg(long = "record", value_name = "FILE", requires = "packets", num_args = 1..)]

@@ -35,7 +35,8 @@ impl Flows {
     /// No packet names its sender's queue pair, so without a connection only the PSN can tell.
     fn requester(&self, route: Route, answer: Answer, psn: u32) -> Option<Route> {
         let flow = self.0.get(&route)?;
-        if let Some(qpn) = flow.target.as_ref().and_then(|target| target.sender_qpn) {
+        let target = flow.target.as_ref().filter(|target| target.until.is_none());
+        if let Some(qpn) = target.and_then(|target| target.sender_qpn) {
             return Some(route.back_to(qpn));
         }
         let paired = self.run(flow.answers);

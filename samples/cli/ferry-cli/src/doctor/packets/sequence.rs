@@ -308,7 +308,7 @@ impl Run {
 
     /// Another queue pair's answers come now. The earlier ones were an old run's, or not for it.
     pub fn forget_doubts(&mut self) {
-        self.start = None;
+        (self.start, self.retry) = (None, None);
         self.hole.take_if(|hole| hole.is_confirmed);
     }
 

@@ -45,14 +45,21 @@ pub fn tell(analysis: Analysis, watched: Option<Watched>, report: &mut Report) {
         true => "packets are of no known connection, so their addresses and keys are not checked",
         false => "packets had no connection to be held against; start it, or give its --record",
     };
+    let hidden = total.saturating_sub(MAX_FINDINGS) as u64;
+    let keys = "packets have an rkey that is not checked: that needs it in the record, or \
+                CAP_NET_ADMIN";
+    let one_way = "flows are checked without their answers: the capture has one direction";
+    let cut = "packets are cut in the capture, so their ICRC is not checked";
+    let unchecked = format!("packets are not checked: there are more than {MAX_FLOWS} flows");
+    let too_fast = "frames came too fast to be read, so a gap in the PSNs is only a note";
     for (count, what) in [
-        (total.saturating_sub(MAX_FINDINGS) as u64, "more findings are not shown"),
+        (hidden, "more findings are not shown"),
         (counts.unknown, unknown),
-        (counts.unchecked_keys, "packets have an rkey that is not checked: that needs it in the record, or CAP_NET_ADMIN"),
-        (counts.one_way, "flows are checked without their answers: the capture has one direction"),
-(counts.cut, "packets are cut in the capture, so their ICRC is not checked"),
-        (counts.unchecked, &format!("packets are not checked: there are more than {MAX_FLOWS} flows")),
-        (missed.into(), "frames came too fast to be read, so a gap in the PSNs is only a note"),
+        (counts.unchecked_keys, keys),
+        (counts.one_way, one_way),
+        (counts.cut, cut),
+        (counts.unchecked, &unchecked),
+        (missed.into(), too_fast),
     ] {
         if count > 0 {
             report.note(TOPIC, format_args!("{count} {what}"));

@@ -52,6 +52,8 @@ pub struct Target {
     pub psn: Option<u32>,
     /// 0 for a record, which speaks of the connection's start.
     pub since: Duration,
+    /// It was connected by then, so an earlier packet may be for another.
+    pub born: Duration,
     /// When the driver was found to have it no longer.
     pub until: Option<Duration>,
     /// Its state and the reason, if it is not connected.

@@ -334,6 +334,10 @@ fn odd_captures_of_sound_traffic_have_no_problem() {
             vec![send(5, 0), ack(8, 0), send(5, 900_000), ack(9, 900_000)],
         ),
         (
+            "equal runs",
+            [7, 8, 9].map(|qpn| [send(5, 0), ack(qpn, 0)]).concat(),
+        ),
+        (
             "two MTUs",
             vec![full(0, 256), ack(8, 0), full(900_000, 512), ack(9, 900_000)],
         ),

@@ -24,8 +24,9 @@ pub const MAX_FLOWS: usize = 4096;
 pub struct Counts {
     pub frames: u64,
     pub roce: u64,
-    /// Those of RC or UC that are of a known connection, and that are not.
+    /// Those of a known connection.
     pub known: u64,
+    /// Those of RC or UC that are of none.
     pub unknown: u64,
     /// Those whose ends the capture lacks.
     pub cut: u64,
@@ -116,6 +117,7 @@ impl Analysis {
         let (flow, mut faults) = (self.flows.at(route), Vec::new());
         let length = datagram.check(&mut faults);
         self.counts.cut += u64::from(bytes.len() < length);
+        self.counts.known += u64::from(target.is_some());
         flow.aim_at(target);
         let packet = match bth {
             _ if length < BTH + icrc::LENGTH && faults.is_empty() => {
@@ -144,7 +146,6 @@ impl Analysis {
         flow.take(&packet, when, faults, &mut self.known);
         match &flow.target {
             Some(target) => {
-                self.counts.known += 1;
                 let has_key = packet.reach.is_some_and(|reach| reach.length > 0);
                 let is_unchecked = !target.is_fed_by_us && self.known.grants(target).is_none();
                 self.counts.unchecked_keys += u64::from(has_key && is_unchecked);

@@ -118,7 +118,7 @@ impl Analysis {
         let length = datagram.check(&mut faults);
         self.counts.cut += u64::from(bytes.len() < length);
         self.counts.known += u64::from(target.is_some());
-        flow.aim_at(target);
+        flow.aim_at(target, &self.known);
         let packet = match bth {
             _ if length < BTH + icrc::LENGTH && faults.is_empty() => {
                 Err(too_short(length, BTH + icrc::LENGTH).into())
@@ -210,7 +210,7 @@ impl Analysis {
         let speakers: HashSet<_> = self.flows.0.keys().map(|route| route.source).collect();
         let is_heard =
             |ip| ended.is_some() || speakers.contains(&ip) || self.neighbours.has_answered(ip);
-        self.counts.one_way = self.flows.settle(last, is_heard);
+        self.counts.one_way = self.flows.settle(last, &self.known, is_heard);
 
         let mut findings = Vec::new();
         for (route, flow) in self.flows.0 {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::fault::{Excuse, Fault, Reaction, Tallies, Weight, When};
 use super::known::Known;
 use super::message::{self, Progress, MTUS};
-use super::sequence::{Order, Run};
+use super::sequence::{Order, Run, RESTART_FIX};
 use super::target::{Route, Target, STATE};
 use super::transport::{Packet, Part, Service};
 
@@ -31,21 +31,32 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn aim_at(&mut self, target: Option<Rc<Target>>) {
+    pub fn aim_at(&mut self, target: Option<Rc<Target>>, known: &Known) {
         let epoch = |target: &Option<Rc<Target>>| target.as_ref().map(|target| target.epoch);
         let state = |target: &Option<Rc<Target>>| target.as_ref().map(|it| it.down.is_some());
         if self.target.is_some() && epoch(&self.target) != epoch(&target) {
             (self.answers, self.answered_by) = (None, None);
-            if let Some(mut run) = self.run.take() {
-                run.excuse_restart();
-                run.end(When::default(), false, &mut self.tallies);
-            }
+            self.end_run(When::default(), false, known);
         } else if state(&self.target) != state(&target) {
             // It came before we knew of its connection, or before that was up.
             self.tallies
                 .remove(|fault| fault.excuse == Excuse::Foreign || fault.field == STATE);
         }
         self.target = target;
+    }
+
+    pub fn end_run(&mut self, last: When, hears_answers: bool, known: &Known) {
+        if let Some(run) = self.run.take() {
+            run.end(last, hears_answers, &mut self.tallies);
+        }
+        // Our own end may have started again too, between two looks at the driver.
+        if self
+            .target
+            .as_ref()
+            .is_some_and(|it| it.is_fed_by_us || known.was_reset(it))
+        {
+            self.tallies.remove(|fault| fault.fix == RESTART_FIX);
+        }
     }
 
     /// Adds a packet, which has had `faults` so far.

@@ -103,6 +103,12 @@ impl Known {
         current.or_else(first).cloned()
     }
 
+    pub fn was_reset(&self, target: &Target) -> bool {
+        let (id, resets) = target.epoch;
+        let key = |resets| (target.ip, target.qpn, (id, resets));
+        self.targets.range(key(resets)..=key(u64::MAX)).count() > 1
+    }
+
     pub fn grants(&self, target: &Target) -> Option<&[Grant]> {
         let grants = self.grants.get(&target.epoch.0);
         grants.filter(|_| !target.is_fed_by_us).map(Vec::as_slice)

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 
 use super::fault::{Excuse, Reaction, Weight, When};
 use super::flow::Flow;
+use super::known::Known;
 use super::nak::Answer;
 use super::sequence::Run;
 use super::target::Route;
@@ -98,7 +99,7 @@ impl Flows {
 
     /// Leaves each flow the faults that stand. `is_heard` says whether the capture has what an
     /// address sends. Returns how many flows could have had answers that it lacks.
-    pub fn settle(&mut self, last: When, is_heard: impl Fn(IpAddr) -> bool) -> u64 {
+    pub fn settle(&mut self, last: When, known: &Known, is_heard: impl Fn(IpAddr) -> bool) -> u64 {
         let routes: Vec<_> = self.0.keys().copied().collect();
         for &route in &routes {
             let flow = &self.0[&route];
@@ -115,9 +116,7 @@ impl Flows {
         for (route, flow) in &mut self.0 {
             let is_heard = is_heard(route.destination);
             one_way += u64::from(!is_heard && flow.service == Some(Service::Rc));
-            if let Some(run) = flow.run.take() {
-                run.end(last, is_heard, &mut flow.tallies);
-            }
+            flow.end_run(last, is_heard, known);
         }
         for &route in &routes {
             let is_spoilt = |(_, other): (_, &Flow)| {

@@ -21,6 +21,9 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// Recent packets whose fingerprints are kept, besides a run's first.
 const RECENT: usize = 64;
 
+pub const RESTART_FIX: &str = "the sender has started again, and the receiver has not; reset and \
+                               connect both ends together, as `ferry capture --keep` does";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Order {
     Next,
@@ -130,11 +133,7 @@ impl Doubt {
                 "give both ends the same first PSN, and add 1 for each packet; in the middle of \
                  a run, packets were lost or are not in the capture",
             ),
-            Kind::Restarted => (
-                "restarted",
-                "the sender has started again, and the receiver has not; reset and connect both \
-                 ends together, as `ferry capture --keep` does",
-            ),
+            Kind::Restarted => ("restarted", RESTART_FIX),
             Kind::NeverResent => (
                 "never resent",
                 "after a NAK, the sender must go back to the PSN in it; use UC for a device that \
@@ -310,11 +309,6 @@ impl Run {
     pub fn forget_doubts(&mut self) {
         (self.start, self.retry) = (None, None);
         self.hole.take_if(|hole| hole.is_confirmed);
-    }
-
-    /// The receiver has started again with the sender.
-    pub fn excuse_restart(&mut self) {
-        self.start.take_if(|doubt| doubt.kind == Kind::Restarted);
     }
 
     pub fn answer(&mut self, answer: Answer, wire_psn: u32, when: When, tallies: &mut Tallies) {

@@ -73,6 +73,7 @@ pub fn run(
     while let Some(frame) = tap.next()?.filter(|frame| frame.time <= ended) {
         analysis.take(&frame);
     }
+    analysis.known.catch_up(ended);
     counters
         .iter()
         .for_each(|counters| tell_counters(counters, report));

@@ -85,7 +85,7 @@ impl Known {
         self.driver.is_none() && !self.is_empty()
     }
 
-    pub fn all(&self) -> impl DoubleEndedIterator<Item = &Rc<Target>> {
+    pub fn all(&self) -> impl Iterator<Item = &Rc<Target>> {
         self.targets.values()
     }
 
@@ -123,7 +123,7 @@ impl Known {
         }
     }
 
-    /// As [`Known::refresh`], but only what is older than a packet of that `time` is too old.
+    /// Asks the driver again, unless it has been asked since that `time`.
     pub fn catch_up(&mut self, time: Duration) {
         if self
             .driver

@@ -177,13 +177,16 @@ fn a_port_that_is_down() {
     expect_sound("ferry doctor --device rxe0", "ok    port");
     in_shell(command_in(&cure));
     wait_for_spare_port(true);
-    let cure = expect_problem(
-        "ferry doctor",
-        "CM: the GSI queue pair of spare0/1 is in ERR",
-    );
-    in_shell(command_in(&cure));
-    wait_for_gid(SPARE_ADDRESS);
-    wait_for_spare_port(true);
+    // Only since Linux 7.3 does rxe fail its queue pairs as the interface goes down.
+    if !run("uname -r").starts_with("7.2.") {
+        let cure = expect_problem(
+            "ferry doctor",
+            "CM: the GSI queue pair of spare0/1 is in ERR",
+        );
+        in_shell(command_in(&cure));
+        wait_for_gid(SPARE_ADDRESS);
+        wait_for_spare_port(true);
+    }
     expect_sound("ferry doctor", "spare0/1 is up");
 
     ip("link set far down");

@@ -69,11 +69,16 @@ fn a_fatal_error() {
         let (busy, idle, (full, _unread)) = (adapter.pair(), adapter.pair(), adapter.pair());
         adapter.fill(&full);
         let errors = under_traffic(&busy, || adapter.set("fatal", 1));
-        // mlx5 only flushes, or refuses the next request.
-        let is_right =
-            |errno| errno == Errno::IO || adapter == Adapter::Mlx5 && errno == Errno::CONNABORTED;
+        // A busy end polls by itself, so it can find the flush before the event's interrupt comes.
+        let of_flush = match adapter.is_iwarp() {
+            true => Errno::CONNRESET,
+            false => Errno::CONNABORTED,
+        };
+        let is_right = |errno| errno == Errno::IO || errno == of_flush;
         assert!(errors.into_iter().all(is_right), "{adapter:?}: {errors:?}");
-        for file in [&busy.0, &busy.1, &idle.0, &idle.1, &full] {
+        expect_drained(&busy.0);
+        expect_drained(&busy.1);
+        for file in [&idle.0, &idle.1, &full] {
             let status = expect_drained(file);
             // mlx5 tells its queue pairs nothing, and the device's event can come after the flush.
             assert!(

@@ -14,6 +14,7 @@ use crate::counters::Counters;
 use crate::output;
 use crate::progress::{self, INPUT_IS_TERMINAL, OUTPUT_IS_TERMINAL};
 use crate::pulse::Pulse;
+use crate::silence;
 use crate::tally::{Tally, TOTAL};
 
 /// How a connection shows the end of the peer's messages.
@@ -34,7 +35,7 @@ pub struct Link {
     pub tally: Tally,
     idle_timeout: Option<Duration>,
     pulse: OnceLock<Pulse>,
-    /// For the warnings of a fixed connection.
+    /// Those of a fixed connection's port.
     counters: Option<Counters>,
 }
 
@@ -71,6 +72,14 @@ impl Link {
             pulse: OnceLock::new(),
             counters: None,
         })
+    }
+
+    /// [`silence::explaining`] for a fixed connection, with the counters since it was made.
+    pub fn explaining<T>(&self, uc: bool, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        match &self.counters {
+            Some(counters) => silence::explaining(&self.connection, counters, uc, work),
+            None => work(),
+        }
     }
 
     /// From now on, every packet of the peer's counts as a sign of life, and not just messages.

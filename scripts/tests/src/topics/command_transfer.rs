@@ -156,18 +156,10 @@ fn the_raw_wire(provider: Provider) {
 }
 
 fn a_host_name() {
-    // SAFETY: It changes only this process's view of the mounts.
-    assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);
-    // The client must try both addresses, in whichever order it gets them. No name server is asked.
-    let hosts = format!("{RXE_ADDRESS} both roce\n{SIW_ADDRESS} both iwarp\n");
-    for (file, text) in [
-        ("hosts", &hosts[..]),
-        ("host.conf", "multi on\n"),
-        ("nsswitch.conf", "hosts: files\n"),
-    ] {
-        fs::write(format!("/tmp/{file}"), text).unwrap();
-        run(&format!("busybox mount --bind /tmp/{file} /etc/{file}"));
-    }
+    // The client must try both addresses, in whichever order it gets them.
+    use_hosts_file(&format!(
+        "{RXE_ADDRESS} both roce\n{SIW_ADDRESS} both iwarp\n"
+    ));
     for (name, ip) in [("roce", RXE_ADDRESS), ("iwarp", SIW_ADDRESS)] {
         let (server, at) = start_listener(&mut command(&format!(
             "ferry listen {name}:0 --echo --depth 4"

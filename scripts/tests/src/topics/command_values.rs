@@ -146,19 +146,10 @@ fn understood(options: &str) -> Value {
     json!([peer["ip"], peer["qpn"], peer["send_psn"], ours["mtu"]])
 }
 
-/// Gives this test some host names. No name server is asked.
 fn use_names() {
-    // SAFETY: It changes only this process's view of the mounts.
-    assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);
-    let hosts = format!("{RXE_ADDRESS} near both twins\n10.0.0.1 both\n192.0.2.2 twins\n");
-    for (file, text) in [
-        ("hosts", &hosts[..]),
-        ("host.conf", "multi on\n"),
-        ("nsswitch.conf", "hosts: files\n"),
-    ] {
-        fs::write(format!("/tmp/{file}"), text).unwrap();
-        run(&format!("busybox mount --bind /tmp/{file} /etc/{file}"));
-    }
+    use_hosts_file(&format!(
+        "{RXE_ADDRESS} near both twins\n10.0.0.1 both\n192.0.2.2 twins\n"
+    ));
 }
 
 /// The command prints its own end, and then fails for want of the peer's.

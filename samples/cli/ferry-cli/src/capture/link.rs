@@ -70,22 +70,24 @@ impl<'a> Link<'a> {
             args, connection, ..
         } = *self;
         let meeting = match self.meeting.filter(|_| args.peer.setup.is_none()) {
-            Some(known) => known.connect(connection).map(|()| known)?,
+            Some(known) => known,
             None => {
                 let extra = Extra {
                     name: args.name.as_deref(),
                     grant: self.feed.grant(),
                 };
-                qp::meet_peer(
+                let (meeting, _) = qp::learn_peer(
                     connection,
                     &args.peer,
                     &args.attributes,
                     args.frames.uc,
                     &stdio::input()?,
                     extra,
-                )?
+                )?;
+                meeting
             }
         };
+        meeting.connect(connection)?;
         let (Meeting { peer, options }, endpoint) = (meeting, connection.endpoint()?);
         (self.meeting, self.mtu, self.pause) = (Some(meeting), endpoint.mtu, None);
         self.feed.connected(endpoint.mtu);

@@ -22,10 +22,8 @@ use self::expose::{ExposeArgs, Exposed};
 pub use self::meeting::Meeting;
 pub use self::peer_text::parse as parse_record;
 pub use self::record::{LocalRecord, PeerRecord};
-use crate::counters::Counters;
 use crate::link::Link;
 use crate::signals::Signals;
-use crate::silence::explaining;
 use crate::{output, relay, stdio};
 
 #[derive(Serialize)]
@@ -60,7 +58,6 @@ pub fn run(CommandArgs { args, expose }: &CommandArgs) -> Result<()> {
     let connection =
         Connection::create_fixed_with(&args.source.to_source(), &args.sizes.to_config(), mode)?;
     let link = Arc::new(Link::fixed(connection)?);
-    let counters = Counters::of(&link.connection.endpoint()?);
     let exposed = Exposed::new(&link.connection, expose, args.uc)?;
     let (meeting, _) = learn_peer(
         &link.connection,
@@ -72,9 +69,7 @@ pub fn run(CommandArgs { args, expose }: &CommandArgs) -> Result<()> {
     )?;
     let Some(exposed) = exposed else {
         meeting.connect(&link.connection)?;
-        return explaining(&link.connection, &counters, args.uc, || {
-            relay::run(Arc::clone(&link), input, args.relay)
-        });
+        return link.explaining(args.uc, || relay::run(Arc::clone(&link), input, args.relay));
     };
 
     // Before the first byte can land.
@@ -82,9 +77,7 @@ pub fn run(CommandArgs { args, expose }: &CommandArgs) -> Result<()> {
     meeting.connect(&link.connection)?;
     link.watch_packets(meeting.peer.send_psn);
     output::line("exposing");
-    let served = explaining(&link.connection, &counters, args.uc, || {
-        serve::run(&link, input, args.relay, signals)
-    });
+    let served = link.explaining(args.uc, || serve::run(&link, input, args.relay, signals));
     let saved = exposed.save();
     match (&served, &saved) {
         (Err(error), Err(_)) => output::note(format_args!("{error:#}")),
@@ -94,21 +87,7 @@ pub fn run(CommandArgs { args, expose }: &CommandArgs) -> Result<()> {
     saved.and(served)
 }
 
-/// Prints our record with the fields of `extra` added, learns the peer's, and connects.
-pub fn meet_peer(
-    connection: &Connection,
-    peer: &PeerArgs,
-    attributes: &AttributeArgs,
-    uc: bool,
-    input: &File,
-    extra: impl Serialize,
-) -> Result<Meeting> {
-    let (meeting, _) = learn_peer(connection, peer, attributes, uc, input, extra)?;
-    meeting.connect(connection)?;
-    Ok(meeting)
-}
-
-/// [`meet_peer`] up to the connecting.
+/// Prints our record with the fields of `extra` added, and learns the peer's.
 pub fn learn_peer(
     connection: &Connection,
     peer: &PeerArgs,

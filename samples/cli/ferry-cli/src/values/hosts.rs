@@ -9,7 +9,7 @@ use ferry::Gid;
 use super::addresses::Written;
 use super::interfaces::{interface_index, interface_name, is_link_local, Assigned};
 
-const ROCE_PORT: u16 = 4791;
+pub const ROCE_PORT: u16 = 4791;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Host {

@@ -7,8 +7,7 @@ use etherparse::{Ipv4Header, Ipv6Header, UdpHeader};
 use super::fault::{hex, Excuse, Fault};
 use super::frame::{Datagram, Network};
 use super::icrc::{self, Covered};
-
-const ROCE_PORT: u16 = 4791;
+use crate::values::ROCE_PORT;
 
 impl Datagram<'_> {
     pub fn is_to_roce_port(&self) -> bool {

@@ -2,8 +2,6 @@
 
 //! Dials that succeed: addresses, private data, and the ways of waiting.
 
-use std::fs;
-
 use crate::fixture::*;
 
 tests![
@@ -17,6 +15,7 @@ tests![
     a_signal_ends_the_wait_and_not_the_dial per Provider,
     a_rejection_after_the_answer_is_a_disconnect on Stock,
     a_rejection_leaves_time_for_a_nak on Stock,
+    closing_without_the_rtu_tells_the_peer on Stock,
 ];
 
 #[track_caller]
@@ -217,25 +216,34 @@ fn of_two_dials_on_one_file_only_one_is_heard() {
 }
 
 /// The side that has accepted lacks the RTU, the last of rdma_cm's handshake, and so can only reject.
-fn pair_without_rtu(cable: &Cable) -> (Ferry, Ferry) {
-    let at_far_end = |line| cable.at_far_end(|| run(line));
-    let listener = Ferry::listening(listen_on(cable.near_ip()));
-    let request = dial_by_hand(&listener, &sound_hello());
+/// It is paced if the dialler, which is raw, gives a `hello`.
+fn pair_without_rtu(cable: &Cable, hello: &[u8]) -> (Ferry, Ferry) {
+    // A datagram for queue pair 1 whose management attribute is 0x14, however often it is resent.
+    run("tc qdisc add dev near clsact");
+    run("tc filter add dev near ingress protocol ip u32 \
+         match u32 1 0xffffff at 32 match u16 0x14 0xffff at 64 action drop");
+    let listener = Ferry::listening(ferry_listen {
+        flags: if hello.is_empty() { FERRY_RAW } else { 0 },
+        config: ferry_config {
+            peer_timeout_ms: 40_000,
+            ..LINGERING
+        },
+        ..listen_on(cable.near_ip())
+    });
+    let request = dial_by_hand(&listener, hello);
     let client = cable.at_far_end(|| Ferry::dialing(request));
     listener.hear_from(&client);
-    at_far_end("tc qdisc replace dev far root netem loss 100%");
     let server = listener.accept().unwrap();
     assert_eq!(client.outcome(), Ok(()));
     wait_until("the RTU is lost", || {
-        !at_far_end("tc -s qdisc show dev far").contains("dropped 0,")
+        !run("tc -s filter show dev near ingress").contains("dropped 0,")
     });
-    at_far_end("tc qdisc replace dev far root netem loss 0%");
     (client, server)
 }
 
 fn a_rejection_after_the_answer_is_a_disconnect() {
     let cable = Cable::of(Provider::Rxe);
-    let (client, server) = pair_without_rtu(&cable);
+    let (client, server) = pair_without_rtu(&cable, &sound_hello());
     client.write(b"no frame").unwrap();
     expect_failure(&server, Errno::PROTO);
     let status = client.status_when(|status| status.state == FERRY_STATE_FAILED);
@@ -244,11 +252,23 @@ fn a_rejection_after_the_answer_is_a_disconnect() {
 
 fn a_rejection_leaves_time_for_a_nak() {
     let cable = Cable::of(Provider::Rxe);
-    let (client, server) = pair_without_rtu(&cable);
+    let (client, server) = pair_without_rtu(&cable, &sound_hello());
     let (region, start) = (server.offer(8, FERRY_REMOTE_READ).1, Instant::now());
     expect_denial(Way::RxePaced, &client, write_op(copied(&[1; 8]), &region));
     expect_failure(&server, Errno::KEYREJECTED);
-    // If the guest has stalled for seconds, the RTU has been sent again.
-    let rtus = fs::read_to_string("/sys/class/infiniband/spare0/ports/1/cm_rx_msgs/rtu").unwrap();
-    assert!(start.elapsed() >= Duration::from_millis(240) || rtus != "0\n");
+    assert!(start.elapsed() >= Duration::from_millis(240));
+}
+
+fn closing_without_the_rtu_tells_the_peer() {
+    let cable = Cable::of(Provider::Rxe);
+    let (client, server) = pair_without_rtu(&cable, &[]);
+    client.write(b"bye").unwrap();
+    assert_eq!(server.read().unwrap(), b"bye");
+    let start = Instant::now();
+    drop(server);
+    // A peer that is not told goes on sending, until its retries run out.
+    wait_until("the client hears", || client.write(b"more").is_err());
+    let status = client.status_when(|status| status.state == FERRY_STATE_FAILED);
+    assert_eq!(status.cause, FERRY_CAUSE_DISCONNECTED, "{status:?}");
+    assert!(start.elapsed() >= Duration::from_millis(240));
 }

@@ -102,6 +102,8 @@ fn stop_qp(control: &mut Control<'_>, failure: Failure) -> Result {
     } else {
         QueuePair::flush
     };
+    // Without the RTU no disconnect request goes out. Dropping the ID tells the peer instead.
+    let disconnects = !link.read(|link| link.terms.awaits_rtu);
     if control.with_qp(flush).is_ok() {
         wait(FLUSH_TIMEOUT_MS, &is_drained);
     }
@@ -115,7 +117,7 @@ fn stop_qp(control: &mut Control<'_>, failure: Failure) -> Result {
         });
         if let Some(cm_id) = control
             .destroy_qp()
-            .filter(|cm_id| closing && !cm_id.has_ended())
+            .filter(|cm_id| closing && disconnects && !cm_id.has_ended())
         {
             // If this fails, the request has still been sent once.
             let _ = SLOW_TEARDOWN.spawn(move || finish_disconnecting(&cm_id));

@@ -41,6 +41,8 @@ use kernel::sync::{
 /// A closed connection outlives its last message by this much. The owner can read a message before
 /// the device has acknowledged it, and the peer must not be left resending to nobody.
 const ACKNOWLEDGE_MS: u64 = 50;
+/// How long it waits for an RTU that a message has overtaken, so as to disconnect and not reject.
+const RTU_MS: u64 = 250;
 
 pub(super) struct ConnectionWork {
     pub(super) connection: Arc<Connection>,
@@ -107,11 +109,14 @@ fn step(connection: &Connection) -> bool {
 fn linger(connection: &Connection) -> Option<u64> {
     let (sender, link) = (connection.sender.lock(), &connection.link);
     let deadline = if sender.may_disconnect(link) {
-        let unacknowledged = link.read(|link| {
-            (link.pacer().is_none() && link.has_received).then_some(link.last_arrival_ms)
-        });
-        unacknowledged.map_or(0, |arrival_ms| {
-            arrival_ms.min(sender.last_progress_ms) + ACKNOWLEDGE_MS
+        link.read(|link| {
+            if link.terms.awaits_rtu {
+                sender.last_progress_ms + RTU_MS
+            } else if link.pacer().is_none() && link.has_received {
+                link.last_arrival_ms.min(sender.last_progress_ms) + ACKNOWLEDGE_MS
+            } else {
+                0
+            }
         })
     } else {
         // With no limit, it is the keep-alive or the device's resends that find a dead peer.

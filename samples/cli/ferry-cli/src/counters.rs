@@ -19,15 +19,19 @@ pub struct Counter {
     pub cure: &'static str,
 }
 
+pub const DUPLICATES: &[&str] = &["duplicate_request"];
+pub const OUT_OF_SEQUENCE: &[&str] = &["out_of_seq_request", "out_of_sequence"];
+pub const NO_RECEIVE: &[&str] = &["send_rnr_err", "out_of_buffer"];
+
 /// The names that the providers have for one thing, what it means, and its cure.
 const KINDS: [(&[&str], &str, &str); 13] = [
     (
-        &["duplicate_request"],
+        DUPLICATES,
         "the peer's PSN is behind, or it does not get our ACKs",
         "give both ends the same first PSN, and check our record of the peer's QPN",
     ),
     (
-        &["out_of_seq_request", "out_of_sequence"],
+        OUT_OF_SEQUENCE,
         "the peer's PSN is ahead, or packets are lost",
         "give both ends the same first PSN and path MTU",
     ),
@@ -46,7 +50,7 @@ const KINDS: [(&[&str], &str, &str); 13] = [
         "check each end's record of the other's address and QPN",
     ),
     (
-        &["send_rnr_err", "out_of_buffer"],
+        NO_RECEIVE,
         "a message found no receive posted here",
         "read sooner, or raise the receive depth",
     ),

@@ -8,16 +8,11 @@ use std::os::unix::fs::FileExt;
 use anyhow::Result;
 use ferry::Endpoint;
 
+use crate::counters::{DUPLICATES, NO_RECEIVE, OUT_OF_SEQUENCE};
 use crate::iproute;
 
-/// For duplicates, packets out of sequence, packets with no receive, and all packets: the names
-/// that rxe and mlx5 have.
-const COUNTERS: [&[&str]; 4] = [
-    &["duplicate_request"],
-    &["out_of_seq_request", "out_of_sequence"],
-    &["send_rnr_err", "out_of_buffer"],
-    &["rcvd_pkts"],
-];
+/// The names that rxe and mlx5 have. The last counts all packets.
+const COUNTERS: [&[&str]; 4] = [DUPLICATES, OUT_OF_SEQUENCE, NO_RECEIVE, &["rcvd_pkts"]];
 
 pub struct Port {
     /// As `rdma` names it.

@@ -11,7 +11,7 @@ mod report;
 
 use anyhow::{ensure, Result};
 
-use crate::values::{self, size, Device, Host};
+use crate::values::{self, size, Device, Host, MTUS};
 use report::Report;
 
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ pub struct Args {
 
 fn path_mtu(text: &str) -> Result<u32, String> {
     match size(text)? {
-        mtu @ (256 | 512 | 1024 | 2048 | 4096) => Ok(mtu),
+        mtu if MTUS.contains(&mtu) => Ok(mtu),
         _ => Err("expected 256, 512, 1024, 2048 or 4096".into()),
     }
 }

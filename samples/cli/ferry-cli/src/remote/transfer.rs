@@ -166,7 +166,10 @@ impl<'c> Transfer<'c> {
         self.in_flight -= 1;
         while let Err(error) = connection.reap_with(&mut self.events, Reap::NO_MESSAGES) {
             match error.errno() {
-                Errno::TIME => crate::output::note("warning: the peer has not answered yet; for an immediate value it needs a receive"),
+                Errno::TIME => crate::output::note(
+                    "warning: the peer has not answered yet; for an immediate value it needs a \
+                     receive",
+                ),
                 _ => return Err(in_words(error)),
             }
         }

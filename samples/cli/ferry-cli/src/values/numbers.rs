@@ -4,6 +4,9 @@
 
 use ferry::capture::Bits;
 
+/// The path MTUs, in the order of their codes in verbs.
+pub const MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
+
 /// A decimal number, or a hexadecimal one after `0x`, as registers and verbs programs show them.
 /// A decimal one may end in `Ki`, `Mi` or `Gi`, but not in `k`, which in a count may mean 1000.
 pub fn number<T: TryFrom<u64>>(text: &str) -> Result<T, String> {

@@ -7,10 +7,9 @@ use ferry::sys::FERRY_MAX_REGION;
 use ferry::{Config, Connection, Mode, Source};
 
 use super::traffic::TICK_MS;
-use super::wire::MTUS;
 use crate::bench::plan::{Options, Test};
 use crate::source::SourceArgs;
-use crate::values::{positive_number, size};
+use crate::values::{positive_number, size, MTUS};
 
 /// UC drops a message that finds no receive. So there is one for each, up to perftest's own limit
 /// and well within a user's quota.

@@ -6,12 +6,12 @@ use anyhow::{ensure, Context, Result};
 use ferry::{Gid, Peer, Remote};
 
 use crate::pingpong::tcp::hex_fields;
+use crate::values::MTUS;
 
 /// Releases from 6.28 on negotiate their options, but not with a peer that is older.
 pub const VERSION: [u8; 16] = *b"6.24\0\0\0\0\0\0\0\0\0\0\0\0";
 /// perftest 6.24 refuses older ones too.
 const OLDEST: f64 = 5.70;
-pub const MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
 /// The size of a record that has no GID. Only such a one has a NUL there.
 pub const SHORT_RECORD: usize = 59;
 pub const LONG_RECORD: usize = 108;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::fault::{Excuse, Fault, Reaction, Tallies, Weight, When};
 use super::known::Known;
-use super::message::{self, Progress, MTUS};
+use super::message::{self, is_mtu, Progress};
 use super::sequence::{Order, Run, RESTART_FIX};
 use super::target::{Route, Target, STATE};
 use super::transport::{Packet, Part, Service};
@@ -75,7 +75,7 @@ impl Flow {
         let wrong_length = message::check_length(packet, mtu).filter(|_| is_intact);
         let is_sound = is_intact && wrong_length.is_none();
         faults.extend(wrong_length);
-        if matches!(packet.part, Part::First | Part::Middle) && MTUS.contains(&packet.padded) {
+        if matches!(packet.part, Part::First | Part::Middle) && is_mtu(packet.padded) {
             self.mtu = Some(packet.padded);
         }
 

@@ -7,8 +7,11 @@ use ferry::Rights;
 use super::fault::{hex, Excuse, Fault, Reaction};
 use super::target::Grant;
 use super::transport::{Packet, Part, Reach, Verb};
+use crate::values::MTUS;
 
-pub const MTUS: [usize; 5] = [256, 512, 1024, 2048, 4096];
+pub fn is_mtu(length: usize) -> bool {
+    MTUS.iter().any(|&mtu| mtu as usize == length)
+}
 
 /// Where a sender is among its messages.
 #[derive(Clone, Copy, Default)]
@@ -102,7 +105,7 @@ pub fn check_length(packet: &Packet, mtu: Option<usize>) -> Option<Fault> {
             length("0", "a packet with this opcode has headers alone")
         }
         _ if is_full && mtu.is_some_and(|mtu| mtu != padded) => against_mtu(&largest.to_string()),
-        _ if is_full && !MTUS.contains(&padded) => against_mtu("256, 512, 1024, 2048 or 4096"),
+        _ if is_full && !is_mtu(padded) => against_mtu("256, 512, 1024, 2048 or 4096"),
         _ if padded > largest => against_mtu(&format!("at most {largest}")),
         _ if padded % 4 != 0 => {
             let wanted = padded.wrapping_neg() % 4;

@@ -10,6 +10,7 @@ tests![
     a_silent_raw_link_is_noticed per Provider on Both,
     a_diallers_endless_retries_are_not_ours on Both,
     a_slow_raw_iwarp_link_is_not_silent on Stock,
+    a_raw_siw_peer_that_sends_is_not_knocked_on on Stock,
     slow_and_idle_raw_peers_are_not_dead per Provider,
     a_fixed_connection_is_probed_only_on_request,
     a_killed_peer_is_noticed_after_its_data per Provider on Both,
@@ -193,6 +194,26 @@ fn a_slow_raw_iwarp_link_is_not_silent() {
     (0..96).for_each(|number| writer.write(&numbered(0, number, 65536)).unwrap());
     assert_eq!(writer.fsync(), Ok(()));
     reader.read_numbered(0..96);
+}
+
+/// siw would break the connection. The READs and the WRITEs each take several times as long as a
+/// knock waits, and the side that has the region sees none of them.
+fn a_raw_siw_peer_that_sends_is_not_knocked_on() {
+    const SIZE: usize = 65536;
+    let config = timing_out(4000);
+    slow_down_loopback("4mbit");
+    let (a, b) = strangers(&raw_listener(SIW_ADDRESS, config), Ferry::open(), config);
+    exchange(&a, &b);
+    let (_, remote) = b.offer(SIZE, READ_WRITE);
+    let (_, local) = a.offer(SIZE, FERRY_LOCAL_WRITE);
+    a.perform(&[read_op(whole(&local), &remote); 24]);
+    // With a region of its own, this side too has no time-out for TCP's buffer to outlast.
+    let (_, local) = a.offer(SIZE, FERRY_REMOTE_READ);
+    let doorbells = b.status().doorbells;
+    a.perform(&[write_op(whole(&local), &remote); 24]);
+    // TCP must still get something to send, or it would never find a dead link.
+    b.status_when(|status| status.doorbells > doorbells);
+    exchange(&a, &b);
 }
 
 fn slow_and_idle_raw_peers_are_not_dead(provider: Provider) {

@@ -6,6 +6,7 @@ use crate::fixture::*;
 
 tests![
     write_then_read_on_every_wire on Both,
+    an_empty_read_follows_all_before_it on Both,
     one_order_for_operations_and_write,
     immediate_values on Both,
     writes_with_a_value_wait_for_a_slow_reader,
@@ -52,6 +53,27 @@ fn write_then_read_on_every_wire() {
         let counted = (status.remote_operations, status.remote_bytes as usize);
         assert_eq!((counted, status.sent_messages), ((5, 2 * size + 6), 0));
         assert_eq!(b.reap(FERRY_DONT_WAIT, 1, 0), Err(Errno::AGAIN));
+    }
+}
+
+/// It comes while the peer is sending, which siw cannot take.
+fn an_empty_read_follows_all_before_it() {
+    let size = by_kernel(1_000_000, 100_000);
+    for way in Way::ALL {
+        let (a, b) = way.pair();
+        let (theirs, remote) = b.offer(size, READ_WRITE);
+        let (_, sink) = a.offer(size, FERRY_REMOTE_WRITE);
+        let empty = read_op(segment(&sink, 0, 0), &remote);
+        let (_, zeros) = b.offer(size, 0);
+        assert_eq!(b.submit(&[write_op(whole(&zeros), &sink); 4]), Ok(4));
+        a.perform(&[empty]);
+        assert!(b.outcomes(4).iter().all(|end| end.error == 0), "{way:?}");
+        a.perform(&[read_op(whole(&sink), &remote), empty, empty]);
+
+        let data = pattern(1, size);
+        let source = a.register(Buffer::with(&data), 0);
+        a.perform(&[write_op(whole(&source), &remote), empty]);
+        assert!(theirs.bytes() == data, "{way:?}");
     }
 }
 

@@ -84,12 +84,19 @@ fn step(connection: &Connection) -> bool {
         let _ = connection
             .resources
             .add_receive_buffers(link.summary().is(Summary::RAW), Need::Speed);
+        // The peer's READs and WRITEs do not show here, and on siw a knock amid them is fatal.
+        let may_be_busy = link.summary().is(Summary::RAW)
+            && control
+                .qp()
+                .map(QueuePair::pd)
+                .is_some_and(|pd| pd.claim().limits().siw && pd.registry().may_have_grants());
         // A dial's early probe must be a frame of its own, even if the tasklet is late with the first.
         connection.post_queued();
-        let keep_alive = connection
-            .sender
-            .lock()
-            .keep_alive(link, connection.config().peer_timeout_ms);
+        let keep_alive = connection.sender.lock().keep_alive(
+            link,
+            connection.config().peer_timeout_ms,
+            may_be_busy,
+        );
         deadlines[1] = keep_alive;
         deadlines[2] = connection.is_closed().then(|| linger(connection)).flatten();
     }

@@ -85,7 +85,7 @@ impl Registrar {
         self.sends
             .push(&Action::Register.into(), &mut key.into(), 0..0)
             .ok_or(EIO)?;
-        self.sends.stage(&[], 1)?;
+        self.sends.stage(&[], 1, None)?;
         self.sends.ring_doorbell()?;
         let (deadline, Events { pending, waiter }) = (deadline_in(TIMEOUT_MS), &*self.events);
         while self.sends.in_flight() > 0 {

@@ -5,6 +5,11 @@
 //! A *knock* is a WRITE of no bytes, which needs no key and no receive. The peer's adapter answers
 //! it, and its program sees nothing. On iWARP a WRITE completes once TCP has it, so there it is a
 //! READ, whose answer also shows that all before it has arrived.
+//!
+//! If siw is sending when an empty READ comes, it answers with what it has just sent, and the
+//! connection breaks. So we avoid such READs where we can tell that the peer may be sending. A *nudge*
+//! is the empty WRITE that then goes out instead. It shows nothing, but siw may have overlooked our
+//! first message until more comes, and TCP finds a dead link only while it has something to send.
 
 use super::{
     Failure,
@@ -22,6 +27,19 @@ use crate::{
 };
 use kernel::prelude::*;
 
+pub(super) const NOWHERE: Remote = Remote {
+    address: 0,
+    rkey: 0,
+};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Nudge {
+    #[default]
+    None,
+    Wanted,
+    Posted,
+}
+
 /// The numbers count entries of the send ring.
 #[derive(Default)]
 pub(super) struct Knock {
@@ -30,20 +48,53 @@ pub(super) struct Knock {
     posted_after: Option<u64>,
     /// How many went before the last that was answered.
     confirmed: u64,
+    /// It takes the knock's slot, so the device never holds both.
+    nudge: Nudge,
+}
+
+fn may_speak(link: &Link, has_sent: bool) -> bool {
+    // On iWARP the side that dialled must be the first to send.
+    link.summary().is(Summary::RAW)
+        && link.read(|link| {
+            has_sent || link.has_received || !(link.terms.iwarp && link.terms.accepted)
+        })
+}
+
+fn knocks_by_read(link: Summary) -> bool {
+    link.is(Summary::RAW | Summary::IWARP | Summary::MAY_READ)
 }
 
 impl Knock {
     /// Knocks as soon as the device has a slot. `has_sent` says whether anything was ever accepted.
     pub(super) fn ask(&mut self, link: &Link, has_sent: bool) {
-        // On iWARP the side that dialled must be the first to send.
-        let may_speak = link.read(|link| {
-            has_sent || link.has_received || !(link.terms.iwarp && link.terms.accepted)
-        });
-        self.wanted |= link.summary().is(Summary::RAW) && may_speak && self.posted_after.is_none();
+        self.wanted |= may_speak(link, has_sent) && self.posted_after.is_none();
+    }
+
+    /// Asks for a sign of life. With `in_flight` the knock has to wait, and with `may_be_busy` the
+    /// peer may be sending all the time, unseen.
+    pub(super) fn probe(
+        &mut self,
+        link: &Link,
+        has_sent: bool,
+        in_flight: bool,
+        may_be_busy: bool,
+    ) {
+        let by_read = knocks_by_read(link.summary());
+        let is_free = self.nudge == Nudge::None && self.posted_after.is_none();
+        if by_read && (in_flight || may_be_busy) && is_free && may_speak(link, has_sent) {
+            self.nudge = Nudge::Wanted;
+        }
+        if !(by_read && may_be_busy) {
+            self.ask(link, has_sent);
+        }
+    }
+
+    fn is_asked(&self) -> bool {
+        self.wanted || self.posted_after.is_some()
     }
 
     pub(super) fn is_under_way(&self) -> bool {
-        self.wanted || self.posted_after.is_some()
+        self.is_asked() || self.nudge != Nudge::None
     }
 
     /// Whether a knock waits behind operations, whose ends are then signs of life. On iWARP, later
@@ -53,29 +104,47 @@ impl Knock {
             .map_or(self.wanted, |before| retired < before)
     }
 
-    /// Returns what to post, if a knock is due. The caller has a slot for it.
+    /// Whether a knock is due that must wait until nothing is in flight.
+    pub(super) fn is_fenced(&self, link: Summary) -> bool {
+        self.wanted && self.nudge != Nudge::Wanted && knocks_by_read(link)
+    }
+
+    /// Returns what to post, if a knock or a nudge is due. The caller has a slot for it.
     #[inline]
     pub(super) fn take(&mut self, link: Summary, issued: u64) -> Option<Action> {
+        if self.nudge == Nudge::Wanted {
+            self.nudge = Nudge::Posted;
+            return Some(Action::Write(NOWHERE));
+        }
         self.wanted
             .then(|| (self.wanted, self.posted_after) = (false, Some(issued)))?;
-        let nowhere = Remote {
-            address: 0,
-            rkey: 0,
-        };
-        Some(if link.is(Summary::IWARP | Summary::MAY_READ) {
-            Action::Read(nowhere)
+        Some(if knocks_by_read(link) {
+            Action::Read(NOWHERE)
         } else {
-            Action::Write(nowhere)
+            Action::Write(NOWHERE)
         })
     }
 
+    fn answered(&mut self, link: &Link, count: u64) {
+        self.confirmed = self.confirmed.max(count);
+        link.count(|link| {
+            (link.answered, link.last_heard_ms) = (link.answered.max(count), now_ms())
+        });
+    }
+
+    /// Lets a READ of the owner's, which showed that the peer has `count` entries, do for a knock.
+    pub(super) fn note_read(&mut self, link: &Link, count: u64) {
+        if count > self.confirmed && link.summary().is(Summary::RAW | Summary::IWARP) {
+            self.wanted = false;
+            self.answered(link, count);
+        }
+    }
+
     pub(super) fn ended(&mut self, link: &Link, status: Status) {
-        let before = self.posted_after.take().unwrap_or(0);
+        let before = self.posted_after.take();
+        self.nudge = Nudge::None;
         if status.is_success() {
-            self.confirmed = before;
-            return link.count(|link| {
-                (link.answered, link.last_heard_ms) = (link.answered.max(before), now_ms())
-            });
+            return before.map_or((), |before| self.answered(link, before));
         }
         let failure = match status.code {
             Status::RETRIES_EXCEEDED => Failure::Silence,
@@ -97,14 +166,14 @@ impl Knock {
     /// and there the device's own resends watch the link.
     pub(super) fn is_answerable(&self, link: Summary, retired: u64) -> bool {
         match self.posted_after {
-            _ if link.is(Summary::IWARP) => link.is(Summary::MAY_READ) && self.is_under_way(),
+            _ if link.is(Summary::IWARP) => link.is(Summary::MAY_READ) && self.is_asked(),
             before => before.is_some_and(|before| retired >= before),
         }
     }
 
     /// Whether the peer is known to have the first `count` entries, as far as it can be asked.
     pub(super) fn has_confirmed(&self, link: Summary, count: u64) -> bool {
-        !link.is(Summary::RAW | Summary::IWARP | Summary::MAY_READ) || self.confirmed >= count
+        !knocks_by_read(link) || self.confirmed >= count
     }
 }
 

@@ -244,6 +244,7 @@ impl Sender {
         let polled = queue.poll(most, |completed, status| {
             progressed |= file_request(link, knock, completed, status) && knock.is_queued(retired);
         });
+        knock.note_read(link, queue.read_through());
         if progressed {
             link.count(|link| self.keep_alive.note_progress(link));
         }
@@ -436,8 +437,14 @@ impl Sender {
         disconnected && is_raw_iwarp && link.answered < self.backlog.queue.accepted()
     }
 
-    /// Probes a quiet link and fails a silent one. Returns when to call again.
-    pub(crate) fn keep_alive(&mut self, link: &Link, timeout_ms: u32) -> Option<u64> {
+    /// Probes a quiet link and fails a silent one. Returns when to call again. `may_be_busy` is
+    /// as for [`Knock::probe`].
+    pub(crate) fn keep_alive(
+        &mut self,
+        link: &Link,
+        timeout_ms: u32,
+        may_be_busy: bool,
+    ) -> Option<u64> {
         let timeout = (timeout_ms != 0).then_some(u64::from(timeout_ms))?;
         let now = link.summary();
         let frames = self.backlog.counters.data_frames + self.backlog.counters.control_frames;
@@ -454,7 +461,13 @@ impl Sender {
             self.keep_alive
                 .probed(heard_ms, is_unanswerable(&self.knock));
             link.count(|link| link.pacer_mut().map(Pacer::probe));
-            self.knock.ask(link, self.backlog.queue.accepted() > 0);
+            let queue = &self.backlog.queue;
+            self.knock.probe(
+                link,
+                queue.accepted() > 0,
+                queue.in_flight() > 0,
+                may_be_busy,
+            );
             self.advance(link);
         }
         match self

@@ -4,7 +4,10 @@
 
 use super::{
     backlog::Note,
-    knock::Knock,
+    knock::{
+        Knock,
+        NOWHERE, //
+    },
     Backlog,
     Link,
     Rules,
@@ -14,6 +17,7 @@ use crate::{
     trace,
     verbs::{
         Action,
+        Entry,
         SendQueue,
         BATCH, //
     },
@@ -46,6 +50,8 @@ enum Step {
     Frame(Header, u16),
     /// An operation that is no SEND, and so has no header.
     Bare,
+    /// An empty READ whose round trip a probe has made.
+    StandIn,
 }
 
 /// One call's work of posting.
@@ -138,10 +144,13 @@ impl Transmit<'_> {
         {
             return None;
         }
-        let operation = queue.waiting(0)?.operation;
+        let entry = queue.waiting(0)?;
+        let operation = entry.operation;
+        let is_knock = now.is(Summary::RAW | Summary::IWARP) && is_empty_read(entry);
         // siw invalidates with no regard for earlier requests.
         if (operation.fence && !self.rules.device.limits().fences)
             || (matches!(operation.action, Action::Invalidate) && now.is(Summary::IWARP))
+            || is_knock
         {
             (in_flight == 0).then(|| queue.drop_fence())?;
         }
@@ -150,24 +159,33 @@ impl Transmit<'_> {
 
     #[inline(never)]
     fn stage_raw(&mut self) -> Result<bool> {
+        if self.knock.is_fenced(self.now) && self.backlog.queue.in_flight() > 0 {
+            return Ok(false);
+        }
         if let Some(knock) = self.knock.take(self.now, self.backlog.queue.issued()) {
             return self.backlog.queue.stage_control(knock, &[]).map(|()| true);
         }
         match self.next_ready().map(Action::is_send) {
-            Some(is_send) => self.stage(&[], 1, is_send),
+            Some(is_send) => self.stage(&[], 1, is_send, None),
             None => Ok(false),
         }
     }
 
     /// Returns false if the operation has to wait after all.
-    fn stage(&mut self, prefix: &[u8], count: u16, is_send: bool) -> Result<bool> {
+    fn stage(
+        &mut self,
+        prefix: &[u8],
+        count: u16,
+        is_send: bool,
+        stand_in: Option<Action>,
+    ) -> Result<bool> {
         let Backlog {
             queue, counters, ..
         } = &mut *self.backlog;
         trace::post(self.link.id, queue.issued() as u32, count, || {
             describe(queue, prefix, count)
         });
-        match queue.stage(prefix, count) {
+        match queue.stage(prefix, count, stand_in) {
             // The end of an earlier operation may make room for its mapping.
             Err(EAGAIN) if queue.in_flight() > 0 => return Ok(false),
             Err(EAGAIN) => return Err(ENOMEM),
@@ -184,10 +202,18 @@ impl Transmit<'_> {
         let ready = self.next_ready().filter(|_| !packing);
         let waiting = self.backlog.queue.backlog();
         let needs_credit = ready.is_some_and(Action::needs_receive);
+        // The peer may be siw, and be sending: see `knock.rs`.
+        let by_probe = ready.is_some()
+            && self.now.is(Summary::IWARP)
+            && self.backlog.queue.waiting(0).is_some_and(is_empty_read);
         let step = self.link.count(|link| {
             let Some(pacer) = link.pacer_mut() else {
                 return Step::Wait;
             };
+            if by_probe && pacer.round_trip() {
+                return Step::StandIn;
+            }
+            let ready = ready.filter(|_| !by_probe);
             let (entries, messages) = match (pacer.next(waiting > 0, needs_credit), ready) {
                 (Some(FrameKind::Control), _) => (0, 0),
                 (Some(FrameKind::Data), Some(action)) if action.is_send() => {
@@ -205,8 +231,9 @@ impl Transmit<'_> {
         match step {
             Step::Wait => Ok(false),
             Step::Frame(header, entries) => self.stage_frame(header, entries),
+            Step::StandIn => self.stage(&[], 1, false, Some(Action::Write(NOWHERE))),
             Step::Bare => {
-                let staged = self.stage(&[], 1, false)?;
+                let staged = self.stage(&[], 1, false, None)?;
                 if staged && matches!(ready, Some(Action::Write(_) | Action::WriteImmediate(..))) {
                     self.link
                         .count(|link| link.pacer_mut().map(|pacer| pacer.send_write(needs_credit)));
@@ -233,10 +260,14 @@ impl Transmit<'_> {
                 let (front, field) = prefix.split_at_mut(HEADER_SIZE);
                 front.copy_from_slice(&header);
                 field.copy_from_slice(&entry.note.len.to_le_bytes());
-                self.stage(prefix.get(..len).ok_or(EINVAL)?, entries, true)
+                self.stage(prefix.get(..len).ok_or(EINVAL)?, entries, true, None)
             }
         }
     }
+}
+
+fn is_empty_read(entry: &Entry<Note>) -> bool {
+    matches!(entry.operation.action, Action::Read(_)) && entry.payload.is_empty()
 }
 
 /// The action and the length of the request for the `count` oldest waiting entries.

@@ -153,6 +153,12 @@ unsafe impl Send for Mr {}
 // SAFETY: As for `Send`.
 unsafe impl Sync for Mr {}
 
+impl Mr {
+    fn is_granted(&self) -> bool {
+        self.rights.is_remote() && self.key.state.load(Acquire) == VALID
+    }
+}
+
 struct Entry {
     /// `None` once revoked.
     raw: Option<RawMr>,
@@ -202,11 +208,18 @@ impl Regions {
         core::ptr::eq(self, &*range.mr.registry)
     }
 
+    /// False only if no peer may reach any. It does not wait, since a registration may be reclaiming
+    /// memory.
+    pub(crate) fn may_have_grants(&self) -> bool {
+        let entries = self.entries.try_lock();
+        entries.is_none_or(|entries| entries.values().any(|entry| entry.mr.is_granted()))
+    }
+
     /// What peers may reach now. Fails with `ERANGE` if that is more than `most` regions.
     pub(crate) fn granted(&self, most: usize) -> Result<KVVec<Granted>> {
         let mut list = KVVec::with_capacity(most, GFP_KERNEL_ACCOUNT)?;
         for Entry { mr, .. } in self.entries.lock().values() {
-            if mr.rights.is_remote() && mr.key.state.load(Acquire) == VALID {
+            if mr.is_granted() {
                 let granted = Granted {
                     start: Remote {
                         address: mr.base,

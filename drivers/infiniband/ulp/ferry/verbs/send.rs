@@ -106,6 +106,8 @@ pub(crate) struct SendQueue<T> {
     /// The place in the chain of the last request, if that need not be signalled, and how many
     /// entries would then be unsignalled.
     quiet_tail: Option<(usize, u16)>,
+    /// How many entries there are up to the latest READ that was not quiet and has succeeded.
+    read_through: u64,
 }
 
 impl<T: Default> SendQueue<T> {
@@ -156,6 +158,11 @@ impl<T> SendQueue<T> {
     /// How many entries were ever retired.
     pub(crate) fn retired(&self) -> u64 {
         self.ring.retired
+    }
+
+    /// How many entries the peer has shown that it has, by answering a READ that somebody waited for.
+    pub(crate) fn read_through(&self) -> u64 {
+        self.read_through
     }
 
     /// How many entries have not gone to the device.
@@ -336,9 +343,15 @@ impl<T> SendQueue<T> {
 
     /// Adds one request for the `count` oldest waiting entries to the chain, with `prefix` before
     /// their bytes. More than one must be copies that adjoin. Returns whether it goes inline.
+    /// A `stand_in` has no bytes, and goes in place of the entry's own action.
     ///
     /// Fails with `EAGAIN` if its pages cannot be mapped now.
-    pub(crate) fn stage(&mut self, prefix: &[u8], count: u16) -> Result<bool> {
+    pub(crate) fn stage(
+        &mut self,
+        prefix: &[u8],
+        count: u16,
+        stand_in: Option<Action>,
+    ) -> Result<bool> {
         let (wr_id, index) = (self.ring.issued, self.ring.index(self.ring.issued));
         let end = match count {
             1 => None,
@@ -360,7 +373,9 @@ impl<T> SendQueue<T> {
         let copy = copy.start as usize..end.unwrap_or(copy.end) as usize;
         let is_simple = matches!(operation.action, Action::Send)
             && (!copy.is_empty() || payload.plain().is_some());
-        let (segments, len, inline) = if is_simple {
+        let (segments, len, inline) = if let Some(action) = stand_in {
+            builder.describe_any(&action.into(), prefix, &mut Payload::default(), index)?
+        } else if is_simple {
             builder.describe_send(operation, prefix, payload.body.as_ref(), copy)?
         } else {
             builder.describe_any(operation, prefix, payload, index)?
@@ -524,6 +539,9 @@ impl<T> SendQueue<T> {
             let Entry {
                 operation, payload, ..
             } = &mut slot.entry;
+            if succeeded && !operation.quiet && matches!(operation.action, Action::Read(_)) {
+                self.read_through = first + 1;
+            }
             // SAFETY: The caller promises that.
             unsafe {
                 self.builder

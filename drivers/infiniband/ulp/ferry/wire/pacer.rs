@@ -52,6 +52,8 @@ pub(crate) struct Pacer {
     control_sent: u64,
     /// The number of the first control frame after the latest WRITE, which no counter reports.
     after_writes: u64,
+    /// The number of the control frame that the round trip under way began with.
+    round_trip: Option<u64>,
     /// What the peer last reported.
     heard: Counts,
     /// What we would report now.
@@ -94,6 +96,7 @@ impl Pacer {
             data_sent: 0,
             control_sent: 0,
             after_writes: 0,
+            round_trip: None,
             heard: with_limit(peer_credits),
             current: with_limit(our_credits),
             told: with_limit(our_credits),
@@ -158,6 +161,15 @@ impl Pacer {
     /// Asks the peer for a frame.
     pub(crate) fn probe(&mut self) {
         self.probe_due = true;
+    }
+
+    /// Begins a round trip behind all that was sent, unless one is under way. Returns true, once,
+    /// when it is over.
+    pub(crate) fn round_trip(&mut self) -> bool {
+        self.probe_due |= self.round_trip.is_none();
+        let probe = self.round_trip.unwrap_or(self.control_sent + 1);
+        self.round_trip = Some(probe).filter(|&probe| self.heard.control_seen < probe);
+        self.round_trip.is_none()
     }
 
     /// Every free buffer is posted, and `credits` more of them are for the peer's data.

@@ -327,6 +327,18 @@ mod tests {
     }
 
     #[test]
+    fn each_round_trip_takes_a_probe_of_its_own() -> Result {
+        let (mut a, mut b) = (Side::new(1, 0, true)?, Side::new(1, 0, false)?);
+        for _ in 0..4 {
+            assert!(!a.pacer.round_trip());
+            assert!(a.send(&mut b)? && !a.pacer.round_trip() && !a.send(&mut b)?);
+            settle(&mut a, &mut b, false)?;
+            assert!(a.pacer.round_trip());
+        }
+        Ok(())
+    }
+
+    #[test]
     fn counters_wrap() {
         let old = (1 << 32) - 1;
         assert_eq!(advance(old, 1, old + 2), Ok(old + 2));

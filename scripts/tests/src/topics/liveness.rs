@@ -11,6 +11,7 @@ tests![
     a_diallers_endless_retries_are_not_ours on Both,
     a_slow_raw_iwarp_link_is_not_silent on Stock,
     a_raw_siw_peer_that_sends_is_not_knocked_on on Stock,
+    an_unasked_raw_siw_peer_gets_its_time_to_answer on Stock,
     slow_and_idle_raw_peers_are_not_dead per Provider,
     a_fixed_connection_is_probed_only_on_request,
     a_killed_peer_is_noticed_after_its_data per Provider on Both,
@@ -190,7 +191,12 @@ fn a_slow_raw_iwarp_link_is_not_silent() {
         ..timing_out(4000)
     };
     slow_down_loopback("4mbit");
-    let (writer, reader) = strangers(&raw_listener(SIW_ADDRESS, config), Ferry::open(), config);
+    // The reader must not knock in a pause, since the writer's siw is still sending then.
+    let patient = ferry_config {
+        peer_timeout_ms: 600_000,
+        ..config
+    };
+    let (writer, reader) = strangers(&raw_listener(SIW_ADDRESS, patient), Ferry::open(), config);
     (0..96).for_each(|number| writer.write(&numbered(0, number, 65536)).unwrap());
     assert_eq!(writer.fsync(), Ok(()));
     reader.read_numbered(0..96);
@@ -214,6 +220,22 @@ fn a_raw_siw_peer_that_sends_is_not_knocked_on() {
     // TCP must still get something to send, or it would never find a dead link.
     b.status_when(|status| status.doorbells > doorbells);
     exchange(&a, &b);
+}
+
+fn an_unasked_raw_siw_peer_gets_its_time_to_answer() {
+    const SIZE: usize = 65536;
+    let config = timing_out(6000);
+    let listener = raw_listener(SIW_ADDRESS, timing_out(600_000));
+    let (a, b) = strangers(&listener, Ferry::open(), config);
+    let ((_, local), (_, remote)) = (a.offer(SIZE, READ_WRITE), b.offer(SIZE, READ_WRITE));
+    exchange(&a, &b);
+    // For a whole time-out, only nudges go out.
+    let doorbells = a.status().doorbells;
+    a.status_when(|status| status.doorbells >= doorbells + 4);
+    // The knock then waits behind this for longer than from one look at the link to the next.
+    slow_down_loopback("300kbit");
+    a.perform(&[write_op(whole(&local), &remote)]);
+    assert_eq!(a.fsync(), Ok(()));
 }
 
 fn slow_and_idle_raw_peers_are_not_dead(provider: Provider) {

@@ -86,6 +86,9 @@ impl Knock {
         }
         if !(by_read && may_be_busy) {
             self.ask(link, has_sent);
+        } else if !self.is_asked() {
+            // Nobody has asked, so this silence must not count against a later knock.
+            link.count(|link| link.last_heard_ms = now_ms());
         }
     }
 

@@ -171,8 +171,13 @@ impl RequestBuilder {
         let mut gather = Gather::new(row, pd, inline);
         gather.add_buffer(&self.prefixes.0, prefix)?;
         gather.add_payload(payload)?;
-        // siw wants exactly one segment in a READ, even in an empty one.
-        if gather.count == 0 && action.fills_payload() && pd.claim().limits().iwarp {
+        // siw wants exactly one segment in a READ, even in an empty one. A WRITE with none keeps an old
+        // one, with which siw would answer an empty READ.
+        let limits = pd.claim().limits();
+        let is_write = matches!(action, Action::Write(_));
+        if gather.count == 0
+            && ((action.fills_payload() && limits.iwarp) || (is_write && limits.siw))
+        {
             gather.add(0, 0, 0)?;
         }
         let local = payload.ranges.first().filter(|_| action.is_local());

@@ -27,8 +27,10 @@ function known_culprit() {
 	    is_either("rxe_verbs[.]c:[0-9]+ at rxe_post_recv",
 		      "ib_destroy_qp_user (ib_mad_port_close|ib_mad_remove_device)"))
 		return "ib_mad_port_close"
-	# A warning's trace starts at the caller, and GCC makes a jump of the call in the culprit.
-	if (used ~ /(^| rxe_sched_task)( rxe_resp_queue_pkt)? rxe_rcv / &&
+	# A warning's trace starts at the caller. GCC makes jumps of the calls in the culprit and in
+	# rxe_rcv(), which leaves only the two callers of that.
+	if ((used ~ /(^| rxe_sched_task)( rxe_resp_queue_pkt)? rxe_rcv / ||
+	     used ~ /^ (rxe_xmit_packet|rxe_udp_encap_recv) /) &&
 	    is_either("rxe_task[.]c:[0-9]+ at rxe_sched_task", "ib_destroy_qp_user"))
 		return "rxe_resp_queue_pkt"
 	return ""

@@ -40,8 +40,6 @@ pub fn is_listening(port: u16) -> bool {
 }
 
 fn start_server(line: &str) -> std::process::Child {
-    // rxe does not acknowledge the last message if the client is gone before it gets to that.
-    put_workers_first();
     let mut server = start(line);
     wait_until("it listens", || {
         is_listening(18515) || server.try_wait().unwrap().is_some()

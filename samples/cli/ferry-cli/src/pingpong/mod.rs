@@ -22,8 +22,8 @@ use crate::values::{host_and_any_port, number, positive, positive_number, second
 /// What ibv_rc_pingpong uses without `-m`.
 pub const DEFAULT_MTU: u32 = 1024;
 const DEFAULT_PORT: u16 = 18515;
-/// The server waits for the acknowledgement of its last message, on rxe for ever. So the client
-/// stays for as long as ibv_rc_pingpong takes to resend that a few times.
+/// The peer waits for the acknowledgement of its last message, on rxe for ever, and a close can cut
+/// that off. So we stay for as long as ibv_rc_pingpong takes to resend the message a few times.
 const LINGER: Duration = Duration::from_millis(250);
 
 // Neither side tells the other its size, rounds or MTU, so the defaults are ibv_rc_pingpong's.
@@ -98,7 +98,7 @@ pub fn run(args: &Args) -> Result<()> {
         play_rounds(&connection, args)
     })?
     .as_secs_f64();
-    if args.server.is_some() && !args.uc {
+    if !args.uc {
         thread::sleep(LINGER);
     }
 

@@ -41,19 +41,19 @@ fn expect_messages(ferry: Ended, count: usize, size: usize) -> String {
     output
 }
 
-/// rxe may not acknowledge the last messages of a peer that disconnects as soon as it has them. The
-/// command must then doubt their delivery. With the workers first, the acknowledgement is out
-/// before the peer hears of the message.
-fn acknowledge_first(provider: Provider) {
-    if provider == Provider::Rxe {
-        put_workers_first();
-    }
+/// Starts a server that disconnects as soon as it has the last message. rxe may then not acknowledge
+/// that, and the command must doubt its delivery. So on rxe the disconnect is held back.
+fn start_hasty_server(provider: Provider, line: &str) -> Child {
+    let prefix = match provider {
+        Provider::Rxe => "env LD_PRELOAD=/run/bin/late_disconnect.so",
+        Provider::Siw => "",
+    };
+    start_server(provider, &format!("{prefix} {line}"))
 }
 
 fn rdma_server(provider: Provider) {
     let ip = provider.ip();
-    acknowledge_first(provider);
-    let server = start_server(provider, &format!("rdma_server -s {ip}"));
+    let server = start_hasty_server(provider, &format!("rdma_server -s {ip}"));
     let mut ferry = start(&format!("ferry connect {ip}:7471 --count 1 --verbose"));
     feed(&mut ferry, &[0; 16]);
     let printed = Ended::of(server).succeeded().output;
@@ -91,8 +91,7 @@ fn a_client_may_leave_without_its_last_echo() {
 const AS_UCMATOSE: &str = "--size 100 --fill --count 10 --verbose";
 
 fn ucmatose_as_the_server() {
-    acknowledge_first(Provider::Rxe);
-    let server = start_server(Provider::Rxe, &format!("ucmatose -b {RXE_ADDRESS}"));
+    let server = start_hasty_server(Provider::Rxe, &format!("ucmatose -b {RXE_ADDRESS}"));
     let mut ferry = start(&format!(
         "ferry connect {RXE_ADDRESS}:7471 --peer-first {AS_UCMATOSE}"
     ));
@@ -103,7 +102,6 @@ fn ucmatose_as_the_server() {
 }
 
 fn ucmatose_as_the_client() {
-    acknowledge_first(Provider::Rxe);
     let (mut ferry, _) = start_listener(&mut command(&format!(
         "ferry listen {RXE_ADDRESS}:7471 {AS_UCMATOSE}"
     )));

@@ -153,6 +153,8 @@ class InGuest(GuestTest):
         """It WRITEs frames of 64 bytes to 8 slots."""
         command = f"detector rxe0 {gid_index()} {transport} 1024 64 8 64 3 1".split()
         device = self.enterContext(subprocess.Popen(command, text=True, **PIPES))
+        # It waits for ever if the capture ends before rxe has acknowledged the last frame.
+        self.addCleanup(device.kill)
         link.connect({"ip": RXE, "qpn": device.stdout.readline(), "send_psn": 0, "mtu": 1024})
         device.stdin.write(f"{RXE} {ours['qpn']} {ours['rkey']} {ours['base']}\n0 {count}\n")
         device.stdin.flush()

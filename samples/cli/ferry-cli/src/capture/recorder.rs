@@ -118,12 +118,15 @@ impl<'a> Recorder<'a> {
         self.mark(number, why);
     }
 
-    /// The counters may show a restart only after later frames have reached `--count`.
+    /// The counters may show a restart only after later frames are saved, or have reached `--count`.
     pub fn restart_after(&mut self, arrivals: u64, why: &Break) {
-        self.interrupt(why);
+        let later = self.arrivals.saturating_sub(arrivals);
+        let mut number = self.sequencer.interrupt(true).saturating_sub(later);
+        self.take_steps();
         if self.is_done() && arrivals < self.wanted_arrivals {
-            self.mark(self.end - 1, why);
+            number = number.min(self.end - 1);
         }
+        self.mark(number, why);
     }
 
     /// Whether `--count` is reached.

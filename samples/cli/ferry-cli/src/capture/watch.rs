@@ -15,8 +15,8 @@ use super::witness::{Look, Suspicion, Witness, PSNS};
 use crate::output;
 
 pub const PERIOD: Duration = Duration::from_millis(25);
-/// The kernel serves a port's counts from a cache for 10 ms.
-const FRESH: Duration = Duration::from_millis(15);
+/// The kernel serves a port's counts from a cache for 10 ms, which its ticks can round up to this.
+const FRESH: Duration = Duration::from_millis(20);
 /// Longer than a device takes to resend.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How long it is trusted that the port has no other user.

@@ -111,7 +111,10 @@ impl Witness {
         }
         for point in &mut self.points {
             point.duplicates += duplicates;
-            point.stood |= self.is_still && point.age == 0;
+            if self.is_still && point.age == 0 {
+                // A frame's completion comes after its PSN, so the first look may have missed it.
+                (point.stood, point.arrivals) = (true, last.arrivals);
+            }
             point.age += u32::from(!self.is_still || point.age > 0);
         }
 
@@ -233,6 +236,22 @@ mod tests {
         assert_eq!(judge(true, &wrapped).0, [PSNS + 8]);
         let then_held = [[100, 0, 0, 0], [100, 0, 0, 0], [120, 115, 5, 5]];
         assert_eq!(judge(true, &then_held), (vec![100], None));
+    }
+
+    #[test]
+    fn a_frame_that_completes_after_its_psn_is_before_the_restart() {
+        let mut witness = Witness::new(Look::default(), false);
+        let looks = [[100, 99, 0], [100, 100, 0], [100, 100, 0], [120, 120, 100]];
+        let found = looks.map(|[accepted, arrivals, duplicates]| {
+            let look = Look {
+                accepted,
+                arrivals,
+                duplicates,
+                ..Default::default()
+            };
+            witness.observe(look, || true)
+        });
+        assert_eq!(found, [None, None, None, Some(100..121)]);
     }
 
     #[test]

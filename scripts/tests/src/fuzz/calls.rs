@@ -210,6 +210,19 @@ fn pester(mut rng: Rng, threads: Vec<thread::JoinHandle<()>>, steps: &[AtomicU64
     }
 }
 
+/// A call that has not yet succeeded, of those without which the rest would only be refused.
+pub fn always_refused() -> Option<&'static str> {
+    let mut vital = "create connect listen write read register submit reap".split(' ');
+    vital.find(|kind| CALLS.count(kind, "ok") == 0)
+}
+
+/// Timing decides which call finds a new file, so a short run can miss one by chance.
+fn is_enough(calls: u64) -> bool {
+    const BEYOND_CHANCE: u64 = 150_000;
+    let made = CALLS.total();
+    made >= calls && (made >= BEYOND_CHANCE || always_refused().is_none())
+}
+
 /// Makes at least `calls` calls, and removes a device `removals` times among them.
 pub fn fuzz(mut rng: Rng, calls: u64, removals: u64) {
     let_everybody_open();
@@ -234,7 +247,7 @@ pub fn fuzz(mut rng: Rng, calls: u64, removals: u64) {
         };
         thread::spawn(move || {
             switch_thread_to(NOBODY);
-            while steps[stream].fetch_add(1, SeqCst) % 64 != 0 || CALLS.total() < calls {
+            while steps[stream].fetch_add(1, SeqCst) % 64 != 0 || !is_enough(calls) {
                 let table = caller.rng.choice(&*tables).unwrap();
                 caller.step(table);
             }

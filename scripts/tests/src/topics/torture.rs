@@ -52,9 +52,7 @@ fn fuzzed_calls() {
     RESULTS.print();
     assert!(RESULTS.count("checked", "messages") > 0);
     // Else it would pass with a driver that refuses everything.
-    for kind in "create connect listen write read register submit reap".split(' ') {
-        assert!(CALLS.count(kind, "ok") > 0, "no {kind} succeeded");
-    }
+    assert_eq!(calls::always_refused(), None);
 }
 
 fn fuzzed_wire() {

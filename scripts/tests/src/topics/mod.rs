@@ -22,6 +22,7 @@ mod command_capture;
 mod command_devices;
 mod command_doctor;
 mod command_errors;
+mod command_exercise;
 mod command_expose;
 mod command_memory;
 mod command_output;
@@ -59,13 +60,17 @@ mod namespaces;
 mod operation_refusals;
 mod operations;
 mod order_of_calls;
+mod other_stack;
 mod overruns;
 mod paced_wire;
 mod packing;
 mod page_store;
 mod pinning;
 mod poll;
+mod port_events;
 mod protection;
+mod provider_regions;
+mod provider_requests;
 mod python_asyncio;
 mod python_sample;
 mod raw_wire;
@@ -74,6 +79,8 @@ mod regions;
 mod removal;
 mod reset;
 mod resources;
+mod scarce_memory;
+mod service_class;
 mod shared_buffers;
 mod sharing;
 mod shutdown;
@@ -128,6 +135,8 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     lost_addresses::TESTS,
     address_namespaces::TESTS,
     address_resources::TESTS,
+    service_class::TESTS,
+    scarce_memory::TESTS,
     crowds::TESTS,
     address_removal::TESTS,
     leaks::TESTS,
@@ -185,6 +194,11 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     innova::TESTS,
     simulated_traffic::TESTS,
     simulated_failures::TESTS,
+    provider_requests::TESTS,
+    provider_regions::TESTS,
+    port_events::TESTS,
+    command_exercise::TESTS,
     simulated_sweeps::TESTS,
+    other_stack::TESTS,
     unload::TESTS,
 ];

@@ -56,6 +56,9 @@ impl Slot {
             dir.write_only_callback_file(c"fail_completion", slot, &Self::fail_completion);
             dir.write_only_callback_file(c"stall", slot, &Self::stall);
             dir.write_only_callback_file(c"fatal", slot, &Self::fatal);
+            dir.write_only_callback_file(c"corrupt", slot, &Self::corrupt);
+            dir.write_only_callback_file(c"pkey", slot, &Self::pkey);
+            dir.write_only_callback_file(c"port", slot, &Self::port);
             dir.write_only_callback_file(c"plugged", slot, &Self::plugged);
         });
         KBox::pin_init(scope, GFP_KERNEL)
@@ -109,6 +112,24 @@ impl Slot {
         Ok(())
     }
 
+    fn corrupt(&self, input: &mut UserSliceReader) -> Result {
+        let Switch(on) = parse(input)?;
+        self.adapter.with(|model| model.corrupts = on);
+        Ok(())
+    }
+
+    fn pkey(&self, input: &mut UserSliceReader) -> Result {
+        let PkeyEntry(index, key) = parse(input)?;
+        let device = self.device.lock();
+        device.as_ref().ok_or(ENODEV)?.set_pkey(index, key)
+    }
+
+    fn port(&self, input: &mut UserSliceReader) -> Result {
+        let Link(up) = parse(input)?;
+        self.device.lock().as_ref().ok_or(ENODEV)?.set_link(up);
+        Ok(())
+    }
+
     fn plugged(&self, input: &mut UserSliceReader) -> Result {
         let wanted: u8 = parse(input)?;
         let mut device = self.device.lock();
@@ -131,6 +152,43 @@ impl FromStr for Stall {
             "all" => Ok(Self::All),
             number => number.parse().map(Self::One).map_err(|_| EINVAL),
         }
+    }
+}
+
+struct Switch(bool);
+
+impl FromStr for Switch {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        matches!(text, "0" | "1")
+            .then_some(Self(text == "1"))
+            .ok_or(EINVAL)
+    }
+}
+
+struct Link(bool);
+
+impl FromStr for Link {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        matches!(text, "down" | "up")
+            .then_some(Self(text == "up"))
+            .ok_or(EINVAL)
+    }
+}
+
+/// An index, and a key in hexadecimal.
+struct PkeyEntry(u16, u16);
+
+impl FromStr for PkeyEntry {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (index, key) = text.split_once(" 0x").ok_or(EINVAL)?;
+        let entry = index.parse().ok().zip(u16::from_str_radix(key, 16).ok());
+        entry.map(|(index, key)| Self(index, key)).ok_or(EINVAL)
     }
 }
 

@@ -97,11 +97,13 @@ impl Model {
     }
 
     fn obstacle(&self, number: u32, qp: &QueuePair, work: &Work) -> Option<Wait> {
-        if work.is_local() || self.profile.iwarp {
+        if work.is_local() || self.profile.iwarp && self.link_up {
             return None;
         }
         let responder = self.qps.get(&qp.path.peer).filter(|responder| {
             matches!(responder.state, sys::IB_QPS_RTR | sys::IB_QPS_RTS)
+                && self.link_up
+                && self.share_partition([qp.path.pkey_index, responder.path.pkey_index])
                 && qp.path.routed
                 && responder.path.routed
                 && responder.path.peer == number

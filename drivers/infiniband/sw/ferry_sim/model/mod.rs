@@ -7,7 +7,7 @@
 //! other by numbers, which are unique across all kinds.
 //!
 //! [`Model`] holds the objects, whose files know nothing of it. `completion`, `engine`, `iwarp`,
-//! `memory`, `post`, `states` and `transfer` have what it does with them.
+//! `memory`, `port`, `post`, `states` and `transfer` have what it does with them.
 
 #![forbid(unsafe_code)]
 
@@ -20,6 +20,7 @@ mod fixture;
 mod iwarp;
 mod memory;
 mod monitor;
+mod port;
 mod post;
 pub(crate) mod profile;
 mod queue_pair;
@@ -74,7 +75,8 @@ use kernel::{
 use monitor::Monitor;
 use profile::{
     Profile,
-    MAX_QUEUES, //
+    MAX_QUEUES,
+    PKEYS, //
 };
 use ring::Ring;
 use work_queue::WorkQueue;
@@ -114,6 +116,10 @@ pub(crate) struct Model {
     ticking: bool,
     stall: Stall,
     dead: bool,
+    link_up: bool,
+    pkeys: [u16; PKEYS as usize],
+    /// The last byte of each transfer arrives wrong.
+    pub(crate) corrupts: bool,
     pub(crate) monitor: Monitor,
 }
 
@@ -136,6 +142,9 @@ impl Model {
             ticking: false,
             stall: Stall::None,
             dead: false,
+            link_up: true,
+            pkeys: [u16::MAX, 0],
+            corrupts: false,
             monitor: Monitor::default(),
         })
     }

@@ -13,6 +13,8 @@ pub(crate) const MAX_DEPTH: u32 = 16384;
 pub(crate) const MAX_COMPLETIONS: u32 = 1 << 18;
 /// Queue pairs, completion queues and shared receive queues, all told.
 pub(crate) const MAX_QUEUES: u32 = 8192;
+/// Entries in a RoCE port's table of partition keys.
+pub(crate) const PKEYS: u16 = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Atomics {

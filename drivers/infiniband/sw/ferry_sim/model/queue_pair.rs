@@ -40,6 +40,7 @@ pub(super) struct Path {
     pub(super) peer: u32,
     /// Whether the address leads back to this port.
     pub(super) routed: bool,
+    pub(super) pkey_index: u16,
     pub(super) send_psn: u32,
     pub(super) recv_psn: u32,
     pub(super) reads_out: u8,

@@ -5,7 +5,8 @@
 use super::{
     profile::{
         Atomics,
-        MAX_READ_DEPTH, //
+        MAX_READ_DEPTH,
+        PKEYS, //
     },
     queue_pair::Path,
     Completion,
@@ -57,6 +58,11 @@ impl Change<'_> {
             attr.dest_qp_num,
         );
         set(self.has(sys::IB_QP_AV), &mut path.routed, self.routed);
+        set(
+            self.has(sys::IB_QP_PKEY_INDEX),
+            &mut path.pkey_index,
+            attr.pkey_index,
+        );
         set(self.has(sys::IB_QP_SQ_PSN), &mut path.send_psn, attr.sq_psn);
         set(self.has(sys::IB_QP_RQ_PSN), &mut path.recv_psn, attr.rq_psn);
         set(
@@ -99,7 +105,7 @@ impl Change<'_> {
             && path.retry_count.max(path.rnr_retry) < 8
             && path.peer < 1 << 24
             && (!self.has(sys::IB_QP_PORT) || self.attr.port_num == 1)
-            && (!self.has(sys::IB_QP_PKEY_INDEX) || self.attr.pkey_index == 0)
+            && path.pkey_index < PKEYS
             && (!self.has(sys::IB_QP_PATH_MTU) || mtus.contains(&self.attr.path_mtu))
     }
 }

@@ -56,7 +56,17 @@ impl Model {
                 })
             }),
         };
-        copied.ok_or(Fault::Bus)
+        copied.ok_or(Fault::Bus)?;
+        if self.corrupts && from.len() > 0 {
+            self.spoil(target - 1).ok_or(Fault::Bus)?;
+        }
+        Ok(())
+    }
+
+    fn spoil(&self, address: u64) -> Option<()> {
+        let mut byte = [0];
+        self.bus.read(address, &mut byte)?;
+        self.bus.write(address, &byte.map(|byte| !byte))
     }
 
     /// The responder's memory as a checked list.

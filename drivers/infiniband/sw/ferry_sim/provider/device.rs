@@ -22,7 +22,8 @@ use crate::{
             MAX_COMPLETIONS,
             MAX_DEPTH,
             MAX_QUEUES,
-            MAX_READ_DEPTH, //
+            MAX_READ_DEPTH,
+            PKEYS, //
         },
         Model, //
     },
@@ -93,11 +94,31 @@ impl Device {
     /// Has the adapter fail as a whole.
     pub(crate) fn die(&self) {
         self.adapter.with(Model::die);
-        let event = sys::ib_event {
+        self.dispatch(sys::IB_EVENT_DEVICE_FATAL);
+    }
+
+    /// Replaces an entry of the port's partition key table.
+    pub(crate) fn set_pkey(&self, index: u16, key: u16) -> Result {
+        self.adapter.with(|model| model.set_pkey(index, key))?;
+        self.dispatch(sys::IB_EVENT_PKEY_CHANGE);
+        Ok(())
+    }
+
+    /// Pulls the cable, or puts it back. The interface keeps its addresses.
+    pub(crate) fn set_link(&self, up: bool) {
+        self.adapter.with(|model| model.set_link(up));
+        let interface = self.adapter.interface.as_raw();
+        // SAFETY: The device is registered, and the adapter owns the interface.
+        unsafe { sys::ferry_sim_set_carrier(self.raw.as_ptr(), interface, up) };
+    }
+
+    fn dispatch(&self, kind: sys::ib_event_type) {
+        let mut event = sys::ib_event {
             device: self.raw.as_ptr(),
-            event: sys::IB_EVENT_DEVICE_FATAL,
+            event: kind,
             ..Default::default()
         };
+        event.element.port_num = PORT;
         // SAFETY: The device is registered, and the call copies the event.
         unsafe { sys::ib_dispatch_event(&event) };
     }
@@ -190,7 +211,7 @@ unsafe extern "C" fn query_device(
         max_mr_size: u64::MAX,
         page_size_cap: PAGE_SIZE as u64,
         max_fast_reg_page_list_len: profile.pages_per_region,
-        max_pkeys: (!profile.iwarp).into(),
+        max_pkeys: if profile.iwarp { 0 } else { PKEYS },
         ..Default::default()
     };
     0
@@ -201,7 +222,7 @@ fn table_lengths(adapter: &Adapter) -> (c_int, u16) {
     if adapter.profile.iwarp {
         (1, 0)
     } else {
-        (ROCE_GIDS, 1)
+        (ROCE_GIDS, PKEYS)
     }
 }
 
@@ -274,18 +295,17 @@ unsafe extern "C" fn query_gid(
 ///
 /// The contract of a verb.
 unsafe extern "C" fn query_pkey(
-    _: *mut sys::ib_device,
+    device: *mut sys::ib_device,
     _port: u32,
     index: u16,
     pkey: *mut u16,
 ) -> c_int {
     // SAFETY: The contract of a verb.
-    unsafe { *pkey = u16::MAX };
-    if index == 0 {
-        0
-    } else {
-        EINVAL.to_errno()
-    }
+    let (adapter, pkey) = unsafe { (adapter_of(device), &mut *pkey) };
+    from_result(|| {
+        *pkey = adapter.with(|model| model.pkey(index)).ok_or(EINVAL)?;
+        Ok(0)
+    })
 }
 
 extern "C" fn get_link_layer(_: *mut sys::ib_device, _port: u32) -> sys::rdma_link_layer {

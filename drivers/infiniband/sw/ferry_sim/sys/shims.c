@@ -94,7 +94,17 @@ enum ib_mtu ferry_sim_netdev_mtu(const struct net_device *dev)
 
 enum ib_port_state ferry_sim_netdev_state(struct net_device *dev)
 {
-	return netif_running(dev) ? IB_PORT_ACTIVE : IB_PORT_DOWN;
+	return ib_get_curr_port_state(dev);
+}
+
+/* The core would tell of it too, but up to a second later. It tells only once. */
+void ferry_sim_set_carrier(struct ib_device *device, struct net_device *dev, bool on)
+{
+	if (on)
+		netif_carrier_on(dev);
+	else
+		netif_carrier_off(dev);
+	ib_dispatch_port_state_event(device, dev);
 }
 
 struct ib_device *ferry_sim_alloc_device(size_t size)

@@ -25,6 +25,7 @@ const u8 *ferry_sim_netdev_mac(const struct net_device *dev);
 void ferry_sim_netdev_guid(const struct net_device *dev, __be64 *guid);
 enum ib_mtu ferry_sim_netdev_mtu(const struct net_device *dev);
 enum ib_port_state ferry_sim_netdev_state(struct net_device *dev);
+void ferry_sim_set_carrier(struct ib_device *device, struct net_device *dev, bool on);
 
 struct ib_device *ferry_sim_alloc_device(size_t size);
 

@@ -368,6 +368,8 @@ struct ferry_refusal {
  * @timeout_ms: For the whole attempt. Default 10000.
  * @private_data: For the listener
  * @private_len: Up to %FERRY_MAX_DIAL_DATA, less %FERRY_HELLO_SIZE unless raw
+ * @use_traffic_class: Use @traffic_class, even if it is 0
+ * @traffic_class: As &ferry_dial.traffic_class
  */
 struct ferry_dial_attr {
 	struct net *net;
@@ -376,6 +378,8 @@ struct ferry_dial_attr {
 	u32 timeout_ms;
 	const void *private_data;
 	size_t private_len;
+	bool use_traffic_class;
+	u8 traffic_class;
 };
 
 /**
@@ -417,6 +421,8 @@ int ferry_wait_connected(struct ferry_conn *conn);
  *	from one pool
  * @shared_connections: The most on one such pool. Default 1024.
  * @shared_buffers: The buffers that it lends to busy connections. Default 256.
+ * @use_traffic_class: Use @traffic_class, even if it is 0
+ * @traffic_class: As &ferry_listen.traffic_class
  */
 struct ferry_listen_attr {
 	struct net *net;
@@ -427,6 +433,8 @@ struct ferry_listen_attr {
 	bool shared;
 	u32 shared_connections;
 	u32 shared_buffers;
+	bool use_traffic_class;
+	u8 traffic_class;
 };
 
 /**

@@ -388,6 +388,7 @@ struct ferry_private {
 enum ferry_wire_flags {
 	FERRY_RAW = 1 << 0,	/* the raw wire's rules, even if the peer is Ferry */
 	FERRY_SHARED = 1 << 1,	/* FERRY_LISTEN: paced connections share buffers */
+	FERRY_SET_TRAFFIC_CLASS = 1 << 16,	/* traffic_class counts, even if 0 */
 };
 
 /**
@@ -398,6 +399,9 @@ enum ferry_wire_flags {
  * @local: Where to connect from; all 0 lets the routing table choose
  * @peer: Where to connect to
  * @timeout_ms: For the whole attempt. Default 10000.
+ * @traffic_class: With %FERRY_SET_TRAFFIC_CLASS, the IP header's DSCP and ECN
+ *	byte, or on InfiniBand the QoS class. The service level follows from it.
+ *	Default: on RoCE the port's default_roce_tos, else 0.
  * @reserved: Must be 0
  * @private_data: For the listener: up to %FERRY_MAX_DIAL_DATA bytes, less
  *	%FERRY_HELLO_SIZE unless %FERRY_RAW is set
@@ -415,7 +419,8 @@ struct ferry_dial {
 	struct ferry_address local;
 	struct ferry_address peer;
 	__u32 timeout_ms;
-	__u32 reserved;
+	__u8 traffic_class;
+	__u8 reserved[3];
 	struct ferry_private private_data;
 };
 
@@ -428,6 +433,8 @@ struct ferry_dial {
  * @config: Sizes and times of the connections that it accepts
  * @local: One address or a wildcard; port 0 takes any free port
  * @queue_length: Requests that may wait; more are rejected. Default 128.
+ * @traffic_class: With %FERRY_SET_TRAFFIC_CLASS, the DSCP and ECN byte of what
+ *	its connections send. Default: the dialler's.
  * @reserved: Must be 0
  * @shared_connections: With %FERRY_SHARED, the most connections on one device's
  *	pool. Each has 4 buffers of its own. Default 1024.
@@ -442,7 +449,8 @@ struct ferry_listen {
 	struct ferry_config config;
 	struct ferry_address local;
 	__u32 queue_length;
-	__u32 reserved;
+	__u8 traffic_class;
+	__u8 reserved[3];
 	__u32 shared_connections;
 	__u32 shared_buffers;
 };
@@ -812,6 +820,7 @@ enum ferry_field {
 	FERRY_FIELD_BASE = 39,
 	FERRY_FIELD_BUSY_POLL = 40,
 	FERRY_FIELD_PAGES = 41,		/* for kernel modules only */
+	FERRY_FIELD_TRAFFIC_CLASS = 42,
 };
 
 /* Whose limit was exceeded. */

@@ -58,6 +58,7 @@ pub enum Field {
     Base = uapi::FERRY_FIELD_BASE,
     BusyPoll = uapi::FERRY_FIELD_BUSY_POLL,
     Pages = uapi::FERRY_FIELD_PAGES,
+    TrafficClass = uapi::FERRY_FIELD_TRAFFIC_CLASS,
 }
 
 /// The largest value that is allowed, and who says so.

@@ -105,6 +105,7 @@ kernel_enum! {
         Length = FERRY_FIELD_LENGTH => "region's length",
         Base = FERRY_FIELD_BASE => "region's base",
         BusyPoll = FERRY_FIELD_BUSY_POLL => "busy-poll time",
+        TrafficClass = FERRY_FIELD_TRAFFIC_CLASS => "traffic class",
     }
 }
 

@@ -260,6 +260,7 @@ impl Default for ferry_private {
 }
 pub const FERRY_RAW: ferry_wire_flags = 1;
 pub const FERRY_SHARED: ferry_wire_flags = 2;
+pub const FERRY_SET_TRAFFIC_CLASS: ferry_wire_flags = 65536;
 pub type ferry_wire_flags = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone, PartialEq, Eq)]
@@ -270,7 +271,8 @@ pub struct ferry_dial {
     pub local: ferry_address,
     pub peer: ferry_address,
     pub timeout_ms: __u32,
-    pub reserved: __u32,
+    pub traffic_class: __u8,
+    pub reserved: [__u8; 3usize],
     pub private_data: ferry_private,
 }
 impl Default for ferry_dial {
@@ -290,7 +292,8 @@ pub struct ferry_listen {
     pub config: ferry_config,
     pub local: ferry_address,
     pub queue_length: __u32,
-    pub reserved: __u32,
+    pub traffic_class: __u8,
+    pub reserved: [__u8; 3usize],
     pub shared_connections: __u32,
     pub shared_buffers: __u32,
 }
@@ -523,6 +526,7 @@ pub const FERRY_FIELD_LENGTH: ferry_field = 38;
 pub const FERRY_FIELD_BASE: ferry_field = 39;
 pub const FERRY_FIELD_BUSY_POLL: ferry_field = 40;
 pub const FERRY_FIELD_PAGES: ferry_field = 41;
+pub const FERRY_FIELD_TRAFFIC_CLASS: ferry_field = 42;
 pub type ferry_field = ::core::ffi::c_uint;
 pub const FERRY_LIMIT_NONE: ferry_limit_owner = 0;
 pub const FERRY_LIMIT_FERRY: ferry_limit_owner = 1;

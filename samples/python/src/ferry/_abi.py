@@ -80,6 +80,7 @@ FERRY_SET_READS_IN = 512
 FERRY_SET_HOP_LIMIT = 1024
 FERRY_RAW = 1
 FERRY_SHARED = 2
+FERRY_SET_TRAFFIC_CLASS = 65536
 FERRY_WIRE_UNDECIDED = 0
 FERRY_WIRE_RAW = 1
 FERRY_WIRE_PACED = 2
@@ -183,6 +184,7 @@ FERRY_FIELD_LENGTH = 38
 FERRY_FIELD_BASE = 39
 FERRY_FIELD_BUSY_POLL = 40
 FERRY_FIELD_PAGES = 41
+FERRY_FIELD_TRAFFIC_CLASS = 42
 FERRY_LIMIT_NONE = 0
 FERRY_LIMIT_FERRY = 1
 FERRY_LIMIT_DEVICE = 2
@@ -341,7 +343,8 @@ class ferry_dial(Structure):
         ("local", ferry_address),
         ("peer", ferry_address),
         ("timeout_ms", c_uint32),
-        ("reserved", c_uint32),
+        ("traffic_class", c_uint8),
+        ("reserved", c_uint8 * 3),
         ("private_data", ferry_private),
     )
 
@@ -353,7 +356,8 @@ class ferry_listen(Structure):
         ("config", ferry_config),
         ("local", ferry_address),
         ("queue_length", c_uint32),
-        ("reserved", c_uint32),
+        ("traffic_class", c_uint8),
+        ("reserved", c_uint8 * 3),
         ("shared_connections", c_uint32),
         ("shared_buffers", c_uint32),
     )

@@ -32,7 +32,8 @@ fn dial(provider: Provider) {
         call: Ferry::start_dial,
     };
     dial.refuses(UNKNOWN, |r| r.flags = 2);
-    dial.refuses(NOT_ZERO, |r| r.reserved = 1);
+    dial.refuses(NOT_ZERO, |r| r.reserved[2] = 1);
+    dial.refuses(NOT_ZERO, |r| r.traffic_class = 1);
     dial.refuses(NOT_ZERO, |r| r.config.reserved[5] = 1);
     dial.refuses(NOT_ZERO, |r| r.peer.reserved = 1);
     dial.refuses(NOT_ZERO, |r| r.peer.scope_id = 1);
@@ -84,7 +85,8 @@ fn listen(provider: Provider) {
         call: Ferry::listen,
     };
     listen.refuses(UNKNOWN, |r| r.flags = 1 << 31);
-    listen.refuses(NOT_ZERO, |r| r.reserved = 1);
+    listen.refuses(NOT_ZERO, |r| r.reserved[2] = 1);
+    listen.refuses(NOT_ZERO, |r| r.traffic_class = 1);
     listen.refuses(NOT_ZERO, |r| r.local.reserved = 1);
     listen.refuses(
         past(

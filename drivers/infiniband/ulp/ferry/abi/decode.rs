@@ -57,11 +57,15 @@ pub(crate) fn config(raw: &uapi::ferry_config) -> Result<Config> {
 }
 
 pub(crate) fn config_by_address(raw: &uapi::ferry_config, flags: u32) -> Result<Config> {
-    check_flags(flags, uapi::FERRY_RAW)?;
+    check_flags(flags, uapi::FERRY_RAW | uapi::FERRY_SET_TRAFFIC_CLASS)?;
     Ok(Config {
         raw: flags & uapi::FERRY_RAW != 0,
         ..config(raw)?
     })
+}
+
+pub(crate) fn traffic_class(raw: u8, flags: u32) -> Result<Option<u8>> {
+    used_if(flags & uapi::FERRY_SET_TRAFFIC_CLASS != 0, raw)
 }
 
 pub(crate) fn address(raw: &uapi::ferry_address, field: Field) -> Result<SocketAddr, SetupError> {

@@ -100,6 +100,7 @@ unsafe extern "C" fn ferry_dial(
             callbacks::create(owner, &config, |domain, handler, cell| {
                 client
                     .filling(cell)
+                    .with_traffic_class(raw.use_traffic_class.then_some(raw.traffic_class))
                     .dial(&net, &dial, &config, domain, handler)
             })
         })
@@ -146,7 +147,9 @@ unsafe extern "C" fn ferry_listen(
             let answerer = Arc::new(answerer, GFP_KERNEL_ACCOUNT).map_err(Error::from)?;
             // Allocated first, so that nothing can fail once requests are being accepted.
             let place = KBox::new_uninit(GFP_KERNEL_ACCOUNT).map_err(Error::from)?;
-            let listener = client.serve(&namespace(raw.net), &listen, &config(attr), answerer)?;
+            let listener = client
+                .with_traffic_class(raw.use_traffic_class.then_some(raw.traffic_class))
+                .serve(&namespace(raw.net), &listen, &config(attr), answerer)?;
             Ok(handle::from_box(KBox::write(place, listener)))
         })
     })

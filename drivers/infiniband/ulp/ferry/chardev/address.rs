@@ -50,6 +50,7 @@ pub(super) fn dial(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<()
     let request: uapi::ferry_dial = uapi::read(argument)?;
     check_zero(&request.reserved)?;
     let config = decode::config_by_address(&request.config, request.flags)?;
+    let class = decode::traffic_class(request.traffic_class, request.flags)?;
     let dial = Dial {
         peer: decode::address(&request.peer, Field::PeerAddress)?,
         local: decode::optional_address(&request.local, Field::LocalAddress)?,
@@ -70,9 +71,8 @@ pub(super) fn dial(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<()
         let _setup = file.begin_setup()?;
         let config = config.resolve_for_any_device()?;
         let (account, handler) = file.prepare(&config, None)?;
-        let connection =
-            file.client(Some(account))?
-                .dial(&file.net, &dial, &config, None, handler.clone())?;
+        let client = file.client(Some(account))?.with_traffic_class(class);
+        let connection = client.dial(&file.net, &dial, &config, None, handler.clone())?;
         file.hold(connection, handler, request.config.idle_timeout_ms)?;
     }
     if wait == Wait::Never {
@@ -90,6 +90,7 @@ pub(super) fn listen(file: &FerryFile, argument: UserPtr) -> Result<(), SetupErr
     let request: uapi::ferry_listen = uapi::read(argument)?;
     check_zero(&request.reserved)?;
     let config = decode::config_by_address(&request.config, request.flags & !uapi::FERRY_SHARED)?;
+    let class = decode::traffic_class(request.traffic_class, request.flags)?;
     let sizes = [request.shared_connections, request.shared_buffers];
     let sizes = decode::used_if(request.flags & uapi::FERRY_SHARED != 0, sizes)?;
     let listen = Listen {
@@ -108,9 +109,12 @@ pub(super) fn listen(file: &FerryFile, argument: UserPtr) -> Result<(), SetupErr
     };
     let charge = Arc::new(Charge::new(file.owner, usage)?, GFP_KERNEL)?;
     let quotas = Quotas::get()?;
-    let listener = file
-        .client(None)?
-        .listen(&file.net, &listen, &config, file.queues.clone())?;
+    let listener = file.client(None)?.with_traffic_class(class).listen(
+        &file.net,
+        &listen,
+        &config,
+        file.queues.clone(),
+    )?;
     file.take_role(Role::Listener(FileListener::new(
         listener,
         request.config.idle_timeout_ms,

@@ -79,6 +79,8 @@ struct Dialing {
     claim: Option<Claim>,
     private_data: PrivateData,
     may_use_iwarp: bool,
+    traffic_class: Option<u8>,
+    over_ipv4: bool,
     domain: Option<Domain>,
 }
 
@@ -114,7 +116,7 @@ impl ByAddress {
 
     pub(super) fn dial(
         creator: &Creator,
-        (net, dial): (&NetNamespace, &Dial<'_>),
+        (net, dial, traffic_class): (&NetNamespace, &Dial<'_>, Option<u8>),
         config: &Config,
         domain: Option<&Domain>,
         handler: Arc<dyn Handler>,
@@ -137,6 +139,8 @@ impl ByAddress {
             private_data: PrivateData::new(&[dial.private_data])?,
             // The socket is opened by a kernel thread.
             may_use_iwarp: net.is_initial(),
+            traffic_class,
+            over_ipv4: dial.peer.is_ipv4(),
             domain: domain.cloned(),
         };
         let mut dialing = KBox::new(dialing, GFP_KERNEL_ACCOUNT)?;
@@ -229,6 +233,13 @@ impl ByAddress {
         if let Resolved::Address = step {
             let device = Devices::get()?.find(|device| cm_id.is_on(device))?;
             dialing.claim = Some(device.ok_or(ENODEV)?.claim()?);
+            if let Some(class) = dialing.traffic_class {
+                // On InfiniBand, rdma_cm puts it in the path query only for IPv4.
+                if !(cm_id.can_mark_packets() || (!iwarp && dialing.over_ipv4)) {
+                    return Err(Field::TrafficClass.error(EOPNOTSUPP));
+                }
+                cm_id.set_traffic_class(class);
+            }
             cm_id.resolve_route(RESOLVE_TIMEOUT_MS).map_err(|error| {
                 if error == ENOMEM {
                     error

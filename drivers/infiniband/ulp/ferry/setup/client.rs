@@ -43,30 +43,48 @@ use kernel::{
 /// Every method sleeps, and fails with `ESHUTDOWN` once the registration is being dropped. What was
 /// made with another module's handler is closed when that module goes.
 #[derive(Clone)]
-pub struct Client(pub(super) Creator);
+pub struct Client {
+    pub(super) creator: Creator,
+    traffic_class: Option<u8>,
+}
 
 impl PartialEq for Client {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0.client, &other.0.client)
+        Arc::ptr_eq(&self.creator.client, &other.creator.client)
     }
 }
 
 impl Client {
+    pub(super) fn new(creator: Creator) -> Self {
+        Self {
+            creator,
+            traffic_class: None,
+        }
+    }
+
     /// What the result makes belongs to `user`, and to the process that asks for it.
-    pub(crate) fn for_user(self, user: Kuid, account: Option<Arc<Account>>) -> Self {
-        Self(Creator {
-            user: Some(user),
-            account,
-            ..self.0
-        })
+    pub(crate) fn for_user(mut self, user: Kuid, account: Option<Arc<Account>>) -> Self {
+        self.creator.user = Some(user);
+        self.creator.account = account;
+        self
     }
 
     /// The next connection that the result makes is put in `cell`.
-    pub(crate) fn filling(self, cell: ConnectionCell) -> Self {
-        Self(Creator {
-            cell: Some(cell),
-            ..self.0
-        })
+    pub(crate) fn filling(mut self, cell: ConnectionCell) -> Self {
+        self.creator.cell = Some(cell);
+        self
+    }
+
+    /// What the result dials or accepts sends with this DSCP and ECN byte. On InfiniBand it is a
+    /// dial's QoS class. A fixed connection has [`crate::Peer::traffic_class`] instead.
+    ///
+    /// With `None` a dial has the port's default, and a listener follows each dialler. A device
+    /// that would ignore the class gives `EOPNOTSUPP`, or has its requests rejected.
+    pub fn with_traffic_class(self, traffic_class: Option<u8>) -> Self {
+        Self {
+            traffic_class,
+            ..self
+        }
     }
 
     /// Creates an idle connection, for [`crate::Connection::connect`]. With no `domain` it gets its own.
@@ -77,7 +95,7 @@ impl Client {
         domain: Option<&Domain>,
         handler: Arc<dyn Handler>,
     ) -> Result<OwnedConnection, SetupError> {
-        Fixed::create(&self.0, (source, config, domain), handler, Ok)
+        Fixed::create(&self.creator, (source, config, domain), handler, Ok)
             .map(|(connection, _)| connection)
     }
 
@@ -93,7 +111,13 @@ impl Client {
         qp: KBox<dyn RemoteQp>,
         program: &Program,
     ) -> Result<OwnedConnection, ProgramError> {
-        Programmed::create(&self.0, (source, config, domain), handler, qp, program)
+        Programmed::create(
+            &self.creator,
+            (source, config, domain),
+            handler,
+            qp,
+            program,
+        )
     }
 
     /// Starts to connect by address, in `net`, and does not wait for the peer.
@@ -108,7 +132,13 @@ impl Client {
         domain: Option<&Domain>,
         handler: Arc<dyn Handler>,
     ) -> Result<OwnedConnection, SetupError> {
-        ByAddress::dial(&self.0, (net, dial), config, domain, handler)
+        ByAddress::dial(
+            &self.creator,
+            (net, dial, self.traffic_class),
+            config,
+            domain,
+            handler,
+        )
     }
 
     /// Listens in `net`, for an owner that takes the requests. Its connections get `config`.
@@ -123,7 +153,12 @@ impl Client {
         config: &Config,
         handler: Arc<dyn ListenHandler>,
     ) -> Result<Listener, SetupError> {
-        Listener::new(&self.0, net, listen, config, Answerer::Handler(handler))
+        Listener::new(
+            &self.creator,
+            (net, listen, self.traffic_class),
+            config,
+            Answerer::Handler(handler),
+        )
     }
 
     /// As [`Client::listen`], but each request goes to `server`.
@@ -134,6 +169,11 @@ impl Client {
         config: &Config,
         server: Arc<dyn Server>,
     ) -> Result<Listener, SetupError> {
-        Listener::new(&self.0, net, listen, config, Answerer::Server(server))
+        Listener::new(
+            &self.creator,
+            (net, listen, self.traffic_class),
+            config,
+            Answerer::Server(server),
+        )
     }
 }

@@ -83,5 +83,6 @@ pub(super) fn conn_params(device: &Device, config: &Config, data: PrivateData) -
         retry_count: DEFAULT_RETRIES,
         rnr_retry: MAX_RETRIES,
         rnr_timer: DEFAULT_RNR_TIMER,
+        reply_class: None,
     }
 }

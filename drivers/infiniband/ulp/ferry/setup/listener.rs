@@ -96,8 +96,7 @@ pub struct Listener {
 impl Listener {
     pub(super) fn new(
         creator: &Creator,
-        net: &NetNamespace,
-        listen: &Listen,
+        (net, listen, traffic_class): (&NetNamespace, &Listen, Option<u8>),
         config: &Config,
         answerer: Answerer,
     ) -> Result<Self, SetupError> {
@@ -107,7 +106,12 @@ impl Listener {
             Answerer::Handler(handler) => Code::of(&**handler),
             Answerer::Server(server) => Code::of(&**server),
         };
-        let queue = RequestQueue::new((creator, net.id()), config, queue_length, answerer)?;
+        let queue = RequestQueue::new(
+            (creator, net.id()),
+            (config, traffic_class),
+            queue_length,
+            answerer,
+        )?;
         let core = pin_init!(ListenerCore {
             id: next_id(),
             owner: creator.owner(net.id()),
@@ -309,6 +313,13 @@ impl ListenerCore {
         let device = devices.find(|device| cm_id.is_on(device))?;
         if let Some(device) = &device {
             self.config().layout_on(device)?;
+        }
+        if let Some(class) = self.queue.traffic_class {
+            // A wildcard has no device, so each of its requests is checked.
+            if device.is_some() && !cm_id.can_mark_packets() {
+                return Err(Field::TrafficClass.error(EOPNOTSUPP));
+            }
+            cm_id.set_traffic_class(class);
         }
         // Twice the queue, so that a request too many gets as far as being told so.
         cm_id

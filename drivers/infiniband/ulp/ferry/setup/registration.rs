@@ -111,8 +111,8 @@ impl Clients {
 
     /// When this returns, Ferry runs no code of the client's and holds no object of it.
     fn remove(&self, client: &Client) {
-        let is_its_own = |owner: &Owner| Arc::ptr_eq(&owner.client, &client.0.client);
-        client.0.client.closed.store(true, Relaxed);
+        let is_its_own = |owner: &Owner| Arc::ptr_eq(&owner.client, &client.creator.client);
+        client.creator.client.closed.store(true, Relaxed);
         // First, since the callbacks that are waited for below may themselves wait for connections.
         Connections::evict(
             &|connection| is_its_own(&connection.owner),
@@ -161,7 +161,7 @@ impl Registration {
             module: module_name(module),
             closed: Atomic::new(false),
         };
-        let client = Client(Creator {
+        let client = Client::new(Creator {
             client: Arc::new(id, GFP_KERNEL)?,
             user: None,
             account: None,

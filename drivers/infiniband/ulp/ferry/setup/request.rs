@@ -76,6 +76,8 @@ pub struct Request {
     pub(super) hello: Option<Hello>,
     /// The most READs in flight that the peer allows us, and that it wants.
     pub(super) reads: (u8, u8),
+    /// Its listener's.
+    pub(super) traffic_class: Option<u8>,
     /// Its share of the listener's receive buffers.
     pub(super) share: Option<PoolShare>,
     /// Once it is taken. rdma_cm would call into Ferry for one that is forgotten.
@@ -119,6 +121,7 @@ impl Request {
             device,
             hello,
             reads: (reads_out, reads_in),
+            traffic_class,
             share,
             module: _module,
         } = self;
@@ -136,6 +139,7 @@ impl Request {
         let mut params = conn_params(&device, &info.config, data?);
         params.reads_out = params.reads_out.min(reads_out);
         params.reads_in = params.reads_in.min(reads_in);
+        params.reply_class = traffic_class;
         let how = (false, info.addresses, info.config.peer_timeout_ms);
         let (connection, setup) = ByAddress::create((&creator, net), info.config, how, handler)?;
         let (mut control, link) = (Control::lock(&connection.resources), &connection.link);

@@ -118,6 +118,7 @@ pub(super) struct RequestQueue {
     pub(super) creator: Creator,
     net: u64,
     pub(super) config: Config,
+    pub(super) traffic_class: Option<u8>,
     pub(super) worker: Arc<Worker>,
     request_events: Arc<WakeWorker>,
     rejections: Arc<Rejections>,
@@ -131,7 +132,7 @@ pub(super) struct RequestQueue {
 impl RequestQueue {
     pub(super) fn new(
         (creator, net): (&Creator, u64),
-        config: Config,
+        (config, traffic_class): (Config, Option<u8>),
         length: usize,
         answerer: Answerer,
     ) -> Result<Arc<Self>> {
@@ -149,6 +150,7 @@ impl RequestQueue {
             creator: creator.clone(),
             net,
             config,
+            traffic_class,
             worker,
             request_events,
             rejections,
@@ -225,6 +227,12 @@ impl RequestQueue {
         if config.layout_on(device).is_err() {
             return refuse(incoming, "the listener's sizes exceed this device's limits");
         }
+        if self.traffic_class.is_some() && !incoming.can_mark_packets() {
+            return refuse(
+                incoming,
+                "the listener's traffic class cannot be set on this device",
+            );
+        }
         let addresses = Addresses {
             local: offer.local,
             peer: offer.peer,
@@ -254,6 +262,7 @@ impl RequestQueue {
             device: device.clone(),
             hello,
             reads: (offer.reads_out, offer.reads_in),
+            traffic_class: self.traffic_class,
             share: None,
             module: None,
         };

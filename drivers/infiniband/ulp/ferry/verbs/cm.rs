@@ -91,6 +91,8 @@ pub(crate) struct ConnParams {
     pub(crate) retry_count: u8,
     pub(crate) rnr_retry: u8,
     pub(crate) rnr_timer: u8,
+    /// For an acceptance on RoCE: the traffic class to send with, in place of the request's.
+    pub(crate) reply_class: Option<u8>,
 }
 
 impl ConnParams {
@@ -193,6 +195,19 @@ impl CmId {
             let device = (*id).device;
             !device.is_null() && sys::ferry_shim_driver_id(device) == sys::RDMA_DRIVER_SIW
         })
+    }
+
+    /// Whether it has a device that puts a traffic class of our choice in its packets.
+    pub(crate) fn can_mark_packets(&self) -> bool {
+        // SAFETY: We own the ID, and its lock is held.
+        self.locked(|id| unsafe { can_mark_packets(id) })
+    }
+
+    /// It must come before [`CmId::resolve_route`] or [`CmId::listen`]. Of listeners, only those on
+    /// iWARP heed it; see [`ConnParams::reply_class`].
+    pub(crate) fn set_traffic_class(&mut self, class: u8) {
+        // SAFETY: We own the ID.
+        unsafe { sys::rdma_set_service_type(self.raw.0, class.into()) };
     }
 
     pub(crate) fn local_address(&self) -> Option<SocketAddr> {
@@ -319,7 +334,7 @@ impl CmId {
             if iwarp {
                 to_result(sys::rdma_accept(id, &mut params.as_raw()))
             } else {
-                accept_with_own_retries(id, &params)
+                accept_on_own_terms(id, &params)
             }
         })
     }
@@ -350,13 +365,29 @@ impl Drop for CmId {
     }
 }
 
-/// rdma_cm would give the queue pair the dialler's retry count. Most ask for 7, with which rxe
-/// resends to a dead peer for ever.
+/// # Safety
+///
+/// `id` must be a live ID, with its lock held.
+unsafe fn can_mark_packets(id: *mut sys::rdma_cm_id) -> bool {
+    // SAFETY: The lock keeps rdma_cm from binding the ID meanwhile.
+    let (device, port) = unsafe { ((*id).device, (*id).port_num) };
+    // The other iWARP providers never read the value.
+    let heeding = [sys::RDMA_DRIVER_CXGB4, sys::RDMA_DRIVER_IRDMA];
+    // SAFETY: A device stays valid while an ID is bound to it, and rdma_cm chose one of its ports.
+    !device.is_null()
+        && unsafe {
+            sys::ferry_shim_protocol_roce(device, port)
+                || heeding.contains(&sys::ferry_shim_driver_id(device))
+        }
+}
+
+/// rdma_cm would give the queue pair the dialler's traffic class and retry count. Most ask for 7
+/// retries, with which rxe resends to a dead peer for ever.
 ///
 /// # Safety
 ///
 /// `id` must be a request on InfiniBand or RoCE that has its queue pair, with its lock held.
-unsafe fn accept_with_own_retries(id: *mut sys::rdma_cm_id, params: &ConnParams) -> Result {
+unsafe fn accept_on_own_terms(id: *mut sys::rdma_cm_id, params: &ConnParams) -> Result {
     // SAFETY: The caller's lock keeps rdma_cm's handlers from this field.
     let qp = unsafe { (*id).qp };
     for qp_state in [sys::IB_QPS_INIT, sys::IB_QPS_RTR, sys::IB_QPS_RTS] {
@@ -370,6 +401,9 @@ unsafe fn accept_with_own_retries(id: *mut sys::rdma_cm_id, params: &ConnParams)
         attr.max_dest_rd_atomic = params.reads_in;
         attr.max_rd_atomic = params.reads_out;
         attr.retry_cnt = attr.retry_cnt.min(params.retry_count);
+        if let Some(class) = params.reply_class {
+            attr.ah_attr.grh.traffic_class = class;
+        }
         // SAFETY: The queue pair is ours, and rdma_cm has filled in what `mask` selects.
         to_result(unsafe { sys::ib_modify_qp(qp, &mut attr, mask) })?;
     }
@@ -409,6 +443,12 @@ impl Incoming<'_> {
     pub(crate) fn is_on(&self, device: &Device) -> bool {
         // SAFETY: By the type invariant, the ID is live and its lock is held.
         device.is(unsafe { (*self.raw).device })
+    }
+
+    /// As [`CmId::can_mark_packets`].
+    pub(crate) fn can_mark_packets(&self) -> bool {
+        // SAFETY: By the type invariant, the ID is live and its lock is held.
+        unsafe { can_mark_packets(self.raw) }
     }
 
     /// Whether [`Incoming::reject`] would do without waiting.

@@ -50,7 +50,9 @@ pub struct Grant {
     /// The default is none.
     pub rights: Rights,
     /// The peer's address of the first byte. It must have that byte's page offset, and by default
-    /// is just that. User memory on iWARP has its own address, and no other.
+    /// is just that. Without [`crate::Features::choose_base`], user memory has its own address and no
+    /// other. So do kernel pages, by their DMA address, on ocrdma and on a provider that Ferry does
+    /// not know.
     pub base: Option<u64>,
 }
 
@@ -191,6 +193,9 @@ impl Domain {
         len: usize,
         rights: Rights,
     ) -> Result<u64, SetupError> {
+        if !self.device().features().user_memory {
+            return Err(EOPNOTSUPP.into());
+        }
         let offset = start.as_const_ptr().addr() % PAGE_SIZE;
         let most = self
             .device()
@@ -223,9 +228,8 @@ impl Domain {
         } as u64);
         // Pinning holds the device, so let the slow part come first.
         os::fault_in(start, len, grant.rights.is_writable())?;
-        self.pd()?
-            .register_user(start, len, base, grant.rights)
-            .map_err(registration_error)
+        let region = self.pd()?.register_user(start, len, base, grant.rights);
+        self.register(region.map_err(registration_error)?)
     }
 
     /// Makes a region of a part of `pages`, with a new key, whether or not any connection is up.
@@ -240,9 +244,7 @@ impl Domain {
         if self.device().limits().iwarp {
             return Err(EOPNOTSUPP.into());
         }
-        let region = self.prepare_pages(pages, range, grant)?;
-        region.keys().try_for_each(|key| self.register(key))?;
-        Ok(region)
+        self.register(self.prepare_pages(pages, range, grant)?)
     }
 
     #[cfg(CONFIG_KUNIT = "y")]
@@ -255,7 +257,13 @@ impl Domain {
             .flush()
     }
 
-    fn register(&self, key: RegionRange) -> Result {
+    /// Makes valid those of its keys that are not.
+    fn register(&self, region: Region) -> Result<Region, SetupError> {
+        (region.keys().filter(RegionRange::is_new)).try_for_each(|key| self.register_key(key))?;
+        Ok(region)
+    }
+
+    fn register_key(&self, key: RegionRange) -> Result {
         let mut hardware = self.0.hardware.lock();
         // So that the removal does not wait for the time-outs of all who queue here.
         let hardware = Option::as_mut(&mut hardware).filter(|_| !self.device().is_removed());
@@ -282,6 +290,9 @@ impl Domain {
         range: Range<usize>,
         grant: &Grant,
     ) -> Result<Region, SetupError> {
+        if !self.device().features().invalidate {
+            return Err(EOPNOTSUPP.into());
+        }
         let offset = range.start % PAGE_SIZE;
         let most = u64::from(self.device().limits().pages_per_region) * PAGE_SIZE as u64;
         let limit = Limit::Device(most.saturating_sub(offset as u64));
@@ -289,9 +300,8 @@ impl Domain {
         if range.end > pages.size() {
             return Err(Field::Length.error(EINVAL));
         }
-        let base = grant.base.unwrap_or(offset as u64);
         self.pd()?
-            .prepare_pages(pages, range, base, grant.rights)
+            .prepare_pages(pages, range, grant.base, grant.rights)
             .map_err(registration_error)
     }
 }

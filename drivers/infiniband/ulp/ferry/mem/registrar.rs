@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Registering kernel pages before any connection is up.
+//! Fast registration before any connection is up.
 //!
 //! A registration is a request on a send queue, and a fixed peer must learn the key before its
 //! connection can carry one. So a domain has a queue pair of its own, which is addressed to itself,
-//! has no receives and grants no remote access.
+//! posts no receives and grants no remote access.
 
 use crate::{
     os::{
@@ -72,6 +72,9 @@ impl Registrar {
         let capacity = Capacity {
             sends: 1,
             send_segments: 1,
+            // erdma and ionic make no queue pair without room for one.
+            receives: 1,
+            recv_segments: 1,
             ..Capacity::default()
         };
         let qp = QueuePair::addressed_to_itself(pd.clone(), capacity, events.clone())?;

@@ -106,6 +106,13 @@ fn buffer_segments(limits: &Limits, raw: bool) -> u32 {
     sendable.min(limits.recv_segments).min(MAX_CHUNKS)
 }
 
+/// The most entries of a page list that go to the device as segments.
+fn page_segments(limits: &Limits) -> u32 {
+    MAX_PAGE_SEGMENTS
+        .min(limits.send_segments)
+        .min(limits.read_segments)
+}
+
 fn overhead(raw: bool) -> u32 {
     if raw {
         0
@@ -121,12 +128,12 @@ pub(crate) fn message_limit(limits: &Limits, raw: bool) -> Limit {
 }
 
 pub(crate) fn depth_limit(limits: &Limits) -> Limit {
-    depth_limit_at(limits, 1)
+    depth_limit_at(limits, limits.queue_depth, 1)
 }
 
-/// For a queue in which each place takes that many `requests`.
-fn depth_limit_at(limits: &Limits, requests: u32) -> Limit {
-    let slots = limits.queue_depth.min(limits.completions) / requests;
+/// For a queue of `room` requests, in which each place takes that many `requests`.
+fn depth_limit_at(limits: &Limits, room: u32, requests: u32) -> Limit {
+    let slots = room.min(limits.completions) / requests;
     let device = slots.saturating_sub(RESERVED_SLOTS).into();
     Limit::Ferry(uapi::FERRY_MAX_DEPTH.into()).or(Limit::Device(device))
 }
@@ -160,7 +167,7 @@ impl Config {
             send_segments: u32::MAX,
             recv_segments: u32::MAX,
             read_segments: u32::MAX,
-            pages_per_region: u32::MAX,
+            pages_per_operation: u32::MAX,
             ..Limits::default()
         })?;
         Ok(Self {
@@ -204,20 +211,30 @@ impl Config {
         } else {
             DEFAULT_DEPTH
         });
-        let pages = Limit::Device(limits.pages_per_region.max(1).into());
+        let pages = Limit::Device(limits.pages_per_operation.max(page_segments(limits)).into());
         ours(MAX_PAGES)
             .or(pages)
             .check(Field::Pages, self.max_pages)?;
         ours(uapi::FERRY_MAX_BUSY_POLL_US).check(Field::BusyPoll, self.busy_poll_us)?;
         ours(uapi::FERRY_MAX_LINGER_MS).check(Field::Linger, self.linger_ms)?;
+        let shaped = Self {
+            max_message,
+            max_segments: choose(
+                Field::Segments,
+                self.max_segments,
+                DEFAULT_SEGMENTS,
+                segment_limit(limits),
+            )?,
+            ..*self
+        };
+        let room = limits.send_depth(shaped.send_segments(limits));
         let requests = 1 + FAST_REG_REQUESTS * u32::from(self.fast_reg_pages(limits) > 0);
         Ok(Self {
-            max_message,
             send_depth: choose(
                 Field::SendDepth,
                 self.send_depth,
                 depth,
-                depth_limit_at(limits, requests),
+                depth_limit_at(limits, room, requests),
             )?,
             recv_depth: choose(
                 Field::RecvDepth,
@@ -237,13 +254,7 @@ impl Config {
                 DEFAULT_POLL_BUDGET,
                 ours(uapi::FERRY_MAX_POLL_BUDGET),
             )?,
-            max_segments: choose(
-                Field::Segments,
-                self.max_segments,
-                DEFAULT_SEGMENTS,
-                segment_limit(limits),
-            )?,
-            ..*self
+            ..shaped
         })
     }
 
@@ -336,38 +347,35 @@ impl Config {
         }
     }
 
-    /// The entries of a page list that go to the device as segments.
-    fn page_segments(&self, limits: &Limits) -> u32 {
-        self.max_pages
-            .min(MAX_PAGE_SEGMENTS)
-            .min(limits.send_segments)
-            .min(limits.read_segments)
-    }
-
     fn fast_reg_pages(&self, limits: &Limits) -> u32 {
         // UC cannot register. A bounce buffer can straddle one page more.
-        let needed = limits.iwarp || self.max_pages > self.page_segments(limits);
+        let needed = limits.iwarp || self.max_pages > page_segments(limits);
         if needed && self.max_pages > 0 && !self.unreliable {
-            (self.max_pages + u32::from(limits.bounces)).min(limits.pages_per_region)
+            (self.max_pages + u32::from(limits.bounces)).min(limits.pages_per_operation)
         } else {
             0
         }
     }
 
-    pub(crate) fn capacity(&self, limits: &Limits) -> Capacity {
+    fn chunks(&self, limits: &Limits) -> u32 {
         let segments = buffer_segments(limits, self.raw) as usize;
-        let chunks = Buffer::chunk_count(self.receive_size(), segments) as u32;
-        let paced = u32::from(!self.raw);
+        Buffer::chunk_count(self.receive_size(), segments) as u32
+    }
+
+    fn send_segments(&self, limits: &Limits) -> u32 {
+        // One more for the sender's header, and one for the wire's.
+        let wanted = self.max_segments.max(self.chunks(limits) + 1) + u32::from(!self.raw);
+        let pages = self.max_pages.min(page_segments(limits));
+        wanted.min(limits.send_segments).max(pages)
+    }
+
+    pub(crate) fn capacity(&self, limits: &Limits) -> Capacity {
         Capacity {
             unreliable: self.unreliable,
-            sends: self.send_depth + paced,
+            sends: self.send_depth + u32::from(!self.raw),
             receives: self.receive_slots() as u32,
-            // One more for the sender's header, and one for the wire's.
-            send_segments: limits
-                .send_segments
-                .min(self.max_segments.max(chunks + 1) + paced)
-                .max(self.page_segments(limits)),
-            recv_segments: chunks,
+            send_segments: self.send_segments(limits),
+            recv_segments: self.chunks(limits),
             prefixes: !self.raw,
             page_lists: self.max_pages > 0,
             fast_reg_pages: self.fast_reg_pages(limits),

@@ -35,9 +35,8 @@ fn is_supported(action: Action, config: &Config, limits: &Limits, may_read: bool
         && match action {
             Action::Send | Action::Write(_) => true,
             Action::SendImmediate(_) | Action::WriteImmediate(..) => can.immediate,
-            Action::SendInvalidate(_) | Action::Invalidate | Action::Register => {
-                can.invalidate && reliable
-            }
+            Action::SendInvalidate(_) | Action::Register => can.invalidate && reliable,
+            Action::Invalidate => can.local_invalidate && reliable,
             Action::Read(_) => reliable && may_read,
             Action::FetchAdd(..) | Action::CompareSwap(..) => can.atomic && reliable && may_read,
         }

@@ -147,9 +147,9 @@ impl Transmit<'_> {
         let entry = queue.waiting(0)?;
         let operation = entry.operation;
         let is_knock = now.is(Summary::RAW | Summary::IWARP) && is_empty_read(entry);
-        // siw invalidates with no regard for earlier requests.
+        // siw and mlx5 invalidate with no regard for earlier requests, and a fence covers only READs.
         if (operation.fence && !self.rules.device.limits().fences)
-            || (matches!(operation.action, Action::Invalidate) && now.is(Summary::IWARP))
+            || matches!(operation.action, Action::Invalidate)
             || is_knock
         {
             (in_flight == 0).then(|| queue.drop_fence())?;

@@ -203,7 +203,11 @@ impl Setup for Fixed {
         link.update(|link| link.life.begin_connect())?;
         receiver.lock().arrivals.discarding = false;
         let result = self.bring_up(&mut control, (entry.port, pkey_index), &gid, &path);
-        let undone = result.or_else(|_| control.reset_qp(true));
+        let can_reset = claim.features().reset;
+        let undone = match result {
+            Err(_) if can_reset => control.reset_qp(true),
+            _ => result,
+        };
         if result.is_ok() {
             let mut addressing = self.addressing.lock();
             addressing.source.entry = entry;
@@ -223,7 +227,7 @@ impl Setup for Fixed {
                 link.life.end_connect(false);
                 link.changed = true;
             }
-            if result.is_ok() && !claim.features().reset {
+            if !can_reset {
                 link.life.mark_spent();
             }
         });
@@ -270,7 +274,8 @@ fn next_hop(
     // A device with a link-local GID need not answer neighbour discovery.
     let known = given.or(mac_in_gid(peer));
     // Through the IP stack, a frame leaves only for the address that the neighbour table has.
-    let is_obeyed = |mac: &_| !source.device.limits().uses_ip_stack || *mac == source.entry.mac;
+    let is_obeyed =
+        |mac: &_| !source.device.limits().provider.uses_ip_stack || *mac == source.entry.mac;
     if let Some(mac) = known.filter(|mac| is_mute || is_obeyed(mac)) {
         return Ok(mac);
     }

@@ -6,6 +6,7 @@ use super::devices::Devices;
 use crate::{
     error::{
         Field,
+        Limit,
         SetupError, //
     },
     os::NetNamespace,
@@ -24,7 +25,8 @@ use crate::{
         HeldGid,
         Leaks,
         Port,
-        Ports, //
+        Ports,
+        MAX_GID_INDEX, //
     }, //
 };
 use core::net::IpAddr;
@@ -155,7 +157,8 @@ impl Source {
     /// Finds the first GID in `net` that fits, on the named device and port or on any. Sleeps.
     ///
     /// Fails with `ENXIO` if there is no such device or port, with `EADDRNOTAVAIL` if there is no
-    /// such GID, and with `EPROTONOSUPPORT` if only an iWARP device fits.
+    /// such GID, with `ERANGE` if its index is above 255, and with `EPROTONOSUPPORT` if only an iWARP
+    /// device fits.
     pub fn find(
         net: &NetNamespace,
         device: Option<&[u8]>,
@@ -164,7 +167,7 @@ impl Source {
     ) -> Result<Self, SetupError> {
         let port_fits = |number| port.is_none_or(|port| port == number);
         let mut port_exists = device.is_none() && port.is_none();
-        let mut iwarp_fits = false;
+        let mut refusal = Field::Source.error(EADDRNOTAVAIL);
 
         let found = search(|claim| {
             let name = claim.name();
@@ -179,7 +182,11 @@ impl Source {
                     continue;
                 }
                 if entry.gid_type == GidType::Iwarp {
-                    iwarp_fits = true;
+                    refusal = Field::Device.error(EPROTONOSUPPORT);
+                    continue;
+                }
+                if entry.index > MAX_GID_INDEX {
+                    refusal = Limit::Protocol(MAX_GID_INDEX.into()).refusal(Field::Source);
                     continue;
                 }
                 return Ok(Some(Self {
@@ -191,10 +198,10 @@ impl Source {
             Ok(None)
         })?;
 
-        found.ok_or(match (port_exists, iwarp_fits) {
-            (false, _) => Field::Device.error(ENXIO),
-            (true, true) => Field::Device.error(EPROTONOSUPPORT),
-            (true, false) => Field::Source.error(EADDRNOTAVAIL),
+        found.ok_or(if port_exists {
+            refusal
+        } else {
+            Field::Device.error(ENXIO)
         })
     }
 

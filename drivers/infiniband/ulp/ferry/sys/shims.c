@@ -4,9 +4,10 @@
  */
 
 #include <linux/anon_inodes.h>
+#include <linux/dma-map-ops.h>
 #include <linux/nsproxy.h>
 #include <linux/sched/mm.h>
-#include <linux/swiotlb.h>
+#include <rdma/ib_umem.h>
 
 #include "shims.h"
 
@@ -154,6 +155,11 @@ enum ib_mtu ferry_shim_dev_roce_mtu(const struct net_device *dev)
 enum ib_port_state ferry_shim_dev_port_state(struct net_device *dev)
 {
 	return ib_get_curr_port_state(dev);
+}
+
+bool ferry_shim_dev_is_bonded(const struct net_device *dev)
+{
+	return netif_is_lag_port(dev);
 }
 
 void ferry_shim_dev_put(struct net_device *dev)
@@ -413,6 +419,27 @@ void ferry_shim_dma_unmap_sg(struct ib_device *device, struct scatterlist *sg, i
 
 bool ferry_shim_dma_may_bounce(struct ib_device *device)
 {
-	return !ib_uses_virt_dma(device) && (is_swiotlb_force_bounce(device->dma_device) ||
-					     dma_addressing_limited(device->dma_device));
+	/* Only bounce buffers limit the size of a mapping. */
+	return !ib_uses_virt_dma(device) && dma_max_mapping_size(device->dma_device) != SIZE_MAX;
+}
+
+bool ferry_shim_dma_is_coherent(struct ib_device *device)
+{
+	return ib_uses_virt_dma(device) || dev_is_dma_coherent(device->dma_device);
+}
+
+struct ib_umem *ferry_shim_umem_get(struct ib_device *device, unsigned long start, size_t len,
+				    int access)
+{
+	return ib_umem_get_va(device, start, len, access);
+}
+
+struct sg_table *ferry_shim_umem_table(struct ib_umem *umem)
+{
+	return &umem->sgt_append.sgt;
+}
+
+void ferry_shim_umem_release(struct ib_umem *umem)
+{
+	ib_umem_release(umem);
 }

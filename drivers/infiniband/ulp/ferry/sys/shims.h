@@ -20,6 +20,8 @@
 
 #include "events.h"
 
+struct ib_umem;
+
 void ferry_shim_tasklet_schedule(struct tasklet_struct *tasklet);
 struct workqueue_struct *ferry_shim_alloc_unbound_workqueue(const char *name, bool reclaim);
 bool ferry_shim_try_module_get(struct module *module);
@@ -52,6 +54,7 @@ struct net *ferry_shim_dev_net(const struct net_device *dev);
 int ferry_shim_dev_ifindex(const struct net_device *dev);
 enum ib_mtu ferry_shim_dev_roce_mtu(const struct net_device *dev);
 enum ib_port_state ferry_shim_dev_port_state(struct net_device *dev);
+bool ferry_shim_dev_is_bonded(const struct net_device *dev);
 void ferry_shim_dev_put(struct net_device *dev);
 
 enum rdma_driver_id ferry_shim_driver_id(const struct ib_device *device);
@@ -123,5 +126,10 @@ void ferry_shim_dma_unmap_sg(struct ib_device *device, struct scatterlist *sg, i
 			     enum dma_data_direction direction);
 
 bool ferry_shim_dma_may_bounce(struct ib_device *device);
+bool ferry_shim_dma_is_coherent(struct ib_device *device);
+struct ib_umem *ferry_shim_umem_get(struct ib_device *device, unsigned long start, size_t len,
+				    int access);
+struct sg_table *ferry_shim_umem_table(struct ib_umem *umem);
+void ferry_shim_umem_release(struct ib_umem *umem);
 
 #endif /* FERRY_SHIMS_H */

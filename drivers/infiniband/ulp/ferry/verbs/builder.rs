@@ -157,9 +157,16 @@ impl RequestBuilder {
             *place = Some(page_io);
             return Ok((segments, len, false));
         }
+        let limits = self.fast_regs.pd.claim().limits();
+        let pads = match action {
+            // With none, siw keeps an old one, with which it would answer an empty READ.
+            Action::Write(_) => limits.provider.uses_sockets,
+            _ => action.fills_payload() && (limits.iwarp || limits.provider.pads_reads),
+        };
         // siw refuses an empty inline SEND, and one that invalidates.
         let inline = payload.ranges.is_empty()
             && !action.fills_payload()
+            && (action.is_send() || limits.provider.inline_writes)
             && !matches!(action, Action::SendInvalidate(_))
             && (1..=self.inline_limit).contains(&len);
         let is_read_only = |buffer: &Buffer| matches!(buffer.0.direction, DataDirection::ToDevice);
@@ -171,13 +178,7 @@ impl RequestBuilder {
         let mut gather = Gather::new(row, pd, inline);
         gather.add_buffer(&self.prefixes.0, prefix)?;
         gather.add_payload(payload)?;
-        // siw wants exactly one segment in a READ, even in an empty one. A WRITE with none keeps an old
-        // one, with which siw would answer an empty READ.
-        let limits = pd.claim().limits();
-        let is_write = matches!(action, Action::Write(_));
-        if gather.count == 0
-            && ((action.fills_payload() && limits.iwarp) || (is_write && limits.siw))
-        {
+        if gather.count == 0 && pads {
             gather.add(0, 0, 0)?;
         }
         let local = payload.ranges.first().filter(|_| action.is_local());

@@ -117,7 +117,7 @@ impl WorkRequest {
 pub(super) struct Chain {
     requests: KVec<WorkRequest>,
     segments: KVec<sys::ib_sge>,
-    /// The length of a row. Never 0, since cxgb4 looks at an empty list.
+    /// The length of a row. Never 0: see [`Chain::append`].
     row: usize,
     len: usize,
 }
@@ -167,7 +167,11 @@ impl Chain {
 
     #[inline]
     pub(super) fn append(&mut self, wr_id: u64, segments: usize) {
-        if let Some(request) = self.requests.get_mut(self.len) {
+        if let Some((request, row)) = self.at(self.len) {
+            // irdma and cxgb4 use the first segment even if there is none.
+            if let (0, [first, ..]) = (segments, row) {
+                *first = sys::ib_sge::default();
+            }
             let wr = request.header();
             (wr.__bindgen_anon_1.wr_id, wr.num_sge) = (wr_id, segments as c_int);
             self.len += 1;

@@ -5,8 +5,9 @@
 use super::{
     dma::Mappings,
     leaks::LeakCounts,
-    mtu::largest_mtu,
-    Mtu, //
+    Features,
+    Limits,
+    Provider, //
 };
 use crate::{
     os::ModuleRef,
@@ -14,9 +15,7 @@ use crate::{
 };
 use core::ops::Deref;
 use kernel::{
-    bindings,
     module::this_module,
-    page::PAGE_SIZE,
     prelude::*,
     sync::{
         aref::ARef,
@@ -31,103 +30,6 @@ use kernel::{
         SpinLockIrq, //
     }, //
 };
-
-/// What a device can do besides SEND, READ and WRITE.
-#[derive(Clone, Copy, Default)]
-#[non_exhaustive]
-pub struct Features {
-    /// SEND and WRITE with an immediate value.
-    pub immediate: bool,
-    /// Regions of kernel pages, and invalidating keys.
-    pub invalidate: bool,
-    /// Posting atomics.
-    pub atomic: bool,
-    /// Letting a peer use atomics.
-    pub serve_atomic: bool,
-    /// Regions of user memory.
-    pub user_memory: bool,
-    /// Any base for a region of user memory.
-    pub choose_base: bool,
-    /// UC queue pairs.
-    pub unreliable: bool,
-    /// Receive buffers that connections share. Every device can.
-    pub share_receives: bool,
-    /// Resetting a queue pair that was used, and connecting it again.
-    pub reset: bool,
-}
-
-impl Features {
-    /// Most of these have no attribute, or one that speaks only for userspace.
-    fn of(attrs: &sys::ib_device_attr, driver: sys::rdma_driver_id, iwarp: bool) -> Self {
-        let serve_atomic = attrs.atomic_cap != sys::IB_ATOMIC_NONE && !iwarp;
-        Self {
-            immediate: !iwarp,
-            invalidate: attrs.device_cap_flags & sys::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0,
-            // mlx5 refuses them on a kernel's queue pair.
-            atomic: serve_atomic && driver != sys::RDMA_DRIVER_MLX5,
-            serve_atomic,
-            // Other providers count on a caller from userspace: some crash without one, and hns
-            // registers memory of its own instead.
-            user_memory: matches!(
-                driver,
-                sys::RDMA_DRIVER_RXE
-                    | sys::RDMA_DRIVER_SIW
-                    | sys::RDMA_DRIVER_MLX5
-                    | sys::RDMA_DRIVER_MLX4
-                    | sys::RDMA_DRIVER_QEDR
-                    | sys::RDMA_DRIVER_CXGB4
-            ),
-            // siw ignores the base.
-            choose_base: !iwarp,
-            unreliable: matches!(
-                driver,
-                sys::RDMA_DRIVER_RXE
-                    | sys::RDMA_DRIVER_MLX5
-                    | sys::RDMA_DRIVER_MLX4
-                    | sys::RDMA_DRIVER_HFI1
-            ),
-            share_receives: true,
-            // qedr keeps its ring indices across RESET, while its firmware is set up anew.
-            reset: !iwarp && driver != sys::RDMA_DRIVER_QEDR,
-        }
-    }
-}
-
-/// rxe lists a region's pages in one `kmalloc`, at 16 bytes each. Past that it warns and fails.
-const RXE_USER_SPAN: u64 = ((PAGE_SIZE << bindings::MAX_PAGE_ORDER) / 16 * PAGE_SIZE) as u64;
-
-/// What a device can do, read once when it appears.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Limits {
-    /// Requests in one send or receive queue.
-    pub(crate) queue_depth: u32,
-    /// Entries in one completion queue.
-    pub(crate) completions: u32,
-    pub(crate) send_segments: u32,
-    pub(crate) recv_segments: u32,
-    /// READs and atomics that a queue pair can have in flight.
-    pub(crate) reads_out: u32,
-    /// READs and atomics that a queue pair can serve at once.
-    pub(crate) reads_in: u32,
-    pub(crate) mtu: Mtu,
-    pub(crate) read_segments: u32,
-    /// Kernel pages in one region.
-    pub(crate) pages_per_region: u32,
-    /// Bytes of user memory in one region, counted from the start of its first page.
-    pub(crate) user_span: u64,
-    pub(crate) iwarp: bool,
-    /// Whether its DMA may go through bounce buffers.
-    pub(crate) bounces: bool,
-    /// Whether a request may carry the fence flag. siw cannot fence a READ. When rxe resends a fenced
-    /// request it waits for later READs too, which wait behind that request.
-    pub(crate) fences: bool,
-    /// rxe sends through the IP stack, which chooses the next hop's Ethernet address by itself.
-    pub(crate) uses_ip_stack: bool,
-    /// siw reports a TCP connection that breaks as a fault of its own, and is not safe to listen on.
-    pub(crate) siw: bool,
-    pub(crate) features: Features,
-    pub(crate) completion_vectors: u32,
-}
 
 /// An RDMA device. The value outlives the device's removal, after which it answers `ENODEV`.
 ///
@@ -156,40 +58,21 @@ unsafe impl Send for Device {}
 unsafe impl Sync for Device {}
 
 impl Device {
+    /// Fails with `EOPNOTSUPP` if its provider is not usable.
+    ///
     /// # Safety
     ///
     /// `raw` must be a registered device, and stay usable until [`Device::retire`] has returned or
     /// the result has been dropped.
     pub(super) unsafe fn new(raw: *mut sys::ib_device) -> Result<Arc<Self>> {
-        // SAFETY: The device is valid, and these fields are fixed before any client sees it.
-        let (attrs, vectors) = unsafe { (&(*raw).attrs, (*raw).num_comp_vectors) };
-        // SAFETY: As above.
-        let (driver, node_type) = unsafe { (sys::ferry_shim_driver_id(raw), (*raw).node_type) };
-        let iwarp = u32::from(node_type) == sys::RDMA_NODE_RNIC;
-        let limits = Limits {
-            queue_depth: attrs.max_qp_wr,
-            completions: attrs.max_cqe,
-            send_segments: attrs.max_send_sge,
-            recv_segments: attrs.max_recv_sge,
-            reads_out: attrs.max_qp_init_rd_atom,
-            reads_in: attrs.max_qp_rd_atom,
-            // SAFETY: The device is usable.
-            mtu: unsafe { largest_mtu(raw) },
-            read_segments: attrs.max_sge_rd,
-            pages_per_region: attrs.max_fast_reg_page_list_len,
-            user_span: match driver {
-                sys::RDMA_DRIVER_RXE => RXE_USER_SPAN,
-                _ => attrs.max_mr_size,
-            },
-            iwarp,
-            // SAFETY: The device is usable.
-            bounces: unsafe { sys::ferry_shim_dma_may_bounce(raw) },
-            fences: !iwarp && driver != sys::RDMA_DRIVER_RXE,
-            uses_ip_stack: driver == sys::RDMA_DRIVER_RXE,
-            siw: driver == sys::RDMA_DRIVER_SIW,
-            features: Features::of(attrs, driver, iwarp),
-            completion_vectors: vectors.unsigned_abs(),
-        };
+        // SAFETY: The device is valid.
+        let provider = Provider::of(unsafe { sys::ferry_shim_driver_id(raw) });
+        if let Some(name) = provider.name.filter(|_| !provider.usable) {
+            pr_info!("passing over a device of {name}, which cannot serve a kernel's connections safely\n");
+            return Err(EOPNOTSUPP);
+        }
+        // SAFETY: The device is usable.
+        let limits = unsafe { Limits::of(raw, provider) };
         let mappings = Mappings::new(raw)?;
         // INVARIANT: The caller promises that `raw` lasts.
         let device = pin_init!(Self {

@@ -22,9 +22,11 @@ mod cm_settle;
 mod cq;
 mod device;
 mod dma;
+mod dma_list;
 mod gid;
 mod handshake;
 mod leaks;
+mod limits;
 mod mr;
 mod mtu;
 mod operation;
@@ -34,10 +36,13 @@ mod page_list;
 mod pages;
 mod path;
 mod pd;
+mod pinned;
 mod port;
 mod probe;
+mod provider;
 mod qp;
 mod recv;
+mod revoked;
 mod send;
 mod send_ring;
 
@@ -77,14 +82,8 @@ pub(crate) use cq::{
     QueueEvents,
     Side, //
 };
-pub(crate) use device::{
-    Claim,
-    Limits, //
-};
-pub use device::{
-    Device,
-    Features, //
-};
+pub(crate) use device::Claim;
+pub use device::Device;
 pub(crate) use gid::HeldGid;
 pub use gid::{
     Gid,
@@ -92,6 +91,8 @@ pub use gid::{
     GidType, //
 };
 pub use leaks::Leaks;
+pub use limits::Features;
+pub(crate) use limits::Limits;
 pub(crate) use mr::{
     Granted,
     Regions, //
@@ -116,7 +117,10 @@ pub use page_list::{
     RawPages, //
 };
 pub use pages::Pages;
-pub(crate) use path::Path;
+pub(crate) use path::{
+    Path,
+    MAX_GID_INDEX, //
+};
 pub(crate) use pd::ProtectionDomain;
 pub(crate) use port::Ports;
 pub use port::{
@@ -127,6 +131,7 @@ pub(crate) use probe::{
     Position,
     Probe, //
 };
+pub(crate) use provider::Provider;
 pub(crate) use qp::{
     Capacity,
     QueuePair,

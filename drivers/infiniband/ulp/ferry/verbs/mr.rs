@@ -6,10 +6,16 @@
 //! the last queue pair has gone.
 
 use super::{
+    pinned::Pinned,
+    revoked::RevokedKeys,
     Device,
     Pages, //
 };
 use crate::sys;
+use core::mem::{
+    self,
+    ManuallyDrop, //
+};
 use kernel::{
     error::to_result,
     prelude::*,
@@ -69,7 +75,7 @@ impl Rights {
     }
 }
 
-/// Kernel pages that wait for their registration to be posted.
+/// It waits for its fast registration to be posted.
 pub(super) const NEW: u32 = 0;
 /// The provider holds a pointer to the `ib_mr`, so that cannot be freed.
 pub(super) const POSTED: u32 = 1;
@@ -92,6 +98,7 @@ pub(super) enum Covered {
     Nothing,
     /// That many bytes, which the provider pins for as long as it has the region.
     User(usize),
+    Pinned(Pinned),
     Kernel(Arc<Pages>),
 }
 
@@ -99,18 +106,27 @@ pub(super) enum Covered {
 unsafe impl Send for RawMr {}
 
 impl RawMr {
+    /// For one that has not been deregistered. Every provider makes the key for a peer the same.
+    pub(super) fn local_key(&self) -> u32 {
+        // SAFETY: By the type invariant it is null or a region that we own.
+        unsafe { self.raw.as_ref() }.map_or(0, |raw| raw.lkey)
+    }
+
     /// After a failure the key may still work, so its memory is leaked.
     fn deregister(&mut self) -> Result {
-        let raw = core::mem::replace(&mut self.raw, core::ptr::null_mut());
+        let raw = mem::replace(&mut self.raw, core::ptr::null_mut());
         if raw.is_null() {
             return Ok(());
         }
         // SAFETY: We own the region, and its domain keeps the device usable.
         to_result(unsafe { sys::ferry_shim_dereg_mr(raw) }).inspect_err(|&error| {
             self.device.leaks.add_object("region", error);
-            match &self.memory {
+            match mem::replace(&mut self.memory, Covered::Nothing) {
                 Covered::Nothing => {}
-                Covered::User(len) => self.device.leaks.add_bytes(*len),
+                Covered::User(len) => self.device.leaks.add_bytes(len),
+                Covered::Pinned(pinned) => {
+                    self.device.leaks.add_bytes(ManuallyDrop::new(pinned).len())
+                }
                 Covered::Kernel(pages) => self.device.leaks.add_bytes(pages.0 .0.leak()),
             }
         })
@@ -144,7 +160,7 @@ pub(super) struct Mr {
     pub(super) base: u64,
     pub(super) len: usize,
     pub(super) rights: Rights,
-    /// `None` for user memory, which the provider pins.
+    /// `None` for user memory.
     pub(super) pages: Option<Arc<Pages>>,
 }
 
@@ -177,6 +193,10 @@ pub(crate) struct Granted {
 pub(crate) struct Regions {
     #[pin]
     entries: Mutex<RBTree<usize, Entry>>,
+    /// Held while a key is given up, and while a provider that may give it out again chooses one.
+    /// It is taken before `entries`.
+    #[pin]
+    pub(super) revoked: Mutex<RevokedKeys>,
     /// siw does not wait for an operation under way, so pages stay until the queue pairs are gone.
     keeps_pages: bool,
 }
@@ -185,6 +205,7 @@ impl Regions {
     pub(super) fn new(keeps_pages: bool) -> Result<Arc<Self>> {
         let registry = pin_init!(Self {
             entries <- new_mutex!(RBTree::new(), "Regions::entries"),
+            revoked <- new_mutex!(RevokedKeys::default(), "Regions::revoked"),
             keeps_pages,
         });
         Arc::pin_init(registry, GFP_KERNEL_ACCOUNT)
@@ -236,6 +257,7 @@ impl Regions {
 
     /// One whose registration is still posted is left for [`Regions::revoke_all`].
     fn revoke(&self, mr: &Arc<Mr>) -> Result {
+        let mut revoked = self.revoked.lock();
         let mut entries = self.entries.lock();
         // From `NEW`, a post could get in between a load and a store.
         if mr.key.state.cmpxchg(NEW, DEAD, Full) == Err(POSTED) {
@@ -244,7 +266,10 @@ impl Regions {
         mr.key.state.store(DEAD, Release);
         let name = Arc::as_ptr(mr).addr();
         let raw = entries.get_mut(&name).and_then(|entry| entry.raw.as_mut());
-        let result = raw.map_or(Ok(()), RawMr::deregister);
+        let result = raw.map_or(Ok(()), |raw| {
+            revoked.add(mr.key.lkey);
+            raw.deregister()
+        });
         let Some(node) = entries.remove_node(&name) else {
             return result;
         };

@@ -67,7 +67,9 @@ impl FastReg {
             }
             let old_key = (*mr).lkey;
             // A READ tells the peer this address, which on siw would be a kernel pointer.
-            (*mr).iova %= PAGE_SIZE as u64;
+            if self.mr.device.limits().provider.moves_base {
+                (*mr).iova %= PAGE_SIZE as u64;
+            }
             sys::ferry_shim_update_key(mr, (old_key as u8).wrapping_add(1));
             let segment = sys::ib_sge {
                 addr: (*mr).iova,
@@ -183,6 +185,8 @@ impl PageIo {
         if sink {
             // So the peer's right ends before the READ completes.
             request.header().opcode = sys::IB_WR_RDMA_READ_WITH_INV;
+            // Most providers take the key from the segment, but erdma from here.
+            request.header().ex.invalidate_rkey = segment.lkey;
         }
         *row.first_mut().ok_or(ENOSPC)? = segment;
         Ok(1)

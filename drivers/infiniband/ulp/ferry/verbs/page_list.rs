@@ -90,7 +90,7 @@ pub(crate) struct Shape {
 /// # Safety
 ///
 /// `first` must start a valid scatterlist, which outlives the result.
-unsafe fn walk(
+pub(super) unsafe fn walk(
     first: *mut sys::scatterlist,
     most: u32,
 ) -> impl Iterator<Item = *mut sys::scatterlist> {

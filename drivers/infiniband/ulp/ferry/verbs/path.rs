@@ -12,6 +12,9 @@ use super::{
 use crate::sys;
 use kernel::prelude::*;
 
+/// An address handle has 8 bits for it, whatever the size of the table.
+pub(crate) const MAX_GID_INDEX: u32 = u8::MAX as u32;
+
 /// Every attribute of the way to a peer.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Path {
@@ -46,8 +49,7 @@ pub(super) fn address_handle(source: &HeldGid<'_>, path: &Path) -> Result<sys::r
     if let Some(gid) = path.peer_gid {
         handle.ah_flags = sys::IB_AH_GRH as u8;
         handle.grh.sgid_attr = source.as_raw();
-        // Providers go by `sgid_attr`, so an index that does not fit does no harm.
-        handle.grh.sgid_index = index as u8;
+        handle.grh.sgid_index = index.try_into()?;
         handle.grh.dgid.raw = gid.octets();
         handle.grh.hop_limit = path.hop_limit;
         handle.grh.traffic_class = path.traffic_class;

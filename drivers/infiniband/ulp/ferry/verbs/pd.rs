@@ -3,6 +3,7 @@
 //! Protection domains, and making regions in them.
 
 use super::{
+    dma_list::DmaList,
     mr::{
         Covered,
         Key,
@@ -12,6 +13,8 @@ use super::{
         VALID, //
     },
     pages_spanned,
+    pinned::Pinned,
+    provider::Pinner,
     Claim,
     Pages,
     Region,
@@ -23,8 +26,8 @@ use crate::{
     sys, //
 };
 use core::{
-    ops::Range,
-    ptr, //
+    iter,
+    ops::Range, //
 };
 use kernel::{
     error::{
@@ -41,6 +44,9 @@ use kernel::{
         Arc, //
     }, //
 };
+
+/// A provider lists the pages of a fast registration in contiguous memory, which is scarce.
+const MODEST_PAGES: u32 = 4096;
 
 /// The set of queue pairs and memory that may be used together. It has no global rkey.
 ///
@@ -84,7 +90,7 @@ impl ProtectionDomain {
     }
 
     /// The part of a fast-registered key that is ours to choose. It repeats after 256 uses.
-    pub(super) fn next_key(&self) -> u8 {
+    fn next_key(&self) -> u8 {
         self.next_key.fetch_add(1, Relaxed) as u8
     }
 
@@ -127,7 +133,8 @@ impl ProtectionDomain {
         Ok(region)
     }
 
-    /// Pins the calling task's memory and registers it. Sleeps.
+    /// Pins the calling task's memory and registers it. A key that is still new then needs
+    /// [`crate::Action::Register`]. Sleeps.
     ///
     /// Fails with `EINVAL` for a base that the device would not keep to.
     pub(crate) fn register_user(
@@ -142,78 +149,131 @@ impl ProtectionDomain {
         }
         let start = start.as_const_ptr().addr();
         check_base(base, start, len)?;
-        if !self.claim().limits().features.choose_base && base != start as u64 {
+        if !self.claim().features().choose_base && base != start as u64 {
             return Err(EINVAL);
         }
         current!().mm().ok_or(EFAULT)?;
         self.region(rights, |access| {
-            // SAFETY: The domain is valid, and its provider needs no `udata`. The task has an `mm`,
-            // in which the call checks and pins the range. The base has the start's page offset.
-            let raw = from_err_ptr(unsafe {
-                sys::ib_reg_user_mr(
-                    self.as_raw(),
-                    start as u64,
-                    len as u64,
-                    base,
-                    access.as_raw(),
-                )
-            })?;
-            // INVARIANT: The region is new, and goes to the domain's registry or is dropped here.
-            self.enter(
-                self.own(raw, Covered::User(len)),
-                (base, len),
-                (rights, access),
-                None,
-            )
+            // SAFETY: The task has an `mm`, and the base has been checked.
+            if let Some(raw) = unsafe { self.by_provider(start, len, base, access) }? {
+                return self.enter(raw, (base, len), (rights, access));
+            }
+            // SAFETY: The task has an `mm`. The pages go after their region, and that before this
+            // domain and its claim.
+            let pinned = unsafe { Pinned::new(self.claim(), start, len, access) }?;
+            let list = DmaList::new(pinned.segments())?;
+            // SAFETY: The list is of those pages, and the base has the start's page offset.
+            let (raw, _) = unsafe { self.prepare(Covered::Pinned(pinned), &list, Some(base)) }?;
+            self.enter(raw, (base, len), (rights, access))
         })
+    }
+
+    /// Returns `None` for memory that we had better pin and fast-register ourselves.
+    ///
+    /// # Safety
+    ///
+    /// The calling task must have an `mm`, and `base` the page offset of `start`.
+    unsafe fn by_provider(
+        &self,
+        start: usize,
+        len: usize,
+        base: u64,
+        access: Rights,
+    ) -> Result<Option<RawMr>> {
+        let limits = self.claim().limits();
+        if limits.provider.pinner != Pinner::Provider {
+            return Ok(None);
+        }
+        let register = |in_earnest: bool| {
+            let access = if in_earnest {
+                access
+            } else {
+                Rights::default()
+            };
+            // SAFETY: The domain is valid, and its provider needs no `udata`. The call checks and
+            // pins the range in the task's `mm`, and the caller vouches for the base.
+            let raw = from_err_ptr(unsafe {
+                sys::ib_reg_user_mr(self.raw, start as u64, len as u64, base, access.as_raw())
+            })?;
+            // INVARIANT: The region is new, and goes to the domain's registry or is dropped.
+            let region = self.own(raw, Covered::User(len));
+            let key = region.local_key();
+            Ok((region, key))
+        };
+        if !limits.provider.reuses_keys {
+            return register(true).map(|(region, _)| Some(region));
+        }
+        // In a fast registration a part of the key is ours, which is cheaper than holding keys back.
+        // mlx5 may refuse one that grants atomics.
+        let can_be_fast = !limits.iwarp
+            && limits.provider.moves_base
+            && !access.remote_atomic
+            && pages_spanned(start, len) <= limits.pages_per_region.min(MODEST_PAGES) as usize;
+        let revoked = self.registry.revoked.lock();
+        (revoked.is_empty() || !can_be_fast)
+            .then(|| revoked.avoid(register))
+            .transpose()
     }
 
     /// Prepares a region of `pages`. It is valid once [`crate::Action::Register`] has succeeded for
     /// each of its keys. Sleeps.
+    ///
+    /// Fails with `EINVAL` for a base that the device would not keep to.
     pub(crate) fn prepare_pages(
         &self,
         pages: &Arc<Pages>,
         range: Range<usize>,
-        base: u64,
+        base: Option<u64>,
         rights: Rights,
     ) -> Result<Region> {
-        let len = range.len();
-        check_base(base, range.start, len)?;
+        let (len, offset) = (range.len(), (range.start % PAGE_SIZE) as u64);
+        check_base(base.unwrap_or(offset), range.start, len)?;
+        // Left alone it is a DMA address, which on rxe and siw is a kernel pointer.
+        let base = match base {
+            _ if self.claim().limits().provider.moves_base => base.or(Some(offset)),
+            None => None,
+            Some(_) => return Err(EINVAL),
+        };
         if !pages.0.is_for(self.claim().device()) || range.end > pages.size() {
             return Err(EINVAL);
         }
-        let mut list = KVec::<sys::scatterlist>::new();
-        for segment in pages.0.segments(range.clone()) {
-            let mut entry = sys::scatterlist::default();
-            // SAFETY: The entry is ours.
-            unsafe { sys::ferry_shim_sg_set_dma(&mut entry, segment.dma, segment.len.try_into()?) };
-            list.push(entry, GFP_KERNEL)?;
-        }
-        // SAFETY: The entry is ours. Walking the list looks at the entry after any unmarked one.
-        unsafe { sys::ferry_shim_sg_mark_end(list.last_mut().ok_or(EINVAL)?) };
-        let page_count = pages_spanned(range.start, len).try_into()?;
-        let count = list.len().try_into()?;
-
+        let list = DmaList::new(pages.0.segments(range).map(|part| (part.dma, part.len)))?;
         self.region(rights, |access| {
-            // SAFETY: The domain is valid.
-            let raw =
-                unsafe { sys::ib_alloc_mr(self.as_raw(), sys::IB_MR_TYPE_MEM_REG, page_count) };
-            // INVARIANT: The region is new, and goes to the domain's registry or is dropped here.
-            let raw = self.own(from_err_ptr(raw)?, Covered::Kernel(pages.clone()));
-            let (first, page) = (list.as_ptr().cast_mut(), PAGE_SIZE as c_uint);
-            // SAFETY: We own the region, which is not valid yet. The call only reads the `count`
-            // entries, whose addresses stay mapped for this device while its domain exists.
-            unsafe {
-                let mapped = sys::ib_map_mr_sg(raw.raw, first, count, ptr::null_mut(), page);
-                if mapped != count || (*raw.raw).length != len as u64 {
-                    return Err(EIO);
-                }
-                // It would be a DMA address, which on rxe and siw is a kernel pointer.
-                (*raw.raw).iova = base;
-                sys::ferry_shim_update_key(raw.raw, self.next_key());
-            }
-            self.enter(raw, (base, len), (rights, access), Some(pages.clone()))
+            // SAFETY: The list is of those pages, which stay mapped for this device while its domain
+            // exists. A base has the range's page offset.
+            let (raw, base) = unsafe { self.prepare(Covered::Kernel(pages.clone()), &list, base) }?;
+            self.enter(raw, (base, len), (rights, access))
         })
+    }
+
+    /// Makes a region for fast registration, with a fresh key. Also returns its base.
+    ///
+    /// # Safety
+    ///
+    /// `memory` must keep all of `list` mapped for this device, and a `base` have its page offset.
+    unsafe fn prepare(
+        &self,
+        memory: Covered,
+        list: &DmaList,
+        base: Option<u64>,
+    ) -> Result<(RawMr, u64)> {
+        // SAFETY: The domain is valid.
+        let raw = unsafe { sys::ib_alloc_mr(self.raw, sys::IB_MR_TYPE_MEM_REG, list.pages()?) };
+        // INVARIANT: The region is new, and goes to the domain's registry or is dropped.
+        let region = self.own(from_err_ptr(raw)?, memory);
+        // SAFETY: We own the region, which is not valid yet, and the caller vouches for the list.
+        unsafe { list.map_into(raw) }?;
+        // The rest of the key is ours already, so whoever had that before is in the list by now.
+        let revoked = self.registry.revoked.lock();
+        let key = iter::repeat_with(|| (region.local_key() & !0xff) | u32::from(self.next_key()))
+            .find(|&key| !revoked.has(key));
+        // SAFETY: We own the region, and no request names it yet.
+        let base = unsafe {
+            sys::ferry_shim_update_key(raw, key.ok_or(EIO)? as u8);
+            (*raw).iova = base.unwrap_or((*raw).iova);
+            (*raw).iova
+        };
+        Ok((region, base))
     }
 
     pub(super) fn own(&self, raw: *mut sys::ib_mr, memory: Covered) -> RawMr {
@@ -230,8 +290,12 @@ impl ProtectionDomain {
         raw: RawMr,
         (base, len): (u64, usize),
         (rights, access): (Rights, Rights),
-        pages: Option<Arc<Pages>>,
     ) -> Result<Arc<Mr>> {
+        let (state, pages) = match &raw.memory {
+            Covered::User(_) => (VALID, None),
+            Covered::Kernel(pages) => (NEW, Some(pages.clone())),
+            Covered::Pinned(_) | Covered::Nothing => (NEW, None),
+        };
         // SAFETY: We own the region.
         let (lkey, rkey) = unsafe { ((*raw.raw).lkey, (*raw.raw).rkey) };
         // INVARIANT: `raw` enters the registry with it.
@@ -240,7 +304,7 @@ impl ProtectionDomain {
             lkey,
             rkey,
             access,
-            state: Atomic::new(if pages.is_some() { NEW } else { VALID }),
+            state: Atomic::new(state),
         };
         let mr = Mr {
             registry: self.registry().clone(),

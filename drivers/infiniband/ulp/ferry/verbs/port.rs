@@ -74,20 +74,26 @@ impl<'a> Ports<'a> {
 
     pub(crate) fn get(self, number: u32) -> Result<Port> {
         let transport = self.transport(number)?;
-        let (state, mtu, lid) = if transport == Transport::InfiniBand {
+        let ask = || {
             // SAFETY: The claim keeps the device usable.
-            let attr = unsafe { query_port(self.0.as_raw(), number) }?;
-            (attr.state, attr.active_mtu, attr.lid)
+            unsafe { query_port(self.0.as_raw(), number) }
+                .map(|attr| (attr.state, attr.active_mtu, attr.lid))
+        };
+        let (state, mtu, lid) = if transport == Transport::InfiniBand {
+            ask()?
         } else {
             // `ib_query_port` would take the RTNL, and log a line each time for an interface with
             // no known speed. Providers take these two values from the interface as well.
             // SAFETY: `with_interface` holds a reference to the interface.
             let read = |interface| unsafe {
                 let state = sys::ferry_shim_dev_port_state(interface);
-                (state, sys::ferry_shim_dev_roce_mtu(interface), 0)
+                // A port may stand for a whole bond, and name just one member.
+                (state == sys::IB_PORT_ACTIVE || !sys::ferry_shim_dev_is_bonded(interface))
+                    .then(|| (state, sys::ferry_shim_dev_roce_mtu(interface), 0))
             };
-            let detached = (sys::IB_PORT_DOWN, sys::IB_MTU_256, 0);
-            self.with_interface(number, read).unwrap_or(detached)
+            let detached = Some((sys::IB_PORT_DOWN, sys::IB_MTU_256, 0));
+            let seen = self.with_interface(number, read).unwrap_or(detached);
+            seen.map_or_else(ask, Ok)?
         };
         let mut mtu = Mtu::from_raw(mtu);
         // iWARP has no path MTU, and siw's own figure can be nonsense.

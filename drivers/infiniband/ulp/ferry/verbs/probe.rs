@@ -41,6 +41,7 @@ pub(crate) struct Probe {
     raw: Mutex<Target>,
     /// Those of its protection domain.
     pub(crate) regions: Arc<Regions>,
+    tells_position: bool,
 }
 
 struct Target(*mut sys::ib_qp);
@@ -52,11 +53,16 @@ impl Probe {
     /// # Safety
     ///
     /// `raw` must be a queue pair, and stay valid until [`Probe::detach`] has returned.
-    pub(super) unsafe fn new(raw: *mut sys::ib_qp, regions: Arc<Regions>) -> Result<Arc<Self>> {
+    pub(super) unsafe fn new(
+        raw: *mut sys::ib_qp,
+        regions: Arc<Regions>,
+        tells_position: bool,
+    ) -> Result<Arc<Self>> {
         // INVARIANT: The caller promises that.
         let probe = pin_init!(Self {
             raw <- new_mutex!(Target(raw), "Probe::raw"),
             regions,
+            tells_position,
         });
         Arc::pin_init(probe, GFP_KERNEL_ACCOUNT)
     }
@@ -69,7 +75,7 @@ impl Probe {
     /// Returns `None` if the queue pair is gone or not connected, or its provider does not tell. Sleeps.
     pub(crate) fn position(&self) -> Option<Position> {
         let target = self.raw.lock();
-        if target.0.is_null() {
+        if target.0.is_null() || !self.tells_position {
             return None;
         }
         let (mut attr, mut init) = (sys::ib_qp_attr::default(), Default::default());

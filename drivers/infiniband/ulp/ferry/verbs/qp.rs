@@ -20,7 +20,8 @@ use super::{
     ProtectionDomain,
     QueueEvents,
     Rights,
-    Side, //
+    Side,
+    MAX_GID_INDEX, //
 };
 use crate::sys;
 use core::ptr;
@@ -38,9 +39,6 @@ use kernel::{
         Arc, //
     }, //
 };
-
-/// No device attribute tells the inline limit, so these are tried in turn.
-const INLINE_SIZES: [u32; 3] = [128, 64, 0];
 
 /// Inline room widens every slot, and mlx5 logs each queue that it finds too large.
 const MAX_INLINE_QUEUE_BYTES: u64 = 256 << 10;
@@ -156,7 +154,10 @@ impl QueuePair {
         let (mut created, mut inline_limit) = (Err(EINVAL), 0);
         let modest =
             |&inline: &u32| u64::from(inline) * u64::from(requests) <= MAX_INLINE_QUEUE_BYTES;
-        for inline in INLINE_SIZES.into_iter().filter(modest) {
+        // No device attribute tells the inline limit, so sizes are tried in turn.
+        let most = cq.pd().claim().limits().provider.inline;
+        let sizes = [most, most / 2].into_iter().filter(|&size| size > 0);
+        for inline in Iterator::chain(sizes.filter(modest), [0]) {
             let mut attr = sys::ib_qp_init_attr {
                 event_handler: Some(on_event),
                 qp_context: cq.context(),
@@ -215,13 +216,18 @@ impl QueuePair {
         events: Arc<dyn QueueEvents>,
     ) -> Result<KBox<Self>> {
         // No packet is ever sent, so any source will do.
-        let source = HeldGid::all(pd.claim())?.next().ok_or(EADDRNOTAVAIL)?;
+        let source = HeldGid::all(pd.claim())?
+            .find(|source| u32::from(source.port_and_index().1) <= MAX_GID_INDEX)
+            .ok_or(EADDRNOTAVAIL)?;
         let (port, _) = source.port_and_index();
+        let state = Ports(pd.claim()).get(port)?;
         let mut qp = Self::new(pd.clone(), port, capacity, events)?;
         let path = Path {
             peer_gid: Some(source.gid()),
             peer_mac: source.link_layer().unwrap_or_default().0,
-            peer_lid: Ports(pd.claim()).get(port)?.lid as u16,
+            peer_lid: state.lid as u16,
+            // ocrdma refuses the smallest.
+            mtu: state.mtu,
             peer_qpn: qp.number(),
             hop_limit: 1,
             ..Path::default()
@@ -291,8 +297,9 @@ impl QueuePair {
     pub(crate) fn probe(&mut self) -> Result<Option<Arc<Probe>>> {
         if self.probe.is_none() && !self.pd().claim().limits().iwarp {
             let regions = self.pd().registry().clone();
+            let tells = self.pd().claim().limits().provider.tells_position;
             // SAFETY: `destroy` detaches it before the queue pair goes.
-            self.probe = Some(unsafe { Probe::new(self.raw()?, regions) }?);
+            self.probe = Some(unsafe { Probe::new(self.raw()?, regions, tells) }?);
         }
         Ok(self.probe.clone())
     }

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A program's memory that we pin ourselves, for a fast registration.
+
+use super::{
+    page_list::walk,
+    Claim,
+    Rights, //
+};
+use crate::sys;
+use core::ops::Range;
+use kernel::{
+    error::from_err_ptr,
+    page::PAGE_SIZE,
+    prelude::*, //
+};
+
+/// Pages that are pinned, charged to `RLIMIT_MEMLOCK` and mapped. Dropping it sleeps.
+///
+/// # Invariants
+///
+/// We own `raw`, whose device stays usable for as long as this value lives.
+pub(super) struct Pinned {
+    raw: *mut sys::ib_umem,
+    /// Counted from the start of the first page.
+    bytes: Range<usize>,
+}
+
+// SAFETY: Any thread may release the pages: the `ib_umem` holds the `mm` that they are charged to.
+unsafe impl Send for Pinned {}
+
+impl Pinned {
+    /// Pins the calling task's memory. Sleeps.
+    ///
+    /// # Safety
+    ///
+    /// The task must have an `mm`. The result must be dropped while the device is still claimed, and
+    /// not while the device can reach the pages.
+    pub(super) unsafe fn new(
+        claim: &Claim,
+        start: usize,
+        len: usize,
+        rights: Rights,
+    ) -> Result<Self> {
+        let offset = start % PAGE_SIZE;
+        let bytes = offset..offset.checked_add(len).ok_or(EINVAL)?;
+        // SAFETY: The claim keeps the device usable. The call checks the range in the task's `mm`.
+        let raw = unsafe { sys::ferry_shim_umem_get(claim.as_raw(), start, len, rights.as_raw()) };
+        // INVARIANT: It is new, and the caller vouches for the device.
+        Ok(Self {
+            raw: from_err_ptr(raw)?,
+            bytes,
+        })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// The DMA address and the length of each part. Only the asked bytes are in them.
+    pub(super) fn segments(&self) -> impl Iterator<Item = (u64, usize)> + '_ {
+        // SAFETY: We own the table, which does not change, and the borrow keeps it and its entries.
+        let mapped = unsafe {
+            let table = sys::ferry_shim_umem_table(self.raw);
+            walk((*table).sgl, (*table).nents)
+                .map(|entry| ((*entry).dma_address, sys::ferry_shim_sg_dma_len(entry)))
+        };
+        let mut end = 0;
+        mapped.filter_map(move |(address, len)| {
+            let start = end;
+            end += len as usize;
+            let part = self.bytes.start.max(start)..self.bytes.end.min(end);
+            (!part.is_empty()).then(|| (address + (part.start - start) as u64, part.len()))
+        })
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant we own it, and its device is usable.
+        unsafe { sys::ferry_shim_umem_release(self.raw) };
+    }
+}

@@ -6,13 +6,17 @@
 
 use crate::{
     model::{
-        profile::Profile,
+        profile::{
+            self,
+            Profile, //
+        },
         Countdown,
         Stall, //
     },
     provider::{
         Adapter,
-        Device, //
+        Device,
+        Link, //
     }, //
 };
 use core::str::{
@@ -22,6 +26,7 @@ use core::str::{
 use kernel::{
     debugfs::{
         Dir,
+        File,
         Scope, //
     },
     fmt,
@@ -34,16 +39,55 @@ use kernel::{
     uaccess::UserSliceReader, //
 };
 
+/// The adapters that exist.
+#[pin_data]
+pub(crate) struct Rack {
+    #[pin]
+    slots: Mutex<KVec<Pin<KBox<Scope<Slot>>>>>,
+    root: Dir,
+}
+
+impl Rack {
+    /// It starts with the first profiles, and is the file through which others are added.
+    pub(crate) fn new() -> Result<Pin<KBox<File<Self>>>> {
+        let (root, mut slots) = (Dir::new(c"ferry_sim"), KVec::new());
+        for profile in profile::FIRST {
+            slots.push(Slot::new(&root, profile)?, GFP_KERNEL)?;
+        }
+        let own_root = root.clone();
+        let rack = pin_init!(Self {
+            slots <- new_mutex!(slots, "Rack::slots"),
+            root: own_root,
+        });
+        KBox::pin_init(
+            root.write_callback_file(c"add", rack, &Self::add),
+            GFP_KERNEL,
+        )
+    }
+
+    fn add(&self, input: &mut UserSliceReader) -> Result {
+        let profile: &Profile = parse(input)?;
+        let mut slots = self.slots.lock();
+        if slots
+            .iter()
+            .any(|slot| slot.adapter.profile.name == profile.name)
+        {
+            return Err(EEXIST);
+        }
+        Ok(slots.push(Slot::new(&self.root, profile)?, GFP_KERNEL)?)
+    }
+}
+
 /// An adapter, and its RDMA device while that is plugged in.
 #[pin_data]
-pub(crate) struct Slot {
+struct Slot {
     #[pin]
     device: Mutex<Option<Device>>,
     adapter: Arc<Adapter>,
 }
 
 impl Slot {
-    pub(crate) fn new(root: &Dir, profile: &'static Profile) -> Result<Pin<KBox<Scope<Self>>>> {
+    fn new(root: &Dir, profile: &'static Profile) -> Result<Pin<KBox<Scope<Self>>>> {
         let adapter = Adapter::new(profile)?;
         let device = Device::plug(adapter.clone())?;
         let slot = pin_init!(Self {
@@ -73,6 +117,7 @@ impl Slot {
         }
         writeln!(out, "executed {}", monitor.executed)?;
         writeln!(out, "registrations {}", monitor.registrations)?;
+        writeln!(out, "reused_keys {}", monitor.reused_keys)?;
         writeln!(out, "fail_verb {}", monitor.fail_verb.0)?;
         writeln!(out, "failed_verb {}", monitor.failed_verb.unwrap_or("none"))?;
         writeln!(out, "fail_completion {}", monitor.fail_completion.0)?;
@@ -125,8 +170,8 @@ impl Slot {
     }
 
     fn port(&self, input: &mut UserSliceReader) -> Result {
-        let Link(up) = parse(input)?;
-        self.device.lock().as_ref().ok_or(ENODEV)?.set_link(up);
+        let link = parse(input)?;
+        self.device.lock().as_ref().ok_or(ENODEV)?.set_link(link);
         Ok(())
     }
 
@@ -167,15 +212,24 @@ impl FromStr for Switch {
     }
 }
 
-struct Link(bool);
-
 impl FromStr for Link {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        matches!(text, "down" | "up")
-            .then_some(Self(text == "up"))
-            .ok_or(EINVAL)
+        match text {
+            "down" => Ok(Self::Down),
+            "up" => Ok(Self::Up),
+            "bonded" => Ok(Self::Bonded),
+            _ => Err(EINVAL),
+        }
+    }
+}
+
+impl FromStr for &'static Profile {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        profile::named(text).ok_or(EINVAL)
     }
 }
 

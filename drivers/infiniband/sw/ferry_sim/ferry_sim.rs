@@ -10,15 +10,11 @@ mod model;
 mod provider;
 mod sys;
 
-use controls::Slot;
+use controls::Rack;
 use kernel::{
-    debugfs::{
-        Dir,
-        Scope, //
-    },
+    debugfs::File,
     prelude::*, //
 };
-use model::profile;
 
 module! {
     type: Simulator,
@@ -29,16 +25,13 @@ module! {
 }
 
 struct Simulator {
-    _slots: KVec<Pin<KBox<Scope<Slot>>>>,
+    _rack: Pin<KBox<File<Rack>>>,
 }
 
 impl kernel::Module for Simulator {
     fn init(_module: &'static ThisModule) -> Result<Self> {
-        let root = Dir::new(c"ferry_sim");
-        let mut slots = KVec::new();
-        for profile in [&profile::MLX5, &profile::QEDR, &profile::CXGB4] {
-            slots.push(Slot::new(&root, profile)?, GFP_KERNEL)?;
-        }
-        Ok(Self { _slots: slots })
+        Ok(Self {
+            _rack: Rack::new()?,
+        })
     }
 }

@@ -88,8 +88,7 @@ impl Model {
             self.wait(number, wait);
             return None;
         }
-        let sink = data.first_key().filter(|_| request.invalidates_sink);
-        if let Err(failure) = self.execute(number, &work, sink) {
+        if let Err(failure) = self.execute(number, &work, request.spends) {
             self.give_up(number, peer, &work, failure);
             return None;
         }

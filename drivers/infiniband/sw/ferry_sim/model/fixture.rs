@@ -58,6 +58,12 @@ impl CmId for Void {
     }
 }
 
+pub(super) fn add_region(model: &mut Model, mut region: Region) -> Result<u32> {
+    let key = model.admit_region("", &mut region)?;
+    model.add_region(key, region, RBTreeNodeReservation::new(GFP_KERNEL)?);
+    Ok(key)
+}
+
 /// Both queue pairs complete on `queue`. `theirs` may take its receives from a shared queue.
 pub(super) struct Fixture {
     pub(super) model: Model,
@@ -116,11 +122,7 @@ impl Fixture {
             Ok(number)
         };
         let (ours, theirs) = (add_qp(None)?, add_qp(shared.then_some(srq))?);
-        let lkey = model.add_region(
-            "",
-            Region::whole_bus(DOMAIN, LOCAL),
-            RBTreeNodeReservation::new(GFP_KERNEL)?,
-        )?;
+        let lkey = add_region(&mut model, Region::whole_bus(DOMAIN, LOCAL))?;
         let buffer = [Segment {
             addr: 64,
             length: 8,
@@ -199,11 +201,7 @@ impl Fixture {
 
     /// Returns the key of a valid region.
     pub(super) fn region(&mut self, domain: usize, rights: u32) -> Result<u32> {
-        let key = self.model.add_region(
-            "",
-            Region::of_pages(domain, 1)?,
-            RBTreeNodeReservation::new(GFP_KERNEL)?,
-        )?;
+        let key = add_region(&mut self.model, Region::of_pages(domain, 1)?)?;
         let region = key >> 8;
         self.model.map_page(region, PAGE_SIZE as u64)?;
         let attr = Registration {

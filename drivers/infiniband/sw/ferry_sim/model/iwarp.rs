@@ -12,6 +12,7 @@ use super::{
     ConnParam,
     Model,
     Notice,
+    Quirk,
     TICK_MS, //
 };
 use crate::sys;
@@ -166,7 +167,7 @@ impl Model {
         };
         self.cm_id_of(connector)
             .ok_or(EINVAL)?
-            .raise(CmEvent::Reply(Ok(()), answer))?;
+            .raise(CmEvent::Reply(Ok(()), self.as_told(answer)))?;
         for (number, peer, theirs) in [
             (connector, acceptor, answer),
             (acceptor, connector, request),
@@ -178,7 +179,15 @@ impl Model {
         }
         self.cm_id_of(acceptor)
             .ok_or(EINVAL)?
-            .raise(CmEvent::Established(request))
+            .raise(CmEvent::Established(self.as_told(request)))
+    }
+
+    /// What the event at the end of a handshake tells of the peer's parameters.
+    fn as_told<'a>(&self, mut param: ConnParam<'a>) -> ConnParam<'a> {
+        if self.profile.has(Quirk::RepliesLackDepths) {
+            (param.reads_out, param.reads_in) = (0, 0);
+        }
+        param
     }
 
     fn take_stream(&mut self, number: u32) -> Option<Stream> {

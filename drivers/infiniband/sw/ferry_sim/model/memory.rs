@@ -5,10 +5,13 @@
 use super::{
     fault::Fault,
     region::{
+        misplace,
+        Kind,
         PageList,
         PAGE, //
     },
     Model,
+    Quirk,
     Region,
     Registration,
     Segment, //
@@ -24,35 +27,51 @@ use kernel::{
 };
 
 impl Model {
-    /// Returns the region's first key.
+    /// `key` is from [`Model::admit_region`].
     pub(crate) fn add_region(
         &mut self,
-        verb: &'static str,
+        key: u32,
         mut region: Region,
         place: RBTreeNodeReservation<u32, Region>,
-    ) -> Result<u32> {
-        self.command(verb)?;
-        let number = self.fresh_number()?;
-        region.attr.key = number << 8;
-        self.regions.insert(place.into_node(number, region));
-        Ok(number << 8)
+    ) {
+        region.attr.key = key;
+        self.monitor.reused_keys += u64::from(self.old_keys.open(&region));
+        self.regions.insert(place.into_node(key >> 8, region));
     }
 
+    /// Dropping the result sleeps.
     pub(crate) fn remove_region(&mut self, number: u32) -> Option<RBTreeNode<u32, Region>> {
+        self.retire_key(number);
         self.regions.remove_node(&number)
     }
 
     fn mapped_list(&mut self, number: u32) -> Result<(&mut PageList, usize)> {
-        let region = self.regions.get_mut(&number).ok_or(EINVAL)?;
-        Ok((
-            &mut region.lists.as_mut().ok_or(EINVAL)?.0,
-            region.max_pages,
-        ))
+        match &mut self.regions.get_mut(&number).ok_or(EINVAL)?.kind {
+            Kind::Fast { mapped, max_pages } => Ok((mapped, *max_pages)),
+            _ => Err(EINVAL),
+        }
     }
 
     /// Starts the list of pages for the next registration.
-    pub(crate) fn begin_mapping(&mut self, number: u32) -> Result {
+    pub(crate) fn begin_mapping(
+        &mut self,
+        number: u32,
+        page_size: usize,
+        may_sleep: bool,
+    ) -> Result {
         self.monitor.verb("map_mr_sg")?;
+        self.monitor.require(
+            page_size == self.profile.page_size,
+            EINVAL,
+            "a region is mapped with a page size that the device lacks",
+        )?;
+        self.monitor.require(
+            may_sleep || !self.profile.has(Quirk::MappingSleeps),
+            EINVAL,
+            "a region is mapped by a caller that cannot sleep",
+        )?;
+        // The model itself knows only the host's pages.
+        (page_size as u64 == PAGE).then_some(()).ok_or(EOPNOTSUPP)?;
         self.mapped_list(number)?.0.pages.clear();
         Ok(())
     }
@@ -66,7 +85,7 @@ impl Model {
     }
 
     pub(crate) fn end_mapping(&mut self, number: u32, first_address: u64) -> Result {
-        self.mapped_list(number)?.0.offset = first_address % PAGE;
+        self.mapped_list(number)?.0.first = first_address;
         Ok(())
     }
 
@@ -74,7 +93,7 @@ impl Model {
     pub(super) fn register(
         &mut self,
         domain: usize,
-        attr: Registration,
+        mut attr: Registration,
     ) -> Result<(), &'static str> {
         let require = |kept: bool, otherwise| kept.then_some(()).ok_or(otherwise);
         let region = self
@@ -96,12 +115,18 @@ impl Model {
             !writes || attr.rights & sys::IB_ACCESS_LOCAL_WRITE != 0,
             "a region is writable by the peer alone",
         )?;
-        let (mapped, pages) = region.lists.as_mut().ok_or("a DMA region is registered")?;
+        let (Kind::Fast { mapped, .. }, pages) = (&region.kind, &mut region.pages) else {
+            return Err("a region that is not for fast registration is registered");
+        };
         require(
-            attr.base % PAGE == mapped.offset,
+            attr.base == mapped.first || !self.profile.has(Quirk::BaseIsDmaAddress),
+            "a region's base is not its DMA address",
+        )?;
+        require(
+            attr.base % PAGE == mapped.first % PAGE,
             "a region's base has lost its page offset",
         )?;
-        let room = (mapped.pages.len() as u64 * PAGE).saturating_sub(mapped.offset);
+        let room = (mapped.pages.len() as u64 * PAGE).saturating_sub(mapped.first % PAGE);
         require(
             attr.len <= room && attr.base.checked_add(attr.len).is_some(),
             "a region ends past its pages or its address space",
@@ -112,7 +137,16 @@ impl Model {
             .pages
             .iter()
             .for_each(|&page| drop(pages.push_within_capacity(page)));
+        let count = pages.len();
+        let is_passed = |quirk: &Quirk| matches!(*quirk, Quirk::SoundPages(most) if count > most);
+        if self.profile.quirks.iter().any(is_passed) {
+            misplace(pages);
+        }
+        if self.profile.has(Quirk::FastRegionsLackAtomics) {
+            attr.rights &= !sys::IB_ACCESS_REMOTE_ATOMIC;
+        }
         (region.attr, region.valid) = (attr, true);
+        self.monitor.reused_keys += u64::from(self.old_keys.open(region));
         self.monitor.registrations += 1;
         Ok(())
     }
@@ -120,7 +154,9 @@ impl Model {
     /// Whether `key` can be invalidated. Doing that twice is no error.
     pub(super) fn check_invalidation(&self, domain: usize, key: u32) -> Result<(), Fault> {
         let fits = |region: &Region| {
-            region.attr.key == key && region.domain == domain && region.lists.is_some()
+            region.attr.key == key
+                && region.domain == domain
+                && matches!(region.kind, Kind::Fast { .. })
         };
         self.regions
             .get(&(key >> 8))

@@ -4,10 +4,10 @@
 //!
 //! All of it lives under one spinlock and never calls a consumer. It asks for interrupts through
 //! [`Model::take_signals`], and the provider fetches the [`Notice`]s from there. Objects name each
-//! other by numbers, which are unique across all kinds.
+//! other by numbers, which are unique across all kinds but regions.
 //!
 //! [`Model`] holds the objects, whose files know nothing of it. `completion`, `engine`, `iwarp`,
-//! `memory`, `port`, `post`, `states` and `transfer` have what it does with them.
+//! `keys`, `memory`, `port`, `post`, `states` and `transfer` have what it does with them.
 
 #![forbid(unsafe_code)]
 
@@ -18,12 +18,14 @@ mod fault;
 #[cfg(CONFIG_KUNIT = "y")]
 mod fixture;
 mod iwarp;
+mod keys;
 mod memory;
 mod monitor;
 mod port;
 mod post;
 pub(crate) mod profile;
 mod queue_pair;
+mod quirk;
 mod region;
 mod request;
 mod ring;
@@ -47,6 +49,7 @@ pub(crate) use queue_pair::{
     SharedQueue,
     TICK_MS, //
 };
+pub(crate) use quirk::Quirk;
 pub(crate) use region::{
     Bus,
     Region, //
@@ -72,6 +75,7 @@ use kernel::{
     prelude::*,
     rbtree::RBTree, //
 };
+use keys::OldKeys;
 use monitor::Monitor;
 use profile::{
     Profile,
@@ -107,6 +111,7 @@ pub(crate) struct Model {
     completion_queues: RBTree<u32, CompletionQueue>,
     shared_queues: RBTree<u32, SharedQueue>,
     regions: RBTree<u32, Region>,
+    old_keys: OldKeys,
     listeners: RBTree<u32, KBox<dyn CmId>>,
     domains: u32,
     queues: u32,
@@ -132,6 +137,7 @@ impl Model {
             completion_queues: RBTree::new(),
             shared_queues: RBTree::new(),
             regions: RBTree::new(),
+            old_keys: OldKeys::new()?,
             listeners: RBTree::new(),
             domains: 0,
             queues: 0,
@@ -187,7 +193,8 @@ impl Model {
         Ok(())
     }
 
-    pub(crate) fn remove_domain(&mut self) {
+    pub(crate) fn remove_domain(&mut self, domain: usize) {
+        self.old_keys.forget_domain(domain);
         self.domains = self.domains.saturating_sub(1);
     }
 

@@ -25,6 +25,8 @@ pub(crate) struct Monitor {
     /// Requests of send queues that have succeeded.
     pub(crate) executed: u64,
     pub(crate) registrations: u64,
+    /// Regions that let a peer in by the key of an earlier one of their domain.
+    pub(crate) reused_keys: u64,
     pub(crate) terminate: Option<Terminate>,
     /// Breaches of the verbs' rules by a consumer.
     pub(crate) violations: u64,
@@ -47,7 +49,7 @@ impl Monitor {
     }
 
     /// Unless `kept`, records the violation and fails with `error`.
-    pub(super) fn require(&mut self, kept: bool, error: Error, otherwise: &'static str) -> Result {
+    pub(crate) fn require(&mut self, kept: bool, error: Error, otherwise: &'static str) -> Result {
         if !kept {
             self.violated(otherwise);
             return Err(error);

@@ -17,6 +17,8 @@ use super::{
     Extra,
     Model,
     Queue,
+    QueuePair,
+    Quirk,
     Request,
     Segment,
     Work, //
@@ -44,8 +46,26 @@ fn check_work(profile: &Profile, monitor: &mut Monitor, work: &Work, segments: u
         EINVAL,
         "an immediate value is posted on iWARP",
     )?;
+    let invalidates = matches!(work, Work::Invalidate(_));
+    monitor.require(
+        !(invalidates && profile.has(Quirk::NoLocalInvalidate)),
+        EINVAL,
+        "a local invalidation is posted",
+    )?;
+    let lacks = matches!(work, Work::Read(_)) && segments == 0;
+    monitor.require(
+        !(lacks && profile.has(Quirk::ReadNeedsSegment)),
+        EINVAL,
+        "a READ has no segment",
+    )?;
     let fits = !matches!(work, Work::Read(_)) || segments <= profile.read_segments as usize;
     monitor.require(fits, EINVAL, "a READ has too many segments")
+}
+
+fn check_lengths(profile: &Profile, monitor: &mut Monitor, list: &[Segment]) -> Result {
+    let huge =
+        profile.has(Quirk::EmptySegmentIs2Gib) && list.iter().any(|segment| segment.length == 0);
+    monitor.require(!huge, EINVAL, "a segment of length 0 stands for 2 GiB")
 }
 
 fn copy_inline(bus: &dyn Bus, list: &[Segment], mut room: &mut [u8]) -> Option<()> {
@@ -80,14 +100,28 @@ impl Model {
         Ok(())
     }
 
+    /// Ends `key` under the earlier requests that use it, if the device would not wait for them.
+    fn let_overtake(&mut self, number: u32, key: u32) {
+        let uses_it = |qp: &QueuePair| qp.sends.waiting().any(|(_, data)| data.uses(key));
+        if self.profile.has(Quirk::InvalidateOvertakes)
+            && self.qps.get(&number).is_some_and(uses_it)
+        {
+            self.invalidate(key);
+        }
+    }
+
     /// Adds a request, which waits for [`Model::ring_doorbell`].
     pub(crate) fn post_send(&mut self, number: u32, request: Request, list: &[Segment]) -> Result {
         self.begin_post("post_send")?;
+        if let Work::Invalidate(key) = request.work {
+            self.let_overtake(number, key);
+        }
         let (qp, monitor) = (self.qps.get_mut(&number).ok_or(EINVAL)?, &mut self.monitor);
         let ready = qp.flushed || qp.state >= sys::IB_QPS_RTS;
         monitor.require(ready, EINVAL, "a send is posted before RTS")?;
         check_work(self.profile, monitor, &request.work, list.len())?;
-        let known = !request.invalidates_sink || self.profile.iwarp;
+        check_lengths(self.profile, monitor, list)?;
+        let known = request.spends.is_none() || self.profile.iwarp;
         monitor.require(known, EINVAL, "a READ with invalidate is posted on RoCE")?;
         let queue = &mut qp.sends;
         monitor.require(!queue.is_full(), ENOMEM, "a send queue overflows")?;
@@ -107,7 +141,16 @@ impl Model {
         )?;
         let len = Data::Segments(list).len();
         monitor.require(len <= queue.max_inline, ENOMEM, "inline data is too long")?;
-        let copied = queue.push_inline(request, len, |room| copy_inline(&*self.bus, list, room));
+        if self.profile.has(Quirk::InlineGoesEmpty) {
+            return queue.push(request, &[]).ok_or(EINVAL);
+        }
+        let copied = queue.push_inline(request, len, |room| {
+            copy_inline(&*self.bus, list, room)?;
+            if self.profile.has(Quirk::InlineWrongAbove32) {
+                room.iter_mut().skip(32).for_each(|byte| *byte = !*byte);
+            }
+            Some(())
+        });
         monitor.require(
             copied.is_some(),
             EFAULT,
@@ -124,6 +167,7 @@ impl Model {
             EINVAL,
             "a receive is posted in RESET",
         )?;
+        check_lengths(self.profile, monitor, list)?;
         push_receive(monitor, &mut qp.receives, id, list)
     }
 

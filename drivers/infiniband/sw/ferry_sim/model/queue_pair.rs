@@ -10,6 +10,7 @@ use super::{
     stream::Stream,
     work_queue::WorkQueue,
     Queue,
+    Quirk,
     Request, //
 };
 use crate::sys;
@@ -94,6 +95,8 @@ pub(crate) struct QueuePair {
     pub(super) state: sys::ib_qp_state,
     /// Whatever is posted from now on is flushed at once.
     pub(super) flushed: bool,
+    /// It was reset, on a device where that is its end.
+    pub(super) spent: bool,
     pub(super) path: Path,
     pub(super) sends: WorkQueue<Request>,
     pub(super) receives: WorkQueue<u64>,
@@ -114,6 +117,17 @@ impl QueuePair {
         {
             return Err(EINVAL);
         }
+        let has_own = attached.shared_queue.is_none();
+        let no_segments = sizes.max_send_sge == 0 || has_own && sizes.max_recv_sge == 0;
+        if profile.has(Quirk::NoKernelQueuePairs)
+            || profile.has(Quirk::NeedsReceives) && has_own && sizes.max_recv_wr == 0
+            || profile.has(Quirk::NeedsSegments) && no_segments
+        {
+            return Err(EINVAL);
+        }
+        if profile.has(Quirk::SendQueueInBytes) && !fits_in_bytes(sizes) {
+            return Err(ENOMEM);
+        }
         Ok(Self {
             attached,
             state: if profile.iwarp {
@@ -122,6 +136,7 @@ impl QueuePair {
                 sys::IB_QPS_RESET
             },
             flushed: false,
+            spent: false,
             path: Path::default(),
             sends: WorkQueue::new(sizes.max_send_wr, sizes.max_send_sge, sizes.max_inline_data)?,
             receives: match attached.shared_queue {
@@ -139,6 +154,18 @@ impl QueuePair {
             Queue::Receive => self.attached.recv_completions,
         }
     }
+}
+
+/// Each slot of an mlx5 send queue has room for the widest request, and the advertised depth is
+/// that for slots of 256 bytes.
+fn fits_in_bytes(sizes: &sys::ib_qp_cap) -> bool {
+    const HEADERS: u32 = 132;
+    let inline = match sizes.max_inline_data {
+        0 => 0,
+        bytes => 4 + bytes,
+    };
+    let slot = (HEADERS + inline.max(16 * sizes.max_send_sge)).next_multiple_of(64);
+    sizes.max_send_wr * slot <= MAX_DEPTH * 256
 }
 
 fn receive_queue(profile: &Profile, depth: u32, segments: u32) -> Result<WorkQueue<u64>> {

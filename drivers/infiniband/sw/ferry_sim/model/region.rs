@@ -4,6 +4,8 @@
 
 use super::{
     fault::Fault,
+    profile::Profile,
+    Quirk,
     Registration, //
 };
 use kernel::{
@@ -22,19 +24,34 @@ pub(crate) trait Bus: Send {
     fn read_virtual(&self, from: u64, out: &mut [u8]) -> Option<()>;
 }
 
-/// The DMA addresses of pages, and where the first byte lies in the first.
-pub(super) struct PageList {
-    pub(super) pages: KVec<u64>,
-    pub(super) offset: u64,
+/// Makes a translation wrong. It stays within the region's own pages, so that the host lives on.
+pub(super) fn misplace(pages: &mut [u64]) {
+    pages.reverse();
 }
 
+/// The DMA addresses of pages, and that of the first byte.
+pub(super) struct PageList {
+    pub(super) pages: KVVec<u64>,
+    pub(super) first: u64,
+}
+
+pub(super) enum Kind {
+    /// Its addresses are the bus's own.
+    Bus,
+    /// For fast registration, with what was last mapped.
+    Fast { mapped: PageList, max_pages: usize },
+    /// Of user memory, under a key that has room for so many pages.
+    User { room: usize },
+}
+
+/// Dropping it sleeps.
 pub(crate) struct Region {
     pub(super) domain: usize,
     pub(super) valid: bool,
     pub(super) attr: Registration,
-    /// What was last mapped, and what was last registered. `None` if addresses are the bus's own.
-    pub(super) lists: Option<(PageList, KVec<u64>)>,
-    pub(super) max_pages: usize,
+    pub(super) kind: Kind,
+    /// The DMA addresses of the pages that were last registered.
+    pub(super) pages: KVVec<u64>,
 }
 
 impl Region {
@@ -49,27 +66,50 @@ impl Region {
             domain,
             valid: true,
             attr,
-            lists: None,
-            max_pages: 0,
+            kind: Kind::Bus,
+            pages: KVVec::new(),
         }
     }
 
     /// One for fast registration.
     pub(crate) fn of_pages(domain: usize, max_pages: usize) -> Result<Self> {
-        let list = || KVec::with_capacity(max_pages, GFP_KERNEL);
-        let lists = Some((
-            PageList {
-                pages: list()?,
-                offset: 0,
-            },
-            list()?,
-        ));
+        let list = || KVVec::with_capacity(max_pages, GFP_KERNEL);
+        let mapped = PageList {
+            pages: list()?,
+            first: 0,
+        };
         Ok(Self {
             domain,
             valid: false,
             attr: Registration::default(),
-            lists,
-            max_pages,
+            kind: Kind::Fast { mapped, max_pages },
+            pages: list()?,
+        })
+    }
+
+    /// One of the user's `pages`, whose first byte is at the address `start`.
+    pub(crate) fn of_user(
+        profile: &Profile,
+        domain: usize,
+        mut attr: Registration,
+        start: u64,
+        mut pages: KVVec<u64>,
+    ) -> Result<Self> {
+        if profile.page_size != PAGE_SIZE || attr.base % PAGE != start % PAGE || pages.is_empty() {
+            return Err(EINVAL);
+        }
+        if profile.has(Quirk::IgnoresUserBase) {
+            attr.base = start;
+        }
+        if profile.has(Quirk::OtherBaseMapsWrong) && attr.base != start {
+            misplace(&mut pages);
+        }
+        Ok(Self {
+            domain,
+            valid: true,
+            attr,
+            kind: Kind::User { room: pages.len() },
+            pages,
         })
     }
 
@@ -95,11 +135,11 @@ impl Region {
 
     /// The DMA address of a checked `address`, and how many bytes follow it without a gap.
     pub(super) fn translate(&self, address: u64) -> Option<(u64, u64)> {
-        let Some((_, pages)) = &self.lists else {
+        if let Kind::Bus = self.kind {
             return Some((address, u64::MAX));
-        };
+        }
         let offset = address - (self.attr.base & !(PAGE - 1));
-        let page = pages.get((offset / PAGE) as usize)?;
+        let page = self.pages.get((offset / PAGE) as usize)?;
         Some((page + offset % PAGE, PAGE - offset % PAGE))
     }
 }

@@ -33,6 +33,14 @@ pub(crate) struct Registration {
     pub(crate) len: u64,
 }
 
+impl Registration {
+    pub(super) fn is_remote(&self) -> bool {
+        let remote =
+            sys::IB_ACCESS_REMOTE_READ | sys::IB_ACCESS_REMOTE_WRITE | sys::IB_ACCESS_REMOTE_ATOMIC;
+        self.rights & remote != 0
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Work {
     Send(Extra),
@@ -96,6 +104,6 @@ pub(crate) struct Request {
     pub(crate) signalled: bool,
     pub(crate) solicited: bool,
     pub(crate) inline: bool,
-    /// A READ that ends by invalidating the key of its own memory.
-    pub(crate) invalidates_sink: bool,
+    /// The key that a READ ends by invalidating.
+    pub(crate) spends: Option<u32>,
 }

@@ -14,6 +14,7 @@ use super::{
     Notice,
     Queue,
     QueuePair,
+    Quirk,
     SharedQueue,
     Stall, //
 };
@@ -112,6 +113,10 @@ impl Change<'_> {
 
 impl Model {
     pub(crate) fn add_qp(&mut self, node: RBTreeNode<u32, QueuePair>) {
+        if self.profile.has(Quirk::OpensAllMemory) {
+            self.monitor
+                .violated("a queue pair opens all memory to its peer");
+        }
         self.queues += 1;
         self.qps.insert(node);
     }
@@ -119,7 +124,7 @@ impl Model {
     /// Nothing is reported for the requests that are left. Dropping the result sleeps.
     pub(crate) fn remove_qp(&mut self, number: u32) -> Option<RBTreeNode<u32, QueuePair>> {
         self.end_stream(number, Err(ECONNRESET));
-        if self.profile.purges_completions {
+        if !self.profile.has(Quirk::KeepsCompletions) {
             self.purge(number);
         }
         self.forget_queue(number);
@@ -181,11 +186,27 @@ impl Model {
             EINVAL,
             "a RoCE queue pair has no destination MAC",
         )?;
+        let (has, resets) = (|quirk| self.profile.has(quirk), next == sys::IB_QPS_RESET);
+        let ends = resets || next == sys::IB_QPS_ERR;
+        monitor.require(
+            ends || !qp.spent,
+            EINVAL,
+            "a queue pair is used again after a reset",
+        )?;
+        let at_rest = matches!(qp.state, sys::IB_QPS_RESET | sys::IB_QPS_ERR);
+        let smallest = change.has(sys::IB_QP_PATH_MTU) && change.attr.path_mtu == sys::IB_MTU_256;
+        if resets && !at_rest && has(Quirk::ResetsOnlyFromError)
+            || smallest && has(Quirk::RefusesMtu256)
+        {
+            return Err(EINVAL);
+        }
 
         qp.path = path;
         match next {
             sys::IB_QPS_ERR => self.fail(number),
+            sys::IB_QPS_RESET if has(Quirk::ResetIsError) => self.fail(number),
             sys::IB_QPS_RESET => {
+                qp.spent |= qp.state != next && has(Quirk::SpentByReset);
                 (qp.state, qp.path, qp.flushed, qp.wait) = (next, Path::default(), false, None);
                 qp.sends.clear();
                 qp.receives.clear();
@@ -228,7 +249,7 @@ impl Model {
         }
         let shares = qp.attached.shared_queue.is_some();
         self.flush(number);
-        if shares && self.profile.reports_last_wqe {
+        if shares && !self.profile.has(Quirk::NoLastWqeEvent) {
             self.notify(number, Notice::QpEvent(sys::IB_EVENT_QP_LAST_WQE_REACHED));
         }
     }

@@ -13,11 +13,8 @@ pub(super) enum Data<'a> {
 }
 
 impl Data<'_> {
-    pub(super) fn first_key(&self) -> Option<u32> {
-        match self {
-            Self::Segments(list) => list.first().map(|segment| segment.lkey),
-            Self::Inline(_) => None,
-        }
+    pub(super) fn uses(&self, key: u32) -> bool {
+        matches!(self, Self::Segments(list) if list.iter().any(|segment| segment.lkey == key))
     }
 
     pub(super) fn len(&self) -> usize {
@@ -119,10 +116,16 @@ impl<T: Copy + Default> WorkQueue<T> {
 
     /// The oldest request that has not been executed.
     pub(super) fn next(&self) -> Option<(T, Data<'_>)> {
-        let index = self
-            .executed
-            .checked_rem(self.slots.len())
-            .filter(|_| self.executed < self.posted)?;
+        self.waiting().next()
+    }
+
+    /// The requests that have not been executed.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = (T, Data<'_>)> {
+        (self.executed..self.posted)
+            .map_while(|count| self.at(count.checked_rem(self.slots.len())?))
+    }
+
+    fn at(&self, index: usize) -> Option<(T, Data<'_>)> {
         let slot = self.slots.get(index)?;
         let data = if slot.inline {
             Data::Inline(

@@ -51,7 +51,7 @@ unsafe impl Send for Consumer {}
 /// An object stays valid while it is in `consumers`, and after that until `calling` is free.
 #[pin_data(PinnedDrop)]
 pub(crate) struct Adapter {
-    pub(super) profile: &'static Profile,
+    pub(crate) profile: &'static Profile,
     /// Of the RDMA device, and of the interface.
     pub(super) name: CString,
     #[pin]

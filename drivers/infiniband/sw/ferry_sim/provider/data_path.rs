@@ -8,11 +8,13 @@ use super::object::{
 };
 use crate::{
     model::{
+        profile::Profile,
         Completion,
         Extra,
         Model,
         Notice,
         Queue,
+        Quirk,
         Registration,
         Remote,
         Request,
@@ -95,8 +97,60 @@ unsafe fn decode(raw: *const sys::ib_send_wr) -> Option<Request> {
             signalled: has(sys::IB_SEND_SIGNALED),
             solicited: has(sys::IB_SEND_SOLICITED),
             inline: has(sys::IB_SEND_INLINE),
-            invalidates_sink: (*raw).opcode == sys::IB_WR_RDMA_READ_WITH_INV,
+            spends: None,
         })
+    }
+}
+
+/// Whether the chain is a WRITE and a SEND that cxgb4 would make one request of.
+///
+/// # Safety
+///
+/// `first` must be the chain of a running verb.
+unsafe fn is_fused(first: *const sys::ib_send_wr) -> bool {
+    // SAFETY: The contract of a verb covers the whole chain, and a list with one segment.
+    unsafe {
+        let (write, Some(send)) = (&*first, (*first).next.as_ref()) else {
+            return false;
+        };
+        write.opcode == sys::IB_WR_RDMA_WRITE
+            && write.num_sge <= 4
+            && matches!(send.opcode, sys::IB_WR_SEND | sys::IB_WR_SEND_WITH_INV)
+            && send.next.is_null()
+            && send.num_sge == 1
+            && (*send.sg_list).length == 16
+    }
+}
+
+/// A request and its segments, as the profile's driver reads them.
+///
+/// # Safety
+///
+/// `raw` must be a request of the chain that starts at `first`, of a verb that runs for all of `'a`.
+unsafe fn read_request<'a>(
+    profile: &Profile,
+    raw: *const sys::ib_send_wr,
+    first: *const sys::ib_send_wr,
+) -> Result<(Request, &'a [Segment])> {
+    // SAFETY: The contract of a verb. A consumer of irdma must have a first segment or a null list.
+    unsafe {
+        let (mut request, wr) = (decode(raw).ok_or(EINVAL)?, &*raw);
+        let takes_first = profile.has(Quirk::AlwaysTakesFirstSegment)
+            && matches!(request.work, Work::Write(_, Extra::None) | Work::Read(_))
+            && !request.inline
+            && !wr.sg_list.is_null();
+        let list = segments(wr.sg_list, wr.num_sge.max(takes_first.into()))?;
+        if wr.opcode == sys::IB_WR_RDMA_READ_WITH_INV {
+            request.spends = Some(if profile.has(Quirk::ReadInvalidatesNamedKey) {
+                wr.ex.invalidate_rkey
+            } else {
+                list.first().map_or(0, |sink| sink.lkey)
+            });
+        }
+        if profile.has(Quirk::FusesWriteAndSend) && raw == first && is_fused(first) {
+            request.inline = false;
+        }
+        Ok((request, list))
     }
 }
 
@@ -155,10 +209,11 @@ pub(super) unsafe extern "C" fn post_send(
 ) -> c_int {
     // SAFETY: The contract of a verb covers the whole chain.
     unsafe {
+        let profile = adapter_of((*raw).device).profile;
         post_on(raw, Queue::Send, |model, number| {
             walk(first, bad, |wr| {
-                let request = decode(wr).ok_or(EINVAL)?;
-                model.post_send(number, request, segments((*wr).sg_list, (*wr).num_sge)?)?;
+                let (request, list) = read_request(profile, wr, first)?;
+                model.post_send(number, request, list)?;
                 Ok((*wr).next.cast_const())
             })
         })

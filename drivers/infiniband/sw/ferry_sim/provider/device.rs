@@ -35,13 +35,18 @@ use kernel::{
         from_result,
         to_result, //
     },
-    page::PAGE_SIZE,
     prelude::*,
     sync::Arc,
     types::ScopeGuard, //
 };
 
-const ROCE_GIDS: c_int = 32;
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Link {
+    Down,
+    Up,
+    /// The port's interface has no carrier, but is in a bond whose other member has.
+    Bonded,
+}
 
 /// An adapter as the RDMA core knows it. Dropping it unplugs it, and waits for all clients.
 ///
@@ -104,12 +109,14 @@ impl Device {
         Ok(())
     }
 
-    /// Pulls the cable, or puts it back. The interface keeps its addresses.
-    pub(crate) fn set_link(&self, up: bool) {
-        self.adapter.with(|model| model.set_link(up));
+    /// The interface keeps its addresses.
+    pub(crate) fn set_link(&self, link: Link) {
+        self.adapter
+            .with(|model| model.set_link(link != Link::Down));
+        let (carrier, bonded) = (link == Link::Up, link == Link::Bonded);
         let interface = self.adapter.interface.as_raw();
         // SAFETY: The device is registered, and the adapter owns the interface.
-        unsafe { sys::ferry_sim_set_carrier(self.raw.as_ptr(), interface, up) };
+        unsafe { sys::ferry_sim_set_link(self.raw.as_ptr(), interface, carrier, bonded) };
     }
 
     fn dispatch(&self, kind: sys::ib_event_type) {
@@ -168,6 +175,9 @@ fn verbs(adapter: &Adapter) -> sys::ib_device_ops {
         size_ib_srq: size_of::<Object<sys::ib_srq>>(),
         ..Default::default()
     };
+    if adapter.profile.pages_per_region == 0 {
+        (verbs.alloc_mr, verbs.map_mr_sg) = (None, None);
+    }
     if adapter.profile.iwarp {
         verbs.query_gid = Some(query_gid);
         cm::add_verbs(&mut verbs);
@@ -189,7 +199,10 @@ unsafe extern "C" fn query_device(
     // SAFETY: The contract of a verb.
     let (profile, attr) = unsafe { (adapter_of(device).profile, &mut *attr) };
     *attr = sys::ib_device_attr {
-        device_cap_flags: sys::IB_DEVICE_MEM_MGT_EXTENSIONS as u64,
+        device_cap_flags: match profile.pages_per_region {
+            0 => 0,
+            _ => sys::IB_DEVICE_MEM_MGT_EXTENSIONS as u64,
+        },
         atomic_cap: match profile.atomics {
             Atomics::Absent => sys::IB_ATOMIC_NONE,
             Atomics::Refused | Atomics::Working => sys::IB_ATOMIC_HCA,
@@ -209,7 +222,7 @@ unsafe extern "C" fn query_device(
         max_qp_rd_atom: MAX_READ_DEPTH.into(),
         max_qp_init_rd_atom: MAX_READ_DEPTH.into(),
         max_mr_size: u64::MAX,
-        page_size_cap: PAGE_SIZE as u64,
+        page_size_cap: profile.page_size as u64,
         max_fast_reg_page_list_len: profile.pages_per_region,
         max_pkeys: if profile.iwarp { 0 } else { PKEYS },
         ..Default::default()
@@ -222,7 +235,7 @@ fn table_lengths(adapter: &Adapter) -> (c_int, u16) {
     if adapter.profile.iwarp {
         (1, 0)
     } else {
-        (ROCE_GIDS, PKEYS)
+        (adapter.profile.gids.into(), PKEYS)
     }
 }
 
@@ -326,6 +339,6 @@ unsafe extern "C" fn alloc_pd(domain: *mut sys::ib_pd, _: *mut sys::ib_udata) ->
 /// The contract of a verb.
 unsafe extern "C" fn dealloc_pd(domain: *mut sys::ib_pd, _: *mut sys::ib_udata) -> c_int {
     // SAFETY: The contract of a verb.
-    unsafe { adapter_of((*domain).device) }.with(Model::remove_domain);
+    unsafe { adapter_of((*domain).device) }.with(|model| model.remove_domain(domain.addr()));
     0
 }

@@ -17,6 +17,10 @@ mod hardware;
 mod object;
 mod queues;
 mod regions;
+mod user_memory;
 
 pub(crate) use adapter::Adapter;
-pub(crate) use device::Device;
+pub(crate) use device::{
+    Device,
+    Link, //
+};

@@ -19,6 +19,7 @@ use crate::{
         CompletionQueue,
         Model,
         QueuePair,
+        Quirk,
         SharedQueue, //
     },
     sys, //
@@ -164,7 +165,10 @@ pub(super) unsafe extern "C" fn create_qp(
     _: *mut sys::ib_udata,
 ) -> c_int {
     // SAFETY: The contract of a verb.
-    let (adapter, attr) = unsafe { (adapter_of((*raw).device), &*attr) };
+    let (adapter, attr) = unsafe { (adapter_of((*raw).device), &mut *attr) };
+    if adapter.profile.has(Quirk::ReportsNoInline) {
+        attr.cap.max_inline_data = 0;
+    }
     from_result(|| {
         if attr.qp_type != sys::IB_QPT_RC || attr.create_flags != 0 {
             return Err(EOPNOTSUPP);

@@ -5,9 +5,11 @@
 
 #include <linux/dma-direct.h>
 #include <linux/etherdevice.h>
+#include <linux/rtnetlink.h>
 #include <linux/swiotlb.h>
 #include <net/addrconf.h>
 #include <rdma/ib_addr.h>
+#include <rdma/ib_umem.h>
 
 #include "shims.h"
 
@@ -37,6 +39,9 @@ static bool ferry_sim_reaches(struct device *dev, phys_addr_t address)
 {
 	if (is_swiotlb_force_bounce(dev))
 		return swiotlb_find_pool(dev, address);
+	/* User memory that was never written is the zero page. */
+	if (is_zero_pfn(PHYS_PFN(address)))
+		return true;
 	return pfn_valid(PHYS_PFN(address)) && !PageReserved(phys_to_page(address));
 }
 
@@ -92,19 +97,57 @@ enum ib_mtu ferry_sim_netdev_mtu(const struct net_device *dev)
 	return iboe_get_mtu(READ_ONCE(dev->mtu));
 }
 
+/* The port of a bond's member is as good as the bond. */
 enum ib_port_state ferry_sim_netdev_state(struct net_device *dev)
 {
-	return ib_get_curr_port_state(dev);
+	return netif_is_lag_port(dev) ? IB_PORT_ACTIVE : ib_get_curr_port_state(dev);
 }
 
-/* The core would tell of it too, but up to a second later. It tells only once. */
-void ferry_sim_set_carrier(struct ib_device *device, struct net_device *dev, bool on)
+void ferry_sim_set_link(struct ib_device *device, struct net_device *dev, bool carrier, bool bonded)
 {
-	if (on)
+	rtnl_lock();
+	dev->flags = (dev->flags & ~IFF_SLAVE) | (bonded ? IFF_SLAVE : 0);
+	dev->priv_flags = (dev->priv_flags & ~IFF_BONDING) | (bonded ? IFF_BONDING : 0);
+	if (carrier)
 		netif_carrier_on(dev);
 	else
 		netif_carrier_off(dev);
-	ib_dispatch_port_state_event(device, dev);
+	rtnl_unlock();
+	/* The core would tell of it too, but up to a second later. It tells only once. */
+	if (!bonded)
+		ib_dispatch_port_state_event(device, dev);
+}
+
+bool ferry_sim_may_sleep(void)
+{
+	return in_task() && !irqs_disabled() && !softirq_count();
+}
+
+void *ferry_sim_pin(struct ib_device *device, u64 start, u64 len, int rights)
+{
+	return ib_umem_get_va(device, start, len, rights);
+}
+
+size_t ferry_sim_count_pages(void *memory)
+{
+	return ib_umem_num_pages(memory);
+}
+
+void ferry_sim_list_pages(void *memory, u64 *pages, size_t count)
+{
+	struct ib_umem *umem = memory;
+	struct sg_dma_page_iter page;
+
+	for_each_sgtable_dma_page(&umem->sgt_append.sgt, &page, 0) {
+		if (!count--)
+			break;
+		*pages++ = sg_page_iter_dma_address(&page);
+	}
+}
+
+void ferry_sim_unpin(void *memory)
+{
+	ib_umem_release(memory);
 }
 
 struct ib_device *ferry_sim_alloc_device(size_t size)

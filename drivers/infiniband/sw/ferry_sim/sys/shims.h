@@ -25,7 +25,15 @@ const u8 *ferry_sim_netdev_mac(const struct net_device *dev);
 void ferry_sim_netdev_guid(const struct net_device *dev, __be64 *guid);
 enum ib_mtu ferry_sim_netdev_mtu(const struct net_device *dev);
 enum ib_port_state ferry_sim_netdev_state(struct net_device *dev);
-void ferry_sim_set_carrier(struct ib_device *device, struct net_device *dev, bool on);
+void ferry_sim_set_link(struct ib_device *device, struct net_device *dev, bool carrier,
+			bool bonded);
+
+bool ferry_sim_may_sleep(void);
+
+void *ferry_sim_pin(struct ib_device *device, u64 start, u64 len, int rights);
+size_t ferry_sim_count_pages(void *memory);
+void ferry_sim_list_pages(void *memory, u64 *pages, size_t count);
+void ferry_sim_unpin(void *memory);
 
 struct ib_device *ferry_sim_alloc_device(size_t size);
 

@@ -82,6 +82,7 @@ enum ferry_features {
 	FERRY_CAN_SHARE_RECEIVES = 1 << 6,
 	FERRY_CAN_RESET = 1 << 7,
 	FERRY_CAN_REGISTER = 1 << 8,		/* FERRY_REGISTER at all */
+	FERRY_CAN_LOCAL_INVALIDATE = 1 << 9,	/* for kernel modules only */
 };
 
 /**
@@ -93,7 +94,8 @@ enum ferry_features {
  * @mtu: The largest path MTU that the link carries now, in bytes
  * @lid: InfiniBand local identifier, else 0
  * @max_message: The largest &ferry_config.max_message on this device
- * @max_depth: The largest send or receive depth on this device
+ * @max_depth: The largest send or receive depth on this device. On mlx5 a send
+ *	queue with over 7 segments is shallower, and a refusal gives its limit.
  * @max_read_depth: The most READs that one connection can have in flight
  * @features: Bits of &enum ferry_features
  * @max_segments: The largest &ferry_config.max_segments on this device
@@ -101,6 +103,11 @@ enum ferry_features {
  * @reserved: 0
  * @leaked_objects: Queues, regions and domains that the device failed to destroy
  * @leaked_bytes: Memory that is never freed, since the device may still use it
+ * @provider: Name of the device's driver, padded with NULs. Empty if Ferry does
+ *	not know it, and so treats it with the most care.
+ * @max_region: The largest region of a program's that starts on a page, or 0
+ * @max_region_pages: The most pages in a kernel module's region
+ * @max_inline: The most bytes that go inline. The device may allow fewer.
  */
 struct ferry_port {
 	__u8 device[FERRY_NAME_SIZE];
@@ -118,6 +125,10 @@ struct ferry_port {
 	__u32 reserved;
 	__aligned_u64 leaked_objects;
 	__aligned_u64 leaked_bytes;
+	__u8 provider[16];
+	__aligned_u64 max_region;
+	__u32 max_region_pages;
+	__u32 max_inline;
 };
 
 enum ferry_gid_type {
@@ -549,8 +560,9 @@ enum ferry_region_flags {
  * @address: The caller's memory, at any alignment
  * @length: From 1 to %FERRY_MAX_REGION
  * @base: The address by which the peer names the first byte. With
- *	%FERRY_SET_BASE it is the caller's choice, and must have the page offset
- *	of @address. Else it is 0 on the way in, and set on the way out.
+ *	%FERRY_SET_BASE it is the caller's choice, and must have the offset of
+ *	@address in the host's page. Else it is 0 on the way in, and set on the
+ *	way out.
  * @handle: 0 on the way in. On the way out, never 0 and never used before.
  * @rkey: 0 on the way in. On the way out, the key for the peer.
  *

@@ -84,6 +84,7 @@ fn feature_names(features: Features, able: bool) -> Vec<&'static str> {
         (features.register, "regions"),
         (features.immediate, "immediate data"),
         (features.invalidate, "send with invalidate"),
+        (features.local_invalidate, "local invalidate"),
         (features.atomic, "atomics"),
         (features.serve_atomic, "serve atomics"),
         (features.choose_base, "any region base"),
@@ -105,14 +106,22 @@ impl fmt::Display for PortReport {
         if port.transport == Transport::InfiniBand {
             write!(f, ", LID {}", port.lid)?;
         }
+        let provider = port.provider.as_deref();
+        let provider = provider.unwrap_or("unknown to Ferry, so used with the most care");
+        writeln!(f, "\n  provider: {provider}")?;
         writeln!(
             f,
-            "\n  limits: message {} bytes, depth {}, read depth {}, segments {} ({} in a READ)",
+            "  limits: message {} bytes, depth {}, read depth {}, segments {} ({} in a READ)",
             port.max_message,
             port.max_depth,
             port.max_read_depth,
             port.max_segments,
             port.max_read_segments
+        )?;
+        writeln!(
+            f,
+            "          inline {} bytes, region {} bytes ({} pages for a kernel module)",
+            port.max_inline, port.max_region, port.max_region_pages
         )?;
         for (heading, able) in [("can", true), ("cannot", false)] {
             let names = feature_names(port.features, able);

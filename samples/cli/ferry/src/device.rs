@@ -55,6 +55,14 @@ pub struct Port {
     pub max_segments: u32,
     /// The most segments in a READ.
     pub max_read_segments: u32,
+    /// The device's driver. None if Ferry does not know that, and so treats it with the most care.
+    pub provider: Option<String>,
+    /// The largest region that starts on a page, in bytes, or 0.
+    pub max_region: u64,
+    /// The most pages in a kernel module's region.
+    pub max_region_pages: u32,
+    /// The most bytes that go inline. The device may allow fewer.
+    pub max_inline: u32,
     /// What it can do.
     pub features: Features,
     /// Queues, regions and domains that its device has failed to destroy.
@@ -71,6 +79,8 @@ pub struct Features {
     pub immediate: bool,
     /// SEND with invalidate.
     pub invalidate: bool,
+    /// Invalidate a kernel module's region locally.
+    pub local_invalidate: bool,
     /// Post atomics.
     pub atomic: bool,
     /// Grant [`Rights::REMOTE_ATOMIC`](crate::Rights::REMOTE_ATOMIC).
@@ -121,6 +131,7 @@ impl From<sys::ferry_features> for Features {
         Self {
             immediate: bits & sys::FERRY_CAN_IMMEDIATE != 0,
             invalidate: bits & sys::FERRY_CAN_INVALIDATE != 0,
+            local_invalidate: bits & sys::FERRY_CAN_LOCAL_INVALIDATE != 0,
             atomic: bits & sys::FERRY_CAN_ATOMIC != 0,
             serve_atomic: bits & sys::FERRY_CAN_SERVE_ATOMIC != 0,
             choose_base: bits & sys::FERRY_CAN_CHOOSE_BASE != 0,
@@ -146,6 +157,10 @@ impl From<sys::ferry_port> for Port {
             max_read_depth: raw.max_read_depth,
             max_segments: raw.max_segments,
             max_read_segments: raw.max_read_segments,
+            provider: Some(unpadded(&raw.provider)).filter(|name| !name.is_empty()),
+            max_region: raw.max_region,
+            max_region_pages: raw.max_region_pages,
+            max_inline: raw.max_inline,
             leaked_objects: raw.leaked_objects,
             leaked_bytes: raw.leaked_bytes,
             features: raw.features.into(),

@@ -61,6 +61,7 @@ pub const FERRY_CAN_UNRELIABLE: ferry_features = 32;
 pub const FERRY_CAN_SHARE_RECEIVES: ferry_features = 64;
 pub const FERRY_CAN_RESET: ferry_features = 128;
 pub const FERRY_CAN_REGISTER: ferry_features = 256;
+pub const FERRY_CAN_LOCAL_INVALIDATE: ferry_features = 512;
 pub type ferry_features = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone, PartialEq, Eq)]
@@ -80,6 +81,10 @@ pub struct ferry_port {
     pub reserved: __u32,
     pub leaked_objects: __u64,
     pub leaked_bytes: __u64,
+    pub provider: [__u8; 16usize],
+    pub max_region: __u64,
+    pub max_region_pages: __u32,
+    pub max_inline: __u32,
 }
 impl Default for ferry_port {
     fn default() -> Self {

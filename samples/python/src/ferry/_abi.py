@@ -56,6 +56,7 @@ FERRY_CAN_UNRELIABLE = 32
 FERRY_CAN_SHARE_RECEIVES = 64
 FERRY_CAN_RESET = 128
 FERRY_CAN_REGISTER = 256
+FERRY_CAN_LOCAL_INVALIDATE = 512
 FERRY_GID_INFINIBAND = 1
 FERRY_GID_ROCE_V1 = 2
 FERRY_GID_ROCE_V2 = 3
@@ -218,6 +219,10 @@ class ferry_port(Structure):
         ("reserved", c_uint32),
         ("leaked_objects", c_uint64),
         ("leaked_bytes", c_uint64),
+        ("provider", c_uint8 * 16),
+        ("max_region", c_uint64),
+        ("max_region_pages", c_uint32),
+        ("max_inline", c_uint32),
     )
 
 

@@ -17,6 +17,8 @@ fn as_text() {
         "rxe0 port 1: RoCE, up, MTU 4096",
         "IP 192.0.2.1, on dummy-rxe",
         "siw0 port 1: iWARP, up",
+        "provider: rxe",
+        "inline 64 bytes, region 1073741824 bytes (256 pages for a kernel module)",
     ] {
         assert!(text.contains(phrase), "no {phrase:?} in {text}");
     }
@@ -32,9 +34,11 @@ fn as_json() {
         rxe["transport"],
         rxe["active"],
         rxe["mtu"],
-        rxe["max_depth"]
+        rxe["max_depth"],
+        rxe["provider"],
+        rxe["max_inline"]
     ]);
-    assert_eq!(seen, json!(["RoCE", true, 4096, max_depth]));
+    assert_eq!(seen, json!(["RoCE", true, 4096, max_depth, "rxe", 128]));
 
     let mut gids = rxe["gids"].as_array().unwrap().iter();
     let entry = gids.find(|entry| entry["ip"] == RXE_ADDRESS).unwrap();

@@ -34,6 +34,7 @@ pub(crate) fn grant(granted: &Granted) -> uapi::ferry_grant {
 }
 
 pub(crate) fn port(info: &PortInfo) -> uapi::ferry_port {
+    let mut name = info.provider.unwrap_or_default().bytes();
     uapi::ferry_port {
         device: info.device,
         port: info.port.number,
@@ -58,6 +59,10 @@ pub(crate) fn port(info: &PortInfo) -> uapi::ferry_port {
         reserved: 0,
         leaked_objects: info.leaks.objects,
         leaked_bytes: info.leaks.bytes,
+        provider: core::array::from_fn(|_| name.next().unwrap_or(0)),
+        max_region: info.max_region,
+        max_region_pages: info.max_region_pages,
+        max_inline: info.max_inline,
     }
 }
 
@@ -72,6 +77,7 @@ pub(crate) fn flag(set: bool, flag: u32) -> u32 {
 pub(crate) fn features(can: &Features) -> u32 {
     flag(can.immediate, uapi::FERRY_CAN_IMMEDIATE)
         | flag(can.invalidate, uapi::FERRY_CAN_INVALIDATE)
+        | flag(can.local_invalidate, uapi::FERRY_CAN_LOCAL_INVALIDATE)
         | flag(can.atomic, uapi::FERRY_CAN_ATOMIC)
         | flag(can.serve_atomic, uapi::FERRY_CAN_SERVE_ATOMIC)
         | flag(can.choose_base, uapi::FERRY_CAN_CHOOSE_BASE)

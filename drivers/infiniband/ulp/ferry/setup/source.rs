@@ -15,6 +15,7 @@ use crate::{
         message_limit,
         segment_limit, //
     },
+    uapi,
     verbs::{
         interface_with_address,
         Claim,
@@ -31,6 +32,7 @@ use crate::{
 };
 use core::net::IpAddr;
 use kernel::{
+    page::PAGE_SIZE,
     prelude::*,
     sync::Arc, //
 };
@@ -48,7 +50,7 @@ pub struct PortInfo {
     pub port: Port,
     /// The largest [`crate::Config::max_message`].
     pub max_message: u32,
-    /// The largest send or receive depth.
+    /// The largest send or receive depth. On mlx5 a send queue with over 7 segments is shallower.
     pub max_depth: u32,
     /// The most READs that one connection can have in flight.
     pub max_read_depth: u32,
@@ -56,6 +58,14 @@ pub struct PortInfo {
     pub max_segments: u32,
     /// The most segments in a READ.
     pub max_read_segments: u32,
+    /// Its device's driver. `None` if Ferry does not know that, and so treats it with the most care.
+    pub provider: Option<&'static str>,
+    /// The largest region of user memory that starts on a page, or 0.
+    pub max_region: u64,
+    /// The most kernel pages in a region.
+    pub max_region_pages: u32,
+    /// The most bytes that go inline. The device may allow fewer.
+    pub max_inline: u32,
     /// What its device can do.
     pub features: Features,
     /// What its device has failed to give back.
@@ -96,6 +106,11 @@ pub fn list_ports(net: &NetNamespace) -> Result<KVVec<PortInfo>> {
                     max_read_depth: limits.reads_out,
                     max_segments,
                     max_read_segments: limits.read_segments.min(max_segments),
+                    provider: limits.provider.name,
+                    max_region: limits.user_span.min(uapi::FERRY_MAX_REGION.into()),
+                    max_region_pages: (limits.pages_per_region)
+                        .min(uapi::FERRY_MAX_REGION / PAGE_SIZE as u32),
+                    max_inline: limits.provider.inline,
                     features: limits.features,
                     leaks: claim.leaks.get(),
                 };

@@ -12,6 +12,7 @@ use super::{
     Device,
     Offer,
     ProtectionDomain,
+    Provider,
     RawAddress, //
 };
 use crate::{
@@ -193,7 +194,7 @@ impl CmId {
         // SAFETY: As in `is_iwarp`.
         self.locked(|id| unsafe {
             let device = (*id).device;
-            !device.is_null() && sys::ferry_shim_driver_id(device) == sys::RDMA_DRIVER_SIW
+            !device.is_null() && Provider::of(device).uses_sockets
         })
     }
 
@@ -371,13 +372,10 @@ impl Drop for CmId {
 unsafe fn can_mark_packets(id: *mut sys::rdma_cm_id) -> bool {
     // SAFETY: The lock keeps rdma_cm from binding the ID meanwhile.
     let (device, port) = unsafe { ((*id).device, (*id).port_num) };
-    // The other iWARP providers never read the value.
-    let heeding = [sys::RDMA_DRIVER_CXGB4, sys::RDMA_DRIVER_IRDMA];
     // SAFETY: A device stays valid while an ID is bound to it, and rdma_cm chose one of its ports.
     !device.is_null()
         && unsafe {
-            sys::ferry_shim_protocol_roce(device, port)
-                || heeding.contains(&sys::ferry_shim_driver_id(device))
+            sys::ferry_shim_protocol_roce(device, port) || Provider::of(device).marks_streams
         }
 }
 
@@ -481,12 +479,19 @@ unsafe extern "C" fn handle(id: *mut sys::rdma_cm_id, event: *mut sys::rdma_cm_e
     // listener's, and destroying that waits for this call.
     let (context, event) = unsafe { (&*(*id).context.cast::<Context>(), &*event) };
     // SAFETY: These are the handler's arguments, and every `CmId` is in the TCP port space.
-    let offer = unsafe { Offer::read(id, event) };
+    let mut offer = unsafe { Offer::read(id, event) };
+    if event.event == sys::RDMA_CM_EVENT_ESTABLISHED
+        // SAFETY: A connected ID is bound, and a device stays valid while an ID is bound to it.
+        && !unsafe { Provider::of((*id).device) }.tells_read_depth
+    {
+        // Then our own offer stands.
+        offer.reads_out = u8::MAX;
+    }
 
     if event.event == sys::RDMA_CM_EVENT_CONNECT_REQUEST {
         let mut kept = false;
         // SAFETY: A request's ID is bound, and a device stays valid while an ID is bound to it.
-        let settling = Settling::begin(unsafe { sys::ferry_shim_driver_id((*id).device) });
+        let settling = Settling::begin(unsafe { Provider::of((*id).device) });
         // INVARIANT: This is that event.
         let incoming = Incoming {
             raw: id,

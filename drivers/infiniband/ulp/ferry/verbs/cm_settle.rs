@@ -6,10 +6,8 @@
 //! own. If it is preempted in between, a prompt rejection frees the request under it. Nothing tells
 //! us when it has finished, so this makes that rare and does not rule it out.
 
-use crate::{
-    os::now_us,
-    sys, //
-};
+use super::Provider;
+use crate::os::now_us;
 use kernel::time::{
     delay::fsleep,
     Delta, //
@@ -25,13 +23,11 @@ pub(super) struct Settling {
 }
 
 impl Settling {
-    /// For a request that has just arrived through `driver`.
-    pub(super) fn begin(driver: sys::rdma_driver_id) -> Self {
-        match driver {
-            sys::RDMA_DRIVER_SIW => Self {
-                until_us: now_us() + SETTLE_US,
-            },
-            _ => Self::default(),
+    /// For a request that has just arrived through `provider`.
+    pub(super) fn begin(provider: &Provider) -> Self {
+        let until_us = provider.uses_sockets.then(|| now_us() + SETTLE_US);
+        Self {
+            until_us: until_us.unwrap_or(0),
         }
     }
 

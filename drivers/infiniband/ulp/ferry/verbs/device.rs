@@ -66,7 +66,7 @@ impl Device {
     /// the result has been dropped.
     pub(super) unsafe fn new(raw: *mut sys::ib_device) -> Result<Arc<Self>> {
         // SAFETY: The device is valid.
-        let provider = Provider::of(unsafe { sys::ferry_shim_driver_id(raw) });
+        let provider = unsafe { Provider::of(raw) };
         if let Some(name) = provider.name.filter(|_| !provider.usable) {
             pr_info!("passing over a device of {name}, which cannot serve a kernel's connections safely\n");
             return Err(EOPNOTSUPP);

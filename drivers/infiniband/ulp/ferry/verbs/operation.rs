@@ -33,7 +33,8 @@ pub enum Action {
     FetchAdd(Remote, u64),
     /// Stores the second value there if the word equals the first. The payload is as for `FetchAdd`.
     CompareSwap(Remote, u64, u64),
-    /// Ends all access to the region of kernel pages that the payload's one range lies in.
+    /// Ends all access to the region of kernel pages that the payload's one range lies in, once every
+    /// earlier operation has ended. It needs [`crate::Features::local_invalidate`].
     Invalidate,
     /// Makes a new region of kernel pages valid. Only registering posts it.
     Register,

@@ -66,7 +66,9 @@ pub(crate) struct Provider {
     /// Whether a query gives the present packet sequence numbers.
     pub(super) tells_position: bool,
     /// Whether a dialler learns how many READs it may have in flight.
-    pub(crate) tells_read_depth: bool,
+    pub(super) tells_read_depth: bool,
+    /// Whether a connection on iWARP can have a traffic class. Every one on RoCE can.
+    pub(super) marks_streams: bool,
     /// Whether the IP stack chooses the next hop, whatever the queue pair was given.
     pub(crate) uses_ip_stack: bool,
     /// Whether it is built on the host's TCP sockets, with the faults that the manual lists for siw.
@@ -103,6 +105,7 @@ const CAREFUL: Provider = Provider {
     local_invalidate: true,
     tells_position: true,
     tells_read_depth: true,
+    marks_streams: false,
     uses_ip_stack: false,
     uses_sockets: false,
 };
@@ -125,6 +128,7 @@ const CXGB4: Provider = Provider {
     pinner: Pinner::Provider, // c4iw_reg_user_mr
     moves_base: true,         // build_memreg
     reuses_keys: false,       // write_tpt_entry
+    marks_streams: true,      // c4iw_connect
     ..CAREFUL
 };
 
@@ -187,6 +191,7 @@ const IRDMA: Provider = Provider {
     fast_pages: TWO_MIB,   // irdma_alloc_mr: a longer list may have two levels
     splits_pages: true,    // irdma_map_mr_sg
     tells_position: false, // irdma_query_qp
+    marks_streams: true,   // irdma_connect
     ..CAREFUL
 };
 
@@ -272,7 +277,7 @@ const RXE: Provider = Provider {
 
 const SIW: Provider = Provider {
     name: Some("siw"),
-    inline: 128,              // siw_copy_inline_sgl
+    inline: 64,               // siw_copy_inline_sgl
     pinner: Pinner::Provider, // siw_reg_user_mr
     any_base: false,          // siw_reg_user_mr
     moves_base: true,         // siw_fastreg_mr
@@ -299,8 +304,12 @@ const VMW_PVRDMA: Provider = Provider {
 };
 
 impl Provider {
-    pub(super) fn of(driver: sys::rdma_driver_id) -> &'static Self {
-        match driver {
+    /// # Safety
+    ///
+    /// `device` must be valid.
+    pub(super) unsafe fn of(device: *mut sys::ib_device) -> &'static Self {
+        // SAFETY: The device is valid, and its driver never changes.
+        match unsafe { sys::ferry_shim_driver_id(device) } {
             sys::RDMA_DRIVER_BNXT_RE => &BNXT_RE,
             sys::RDMA_DRIVER_CXGB4 => &CXGB4,
             sys::RDMA_DRIVER_EFA => &EFA,

@@ -54,8 +54,9 @@ enum Command {
     Abort(abort::Args),
     /// Check the usual causes of a silent link, and print the cure for each
     ///
-    /// With --packets, names the wrong field of the packets on a wire or in a file. Sends nothing
-    /// unless a PEER is given. Exits 1 if it finds a problem.
+    /// With --packets, names the wrong field of the packets on a wire or in a file. With --exercise,
+    /// runs every operation on a port against itself. Sends nothing to another host unless a PEER is
+    /// given. Exits 1 if it finds a problem.
     Doctor(Box<doctor::Args>),
     /// Wait for a connection by address, and join it to standard input and output
     Listen(listen::Args),

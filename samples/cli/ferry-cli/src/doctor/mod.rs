@@ -3,6 +3,7 @@
 //! `ferry doctor`. It changes nothing, and sends only to the peer that it is given.
 
 mod access;
+mod exercise;
 mod memlock;
 mod packets;
 mod peer;
@@ -36,6 +37,8 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     packets: packets::Args,
+    #[command(flatten)]
+    exercise: exercise::Args,
 }
 
 fn path_mtu(text: &str) -> Result<u32, String> {
@@ -46,6 +49,9 @@ fn path_mtu(text: &str) -> Result<u32, String> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    if args.exercise.is_asked_for() {
+        return exercise::run(&args.exercise, args.json);
+    }
     let families = args.local.zip(args.peer);
     ensure!(
         families.is_none_or(|(local, peer)| local.ip.is_ipv4() == peer.ip.is_ipv4()),

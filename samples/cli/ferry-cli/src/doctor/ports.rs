@@ -19,13 +19,13 @@ const ROCE_HEADROOM: u32 = 96;
 /// A port, with its GIDs and its network interface.
 pub struct Link {
     pub port: Port,
-    gids: Vec<GidEntry>,
+    pub gids: Vec<GidEntry>,
     pub interface: Option<Interface>,
 }
 
-/// Returns the ports of `device`, or of all, unless there are none.
-pub fn find(device: Option<&Device>, report: &mut Report) -> Result<Option<Vec<Link>>> {
-    let (gids, interfaces) = (ferry::gids()?, iproute::interfaces()?);
+/// The ports of `device`, or of all.
+pub fn list(device: Option<&Device>, interfaces: &[Interface]) -> Result<Vec<Link>> {
+    let gids = ferry::gids()?;
     let link = |port: Port| {
         let ours = |entry: &&GidEntry| entry.device == port.device && entry.port == port.port;
         let gids: Vec<_> = gids.iter().filter(ours).cloned().collect();
@@ -41,8 +41,14 @@ pub fn find(device: Option<&Device>, report: &mut Report) -> Result<Option<Vec<L
     ports.retain(|port| {
         device.is_none_or(|it| it.name == port.device && it.port.is_none_or(|n| n == port.port))
     });
-    match (ports.is_empty(), device) {
-        (false, _) => return Ok(Some(ports.into_iter().map(link).collect())),
+    Ok(ports.into_iter().map(link).collect())
+}
+
+/// As [`list`], and reports it if there are none.
+pub fn find(device: Option<&Device>, report: &mut Report) -> Result<Option<Vec<Link>>> {
+    let links = list(device, &iproute::interfaces()?)?;
+    match (links.is_empty(), device) {
+        (false, _) => return Ok(Some(links)),
         (true, Some(device)) => report.problem(
             "device",
             format_args!("there is no RDMA device {device}"),
@@ -132,7 +138,7 @@ impl Link {
         interface.map_or("INTERFACE".into(), |interface| quote(&interface.ifname))
     }
 
-    fn is_on(&self, interface: &Interface) -> bool {
+    pub fn is_on(&self, interface: &Interface) -> bool {
         // An IPoIB interface's hardware address ends in its port's GID.
         let hardware = interface.address.as_deref().unwrap_or_default();
         self.gids.iter().any(|entry| match entry.ifindex {

@@ -39,6 +39,10 @@ module! {
             default: 0,
             description: "Never drop the registration or the listener",
         },
+        traffic_class: u8 {
+            default: 0,
+            description: "Send with this traffic class, unless it is 0",
+        },
         borrow: u8 {
             default: 0,
             description: "Use a registration of the kernel's, as if another module had lent it",
@@ -70,7 +74,9 @@ impl kernel::Module for WitnessModule {
             ..Config::default()
         };
         let at = Listen::at(([0; 4], 9).into());
-        let listener = registration.serve(&NetNamespace::initial(), &at, &config, witness)?;
+        let class = Some(module_parameters::traffic_class.value()).filter(|&class| class != 0);
+        let client = Client::clone(&registration).with_traffic_class(class);
+        let listener = client.serve(&NetNamespace::initial(), &at, &config, witness)?;
         let mut kept = Some((registration, listener));
         if module_parameters::forget.value() != 0 {
             mem::forget(kept.take());

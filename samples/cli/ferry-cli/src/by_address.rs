@@ -12,7 +12,7 @@ use crate::output;
 use crate::progress::Progress;
 use crate::relay::RelayArgs;
 use crate::sizes::SizeArgs;
-use crate::values::positive_seconds_as_ms;
+use crate::values::{number, positive_seconds_as_ms};
 
 #[derive(clap::Args)]
 pub struct CommonArgs {
@@ -22,6 +22,9 @@ pub struct CommonArgs {
     /// Fail within this time if the link goes silent [default: 15]
     #[arg(long = "peer-timeout", value_name = "SECONDS", value_parser = positive_seconds_as_ms)]
     peer_timeout_ms: Option<u32>,
+    /// The DSCP and ECN byte of our packets [default: the port's, or for a listener the client's]
+    #[arg(long, value_name = "N", value_parser = number::<u8>)]
+    pub traffic_class: Option<u8>,
     /// Report each connection, and at its end the counts of messages and bytes
     #[arg(long, short)]
     pub verbose: bool,

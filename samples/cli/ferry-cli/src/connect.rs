@@ -38,6 +38,7 @@ pub fn run(args: &Args) -> Result<()> {
     options
         .config(args.common.to_config())
         .raw(args.common.raw)
+        .traffic_class(args.common.traffic_class)
         .timeout(Duration::from_millis(args.timeout_ms.into()));
     if let Some(local) = args.local {
         options.local_addr(local.to_socket_addr());

@@ -60,8 +60,14 @@ impl DialOptions {
 
     /// Uses the raw wire, even if the peer is Ferry too.
     pub fn raw(&mut self, raw: bool) -> &mut Self {
-        self.request.flags = if raw { sys::FERRY_RAW } else { 0 };
-        self
+        self.set_flag(sys::FERRY_RAW, raw)
+    }
+
+    /// The IP header's DSCP and ECN byte, or on InfiniBand the QoS class. The service level follows
+    /// from it. `None` leaves the port's default, and a device that would ignore it is an error.
+    pub fn traffic_class(&mut self, class: Option<u8>) -> &mut Self {
+        self.request.traffic_class = class.unwrap_or(0);
+        self.set_flag(sys::FERRY_SET_TRAFFIC_CLASS, class.is_some())
     }
 
     /// Where to connect from; port 0 takes any. By default the routing table chooses.
@@ -94,6 +100,11 @@ impl DialOptions {
     /// Connects to the first of the addresses that accepts. Signals do not end the wait.
     pub fn connect(&self, addresses: impl ToSocketAddrs) -> Result<Connection> {
         socket_address::try_each(addresses, |peer| self.dial(peer))
+    }
+
+    fn set_flag(&mut self, flag: sys::ferry_wire_flags, set: bool) -> &mut Self {
+        self.request.flags = self.request.flags & !flag | if set { flag } else { 0 };
+        self
     }
 
     fn dial(&self, peer: SocketAddr) -> Result<Connection> {

@@ -230,6 +230,11 @@ fn with_figures(operation: &Operation, errno: Errno, status: &Status) -> Option<
              network that you trust, load ferry with listen_on_siw=1"
                 .into()
         }
+        (_, Errno::OPNOTSUPP) if status.refused_field == Some(Field::TrafficClass) => {
+            "the device would ignore the traffic class; leave it out. It works on RoCE, on the \
+             iWARP of cxgb4 and irdma, and on InfiniBand for a dial over IPv4"
+                .into()
+        }
         (_, Errno::NOBUFS) if status.cause == Some(Cause::Overrun) => {
             "overrun: the peer sent more messages than we had receives posted, and raw iWARP \
              cannot hold it back; raise the receive depth"

@@ -70,6 +70,13 @@ impl ListenOptions {
         self.set_flag(sys::FERRY_RAW, raw)
     }
 
+    /// The DSCP and ECN byte of what its connections send. `None` follows each dialler. A device
+    /// that would ignore it is an error, or under a wildcard has its requests rejected.
+    pub fn traffic_class(&mut self, class: Option<u8>) -> &mut Self {
+        self.request.traffic_class = class.unwrap_or(0);
+        self.set_flag(sys::FERRY_SET_TRAFFIC_CLASS, class.is_some())
+    }
+
     /// Makes the paced connections borrow from one pool of receive buffers, so that idle ones cost
     /// little.
     pub fn shared(&mut self, shared: bool) -> &mut Self {

@@ -105,14 +105,24 @@ def connect(
     raw: bool = False,
     timeout_ms: int = 0,
     private_data: bytes | str = b"",
+    traffic_class: int | str | None = None,
     blocking: bool = True,
 ) -> AddressedConnection:
     """Connects, on the paced wire if the peer is Ferry too and neither side asks for `raw`.
 
     `private_data` has up to 32 bytes, or 56 with `raw`. Without `blocking`, this returns once the
     name is resolved and an attempt is under way: wait until it is writable, then `finish_connect`.
+
+    `traffic_class` is the IP header's DSCP and ECN byte, or on InfiniBand the QoS class. The
+    service level follows from it, and None leaves the port's default.
     """
-    request = dial_request(config, raw=raw, timeout_ms=timeout_ms, private_data=private_data)
+    request = dial_request(
+        config,
+        raw=raw,
+        timeout_ms=timeout_ms,
+        private_data=private_data,
+        traffic_class=traffic_class,
+    )
     return _first_that_works(address, lambda peer: dial(address, peer, request, blocking))
 
 
@@ -122,14 +132,17 @@ def dial_request(
     raw: bool = False,
     timeout_ms: int = 0,
     private_data: bytes | str = b"",
+    traffic_class: int | str | None = None,
 ) -> _abi.ferry_dial:
-    return sized(
+    request = sized(
         _abi.ferry_dial,
         flags=raw * _abi.FERRY_RAW,
         config=raw_config(config),
         timeout_ms=number("timeout_ms", timeout_ms),
         private_data=_private(private_data),
     )
+    _set_traffic_class(request, traffic_class)
+    return request
 
 
 def dial(
@@ -152,11 +165,14 @@ def listen(
     shared: bool = False,
     shared_connections: int = 0,
     shared_buffers: int = 0,
+    traffic_class: int | str | None = None,
 ) -> Listener:
     """Listens on one address, or on "0.0.0.0" or "::". Port 0 takes any free port.
 
     If it is `shared`, up to `shared_connections` paced connections borrow from one pool of
     `shared_buffers` receive buffers, so that idle ones cost little. 0 asks for the default.
+
+    `traffic_class` is the DSCP and ECN byte of what its connections send. None follows each client.
     """
     if (shared_connections or shared_buffers) and not shared:
         raise ValueError("shared_connections and shared_buffers need shared=True")
@@ -168,6 +184,7 @@ def listen(
         shared_connections=number("shared_connections", shared_connections),
         shared_buffers=number("shared_buffers", shared_buffers),
     )
+    _set_traffic_class(request, traffic_class)
 
     def attempt(local: _abi.ferry_address) -> Listener:
         request.local = local
@@ -211,6 +228,14 @@ def _first_that_works(address: Address, attempt: Callable[[_abi.ferry_address], 
         except Error as error:
             errors.append(error)
     raise furthest(errors)
+
+
+def _set_traffic_class(
+    request: _abi.ferry_dial | _abi.ferry_listen, value: int | str | None
+) -> None:
+    if value is not None:
+        request.flags |= _abi.FERRY_SET_TRAFFIC_CLASS
+        request.traffic_class = number("traffic_class", value, 8)
 
 
 def _answer(request: Request | None, private_data: bytes | str) -> _abi.ferry_answer:

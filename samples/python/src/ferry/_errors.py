@@ -159,6 +159,11 @@ def _in_words(action: str, code: int, status: _abi.ferry_status) -> str:
             "the device is siw, where any TCP connection to a listener can crash the kernel; "
             "on a network that you trust, load ferry with listen_on_siw=1"
         )
+    elif code == errno.EOPNOTSUPP and status.refused_field == _abi.FERRY_FIELD_TRAFFIC_CLASS:
+        words = (
+            "the device would ignore traffic_class; leave it out. It works on RoCE, "
+            "on the iWARP of cxgb4 and irdma, and on InfiniBand for a dial over IPv4"
+        )
     elif code == errno.EHOSTUNREACH and status.refused_field == _abi.FERRY_FIELD_PEER_MAC:
         words = (
             "rxe takes the next hop's MAC from the neighbour table alone; "

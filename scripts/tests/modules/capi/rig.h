@@ -99,6 +99,7 @@ void test_devices(void);
 void test_wires(void);
 void test_handshake(void);
 void test_refusals(void);
+void test_traffic_class(void);
 void test_lifetimes(void);
 void test_buffers(void);
 void test_kept_messages(void);

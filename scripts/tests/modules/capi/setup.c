@@ -204,6 +204,41 @@ void test_refusals(void)
 	CHECK_EQ(atomic_read(&rig.near.releases) + atomic_read(&rig.near.changes), 0);
 }
 
+/* The test on the next address of the subnet listens on this port, then dials it here. */
+#define CLASS_PORT 7471
+
+void test_traffic_class(void)
+{
+	struct sockaddr_in ours = *(struct sockaddr_in *)&rig.address, theirs;
+	const struct ferry_owner owner = { .ops = &blocking_ops, .ctx = &rig.near };
+	const struct ferry_dial_attr dial = {
+		.peer = (struct sockaddr *)&theirs,
+		.use_traffic_class = true,
+		.traffic_class = 0x68,
+	};
+	const struct ferry_listen_attr listen = {
+		.local = (struct sockaddr *)&ours,
+		.request = accept_request,
+		.use_traffic_class = true,
+		.traffic_class = 0x48,
+	};
+
+	ours.sin_port = htons(CLASS_PORT);
+	theirs = ours;
+	be32_add_cpu(&theirs.sin_addr.s_addr, 1);
+	rig.accepting = &rig.far;
+	rig.acceptor = (struct ferry_owner){ .ops = &blocking_ops, .ctx = &rig.far };
+	rig.listener = MUST(ferry_listen(rig.client, &listen, &small, NULL));
+
+	rig.near.conn = MUST(ferry_dial(rig.client, &dial, &small, &owner, NULL));
+	CHECK_EQ(ferry_wait_connected(rig.near.conn), 0);
+	CHECK_EQ(run(rig.near.conn, IO(.body = text_buf(rig.near.conn, "dialled"))), 0);
+
+	WAIT_UNTIL(READ_ONCE(rig.far.conn));
+	CHECK_EQ(ferry_wait_connected(rig.far.conn), 0);
+	CHECK_EQ(run(rig.far.conn, IO(.body = text_buf(rig.far.conn, "accepted"))), 0);
+}
+
 /* A server that holds no reference, closes from its callback and frees its context. */
 static int hang_up(struct ferry_conn *conn, struct ferry_msg *msg, void *ctx)
 {

@@ -7,11 +7,13 @@ use std::process::Child;
 
 use serde_json::json;
 
+use super::service_class::{check_program, DIALLERS, LISTENERS, PORT};
 use crate::fixture::*;
 
 tests![
     the_modules_own_tests_pass on Stock,
     the_tests_of_remote_memory_pass on Stock,
+    a_traffic_class_reaches_the_packets on Stock,
     the_fpga_example_takes_a_devices_frames on Stock,
     the_frames_example_reads_what_the_command_captured on Stock,
     four_modules_go_to_one_hdf5_file on Stock,
@@ -67,6 +69,11 @@ fn the_modules_own_tests_pass() {
 
 fn the_tests_of_remote_memory_pass() {
     pass_unittest("in_guest_memory.py");
+}
+
+fn a_traffic_class_reaches_the_packets() {
+    let arguments = format!("{SPARE_ADDRESS} {FAR_ADDRESS} {PORT} {DIALLERS:#x} {LISTENERS}");
+    check_program(2, || python(&format!("tests/traffic_class.py {arguments}")));
 }
 
 fn the_fpga_example_takes_a_devices_frames() {

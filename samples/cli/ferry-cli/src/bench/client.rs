@@ -20,11 +20,16 @@ const DIALS_AT_ONCE: usize = 50;
 
 pub struct Client {
     control: Control,
+    /// The server's end of each connection follows it.
+    traffic_class: Option<u8>,
 }
 
 impl Client {
-    pub fn connect(address: &str) -> Result<Self> {
-        let control = Control::new(Connection::connect(address)?)?;
+    pub fn connect(address: &str, traffic_class: Option<u8>) -> Result<Self> {
+        let connection = DialOptions::new()
+            .traffic_class(traffic_class)
+            .connect(address)?;
+        let control = Control::new(connection)?;
         wait(&control.0, PollFlags::IN, Some(GREETING_TIME))?;
         control.0.set_nonblocking(true)?;
         let greeting = control.receive::<String>();
@@ -33,7 +38,10 @@ impl Client {
             "{address} is not `ferry bench --listen` of this version"
         );
         control.0.set_nonblocking(false)?;
-        Ok(Self { control })
+        Ok(Self {
+            control,
+            traffic_class,
+        })
     }
 
     pub fn run(&self, plan: &Plan) -> Result<Report> {
@@ -53,7 +61,7 @@ impl Client {
         server.set_port(control.receive()?);
 
         let start = Instant::now();
-        let connections = dial(plan, server)?;
+        let connections = dial(plan, server, self.traffic_class)?;
         // The server has them all.
         control.receive::<()>()?;
         let mut times = None;
@@ -78,11 +86,12 @@ impl Client {
     }
 }
 
-fn dial(plan: &Plan, server: SocketAddr) -> Result<Vec<Connection>> {
+fn dial(plan: &Plan, server: SocketAddr, traffic_class: Option<u8>) -> Result<Vec<Connection>> {
     let mut options = DialOptions::new();
     options
         .config(plan.config())
         .raw(plan.raw)
+        .traffic_class(traffic_class)
         .nonblocking(true);
     let wanted = plan.connections as usize;
     let at_once = match plan.test {

@@ -26,7 +26,7 @@ use self::report::Report;
 use crate::{acceptor, output, values};
 
 /// What a server would ignore, unless its client is perftest and so cannot tell it.
-const CHOICES: [&str; 15] = [
+const CHOICES: [&str; 16] = [
     "tests",
     "json",
     "duration_ms",
@@ -34,6 +34,7 @@ const CHOICES: [&str; 15] = [
     "batch",
     "connections",
     "raw",
+    "traffic_class",
     "verify",
     "max_message",
     "send_depth",
@@ -88,7 +89,7 @@ pub fn run(args: &Args) -> Result<()> {
 fn measure(args: &Args) -> Result<()> {
     let plans = args.tests.iter().map(|&test| args.options.plan(test));
     let plans = plans.collect::<Result<Vec<_>>>()?;
-    let client = Client::connect(&args.address)?;
+    let client = Client::connect(&args.address, args.options.traffic_class)?;
     for plan in &plans {
         print(args, &client.run(plan)?)?;
     }
@@ -158,6 +159,7 @@ mod tests {
         for bad in [
             "--listen rate",
             "--listen --json",
+            "--listen --traffic-class 8",
             "--listen --size 8",
             "--connect --iters 5",
             "--connect --uc",

@@ -60,6 +60,9 @@ pub struct Options {
     /// Use the raw wire
     #[arg(long)]
     raw: bool,
+    /// The DSCP and ECN byte of the packets [default: the port's, or with --perftest 0]
+    #[arg(long, value_name = "N", value_parser = number::<u8>)]
+    pub traffic_class: Option<u8>,
     /// Give each message its own contents and check them, which slows the test
     #[arg(long)]
     verify: bool,

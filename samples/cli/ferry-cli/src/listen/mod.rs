@@ -69,6 +69,7 @@ pub fn run(args: &Args) -> Result<()> {
     let listener = ListenOptions::new()
         .config(config)
         .raw(raw)
+        .traffic_class(args.common.traffic_class)
         .shared(args.shared)
         .shared_connections(args.shared_connections.unwrap_or(0))
         .shared_buffers(args.shared_buffers.unwrap_or(0))

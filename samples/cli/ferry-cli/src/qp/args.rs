@@ -97,7 +97,7 @@ pub struct AttributeArgs {
     service_level: Option<u8>,
     /// Their DSCP and ECN byte [default: 0]
     #[arg(long, value_name = "N", value_parser = number::<u8>)]
-    traffic_class: Option<u8>,
+    pub traffic_class: Option<u8>,
 }
 
 impl PeerArgs {

@@ -94,6 +94,14 @@ Run the operations of this file, one a line, or with - those of standard input
 
 An ADDRESS of +N is N bytes past --addr. A write or a load may end in `immediate N`.";
 
+const CLASS_HELP: &str = "Their DSCP and ECN byte [default: 0, or by address the port's]";
+
+/// The attributes without the one that a connection by address has too.
+fn for_fixed_only(all: ArgGroup) -> ArgGroup {
+    let others = all.get_args().filter(|id| *id != "traffic_class");
+    ArgGroup::new(all.get_id()).multiple(true).args(others)
+}
+
 /// The way to the peer.
 #[derive(clap::Args)]
 #[command(mut_group("source", |group| group.required(false)))]
@@ -102,6 +110,8 @@ An ADDRESS of +N is N bytes past --addr. A write or a load may end in `immediate
 #[command(group = ArgGroup::new("dial").multiple(true).requires("listener")
     .conflicts_with_all(["uc", "PeerArgs", "AttributeArgs"])
     .conflicts_with_all(["link_local", "gid_index", "device", "device_port"]))]
+#[command(mut_group("AttributeArgs", for_fixed_only))]
+#[command(mut_arg("traffic_class", |arg| arg.help(CLASS_HELP)))]
 #[command(mut_arg("size", |arg| arg.help("Largest READ or WRITE of a file [default: 65536]")))]
 pub struct RouteArgs {
     /// Connect by address, and not to a fixed queue pair

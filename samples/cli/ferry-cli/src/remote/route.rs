@@ -39,7 +39,10 @@ impl RouteArgs {
             return Ok(Connection::create_fixed_with(&source, &config, mode)?);
         };
         let mut options = DialOptions::new();
-        options.config(config).raw(self.raw);
+        options
+            .config(config)
+            .raw(self.raw)
+            .traffic_class(self.attributes.traffic_class);
         if let Some(ms) = self.timeout_ms {
             options.timeout(Duration::from_millis(ms.into()));
         }

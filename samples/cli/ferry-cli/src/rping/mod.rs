@@ -9,7 +9,7 @@ use anyhow::{ensure, Error, Result};
 use clap::ArgGroup;
 use ferry::{Config, Connection, DialOptions, ListenOptions};
 
-use crate::values::{self, positive, positive_number, seconds_as_ms};
+use crate::values::{self, number, positive, positive_number, seconds_as_ms};
 use crate::{acceptor, output};
 
 /// More than rping sends, so that another program's message is named by its length.
@@ -45,6 +45,9 @@ pub struct Args {
     #[arg(long = "timeout", value_name = "SECONDS", default_value = "30")]
     #[arg(value_parser = seconds_as_ms)]
     timeout_ms: u32,
+    /// The DSCP and ECN byte of our packets [default: the port's, or for a listener the client's]
+    #[arg(long, value_name = "N", value_parser = number::<u8>)]
+    traffic_class: Option<u8>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -60,6 +63,7 @@ pub fn run(args: &Args) -> Result<()> {
         let connection = DialOptions::new()
             .config(config)
             .raw(true)
+            .traffic_class(args.traffic_class)
             .connect(&args.address)?;
         let count = args.count.unwrap_or(DEFAULT_COUNT).into();
         rounds::as_client(&connection, args.size.unwrap_or(CLIENT_SIZE), count)?;
@@ -70,6 +74,7 @@ pub fn run(args: &Args) -> Result<()> {
     let listener = ListenOptions::new()
         .config(config)
         .raw(true)
+        .traffic_class(args.traffic_class)
         .bind(&address)?;
     output::line(&format!("listening on {}", listener.local_addr()?));
     let (max_size, count) = (args.size.unwrap_or(SERVER_SIZE), args.count.unwrap_or(0));

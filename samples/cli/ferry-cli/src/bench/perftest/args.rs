@@ -49,6 +49,7 @@ pub struct Setup {
     pub uc: bool,
     pub source: Source,
     pub timeout_ms: u32,
+    pub traffic_class: Option<u8>,
     config: Config,
 }
 
@@ -88,6 +89,7 @@ impl PerftestArgs {
             uc: self.uc,
             source: self.source.to_source(),
             timeout_ms: options.timeout_ms,
+            traffic_class: options.traffic_class,
             config,
         })
     }

@@ -132,6 +132,7 @@ fn join(
         "the peer runs a test of READs or atomics"
     );
     let options = ConnectOptions {
+        traffic_class: setup.traffic_class,
         path_mtu: Some(terms.mtu),
         reads_out: Some(ours.reads.min(theirs.reads).max(1) as u8),
         ..Default::default()

@@ -296,8 +296,8 @@ const OTHERS: &[Profile] = &[
         &[OpensAllMemory, ReportsNoInline],
     ),
     Profile {
-        name: c"big_pages",
-        page_size: 16 * PAGE_SIZE,
+        name: c"small_pages",
+        page_size: PAGE_SIZE / 16,
         ..MLX5
     },
     Profile {

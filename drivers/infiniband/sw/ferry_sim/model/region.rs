@@ -95,7 +95,7 @@ impl Region {
         start: u64,
         mut pages: KVVec<u64>,
     ) -> Result<Self> {
-        if profile.page_size != PAGE_SIZE || attr.base % PAGE != start % PAGE || pages.is_empty() {
+        if attr.base % PAGE != start % PAGE || pages.is_empty() {
             return Err(EINVAL);
         }
         if profile.has(Quirk::IgnoresUserBase) {

@@ -12,7 +12,7 @@ use kernel::{
     sync::Arc, //
 };
 
-const SMALL: Config = Config {
+pub(super) const SMALL: Config = Config {
     max_message: 64,
     send_depth: 4,
     recv_depth: 4,
@@ -30,7 +30,7 @@ const SMALL: Config = Config {
     busy_poll_us: 0,
 };
 
-const EVERYTHING: Rights = Rights {
+pub(super) const EVERYTHING: Rights = Rights {
     local_write: true,
     remote_read: true,
     remote_write: true,
@@ -60,11 +60,11 @@ fn word_at(pages: &Pages, offset: usize) -> Result<u64> {
         .map(|()| u64::from_ne_bytes(word))
 }
 
-fn page_list(range: core::ops::Range<usize>) -> Result<PageList> {
+pub(super) fn page_list(range: core::ops::Range<usize>) -> Result<PageList> {
     PageList::zeroed(range, GFP_KERNEL)
 }
 
-fn pattern(len: usize) -> Result<KVVec<u8>> {
+pub(super) fn pattern(len: usize) -> Result<KVVec<u8>> {
     let mut pattern = KVVec::from_elem(0, len, GFP_KERNEL)?;
     (0..)
         .zip(pattern.iter_mut())
@@ -205,7 +205,9 @@ mod tests {
             let end = adapter.end(&SMALL)?;
             let domain = end.connection.domain()?;
             let most = adapter.pages_per_region * PAGE_SIZE;
-            let pages = Pages::new(domain.device(), most + 1)?;
+            // qedr's limit is more than there are bounce buffers for.
+            let large = most.min(512 * PAGE_SIZE);
+            let pages = Pages::new(domain.device(), large + 1)?;
             let register = |range, base| {
                 let rights = EVERYTHING;
                 domain.register_pages(&pages, range, &Grant { rights, base })
@@ -220,7 +222,7 @@ mod tests {
                 register(1..2, Some(0)).err(),
                 Some(Field::Base.error(EINVAL))
             );
-            assert!(register(0..most, None).is_ok());
+            assert!(register(0..large, None).is_ok());
             let refusal = Limit::Device(most as u64 - 1).refusal(Field::Length);
             assert_eq!(register(1..most + 1, None).err(), Some(refusal));
         }

@@ -5,4 +5,5 @@
 mod loopback;
 mod memory;
 mod programmed;
+mod providers;
 mod testbed;

@@ -34,16 +34,34 @@ pub(super) struct Adapter {
     address: Ipv4Addr,
     /// Its connections are by address, and those of the others are fixed.
     pub(super) iwarp: bool,
+    /// What Ferry should allow, where DMA bounces.
     pub(super) pages_per_region: usize,
+    /// Whether it can invalidate a region of its own.
+    pub(super) invalidates: bool,
 }
 
 impl Adapter {
     pub(super) const RXE: Self = Self::new("rxe", [192, 0, 2, 1], false, 512);
     pub(super) const SIW: Self = Self::new("siw", [198, 51, 100, 1], true, 256);
-    const SIMULATED: [Self; 3] = [
+    const SIMULATED: [Self; 15] = [
         Self::new("mlx5", [198, 18, 1, 1], false, 512),
-        Self::new("qedr", [198, 18, 2, 1], false, 512),
+        Self::new("qedr", [198, 18, 2, 1], false, 8192),
         Self::new("cxgb4", [198, 18, 3, 1], true, 128),
+        Self::new("mlx4", [198, 18, 4, 1], false, 511),
+        Self::new("bnxt_re", [198, 18, 5, 1], false, 512),
+        Self::new("irdma", [198, 18, 6, 1], false, 512),
+        Self {
+            invalidates: false,
+            ..Self::new("hns", [198, 18, 7, 1], false, 512)
+        },
+        Self::new("erdma", [198, 18, 8, 1], true, 4),
+        Self::new("erdma_roce", [198, 18, 9, 1], false, 4),
+        Self::new("ionic", [198, 18, 10, 1], false, 512),
+        Self::new("ocrdma", [198, 18, 11, 1], false, 512),
+        Self::new("pvrdma", [198, 18, 12, 1], false, 128),
+        Self::new("mthca", [198, 18, 13, 1], false, 0),
+        Self::new("unknown", [198, 18, 14, 1], false, 512),
+        Self::new("small_pages", [198, 18, 15, 1], false, 0),
     ];
 
     const fn new(name: &'static str, [a, b, c, d]: [u8; 4], iwarp: bool, pages: usize) -> Self {
@@ -52,6 +70,7 @@ impl Adapter {
             address: Ipv4Addr::new(a, b, c, d),
             iwarp,
             pages_per_region: pages,
+            invalidates: true,
         }
     }
 

@@ -40,8 +40,11 @@ const NAK_TIMEOUT_MS: u64 = 250;
 const DISCONNECT_MS: u64 = 5000;
 
 /// The tasklet then hands the requests to the owner. That is not left to a watcher, which may never run.
-pub(super) fn drain(control: &mut Control<'_>, first: Failure) {
+pub(super) fn drain(control: &mut Control<'_>) {
     let channel = control.channel();
+    let Phase::Flushing(first) = channel.link.read(|link| link.life.phase()) else {
+        return;
+    };
     // With no wire agreed there is nothing to hand back, and a half-open connection must not keep the
     // owner from hearing of the failure.
     let started = channel

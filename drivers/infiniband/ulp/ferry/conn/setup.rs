@@ -92,7 +92,8 @@ pub(crate) trait Setup: Send + Sync {
         None
     }
 
-    /// Follows each run of the worker, with no lock held. With `over` it must let go of everything.
+    /// Part of each run of the worker, before that stops the queue pair, with no lock held. With `over`
+    /// it must let go of everything.
     fn clean_up(&self, _over: bool) {}
 
     /// The code of another module's that it calls.

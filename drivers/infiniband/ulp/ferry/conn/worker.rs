@@ -55,10 +55,13 @@ impl WorkTarget for ConnectionWork {
         // Memory reclaim may be waiting for the requests that this hands back.
         without_io(|| {
             if !connection.released.load(Relaxed) {
-                let over = step(connection);
-                connection.setup.clean_up(over);
-                if over {
-                    free(connection);
+                let due = step(connection);
+                // First, since a far end must not be left resending to a queue pair that has stopped.
+                connection.setup.clean_up(due == Due::Free);
+                match due {
+                    Due::Nothing => {}
+                    Due::Drain => drain(&mut Control::lock(&connection.resources)),
+                    Due::Free => free(connection),
                 }
             }
             let stays_listed = connection.owner.program.is_some() && !connection.is_closed();
@@ -70,8 +73,16 @@ impl WorkTarget for ConnectionWork {
     }
 }
 
-/// Does what is due under the control lock. Returns whether the connection is to be freed.
-fn step(connection: &Connection) -> bool {
+/// What is left to do after a step. Only the worker ends either state, so it stays due with no lock.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Due {
+    Nothing,
+    Drain,
+    Free,
+}
+
+/// Does what is due under the control lock, short of stopping the queue pair.
+fn step(connection: &Connection) -> Due {
     let (mut control, link) = (Control::lock(&connection.resources), &connection.link);
     let mut deadlines = [connection.setup.advance(&mut control), None, None];
     if link.summary().is(Summary::CONNECTED) {
@@ -101,15 +112,15 @@ fn step(connection: &Connection) -> bool {
         deadlines[2] = connection.is_closed().then(|| linger(connection)).flatten();
     }
     match link.read(|link| (link.life.phase(), link.life.is_over())) {
-        (Phase::Flushing(failure), _) => drain(&mut control, failure),
-        (_, true) => return true,
+        (Phase::Flushing(_), _) => return Due::Drain,
+        (_, true) => return Due::Free,
         _ => deadlines
             .into_iter()
             .flatten()
             .min()
             .map_or((), |deadline| link.events.worker.wake_at(deadline)),
     }
-    false
+    Due::Nothing
 }
 
 /// Stops a closed connection whose time has come. Else returns when that will be.

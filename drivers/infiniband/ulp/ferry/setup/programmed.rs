@@ -107,7 +107,7 @@ pub trait RemoteQp: Send {
     /// Undoes an `activate` that succeeded.
     fn deactivate(&mut self);
 
-    /// Undoes a `create` that succeeded.
+    /// Undoes a `create` that succeeded. Ferry stops a connected host's queue pair only after this.
     fn destroy(&mut self);
 }
 

@@ -41,6 +41,8 @@ struct ferry_mlx5_fake_view {
 	u32 active_qps;
 	/* Those that were still active when they were destroyed. */
 	u32 destroyed_active;
+	/* Those that were destroyed only after the host's had stopped or gone. */
+	u32 outlived_host;
 	/* Commands that were not as mlx5_core's own would be. */
 	u32 malformed;
 	/* Injected, and not met yet. */

@@ -17,6 +17,8 @@ struct ferry_mlx5_fake {
 	/* Covers all that follows. */
 	struct mutex lock;
 	struct fake_end host, fpga;
+	/* The host's device, until its removal is over. */
+	struct ib_device *adapter;
 	/* A queue pair's number is the one that rxe gave it. */
 	struct fake_qp *qps[MAX_QPS];
 	struct {
@@ -144,6 +146,16 @@ static u8 counters(struct ferry_mlx5_fake *fake, const void *in, void *out)
 	return MLX5_CMD_STAT_OK;
 }
 
+/* A real FPGA would resend until it failed, and mlx5_core takes that for a fault of the adapter. */
+static bool has_lost_host(struct ferry_mlx5_fake *fake, struct fake_qp *qp)
+{
+	enum ib_qp_state state = IB_QPS_ERR;
+
+	if (fake->adapter)
+		state = fake_qp_state(fake->adapter, MLX5_GET(fpga_qpc, qp->context, remote_qpn));
+	return state == IB_QPS_ERR || (state == IB_QPS_RESET && READ_ONCE(qp->has_heard_host));
+}
+
 static u8 destroy(struct ferry_mlx5_fake *fake, const void *in, void *out)
 {
 	struct fake_qp **qp = find(fake, MLX5_GET(fpga_destroy_qp_in, in, fpga_qpn));
@@ -151,6 +163,7 @@ static u8 destroy(struct ferry_mlx5_fake *fake, const void *in, void *out)
 	if (!qp)
 		return malformed(fake);
 	fake->seen.destroyed_active += is_active(*qp);
+	fake->seen.outlived_host += has_lost_host(fake, *qp);
 	fake_qp_destroy(*qp);
 	*qp = NULL;
 	return MLX5_CMD_STAT_OK;
@@ -333,7 +346,11 @@ void ferry_mlx5_fake_unplug(struct ferry_mlx5_fake *fake)
 		return;
 	/* What `rdma link delete` does. */
 	device->link_ops->dellink(device);
+	get_device(&device->dev);
 	ib_unregister_device_and_put(device);
+	scoped_guard(mutex, &fake->lock)
+		fake->adapter = NULL;
+	put_device(&device->dev);
 }
 
 struct ferry_mlx5_fake *ferry_mlx5_fake_new(u32 card)
@@ -350,6 +367,7 @@ struct ferry_mlx5_fake *ferry_mlx5_fake_new(u32 card)
 		ferry_mlx5_fake_free(fake);
 		return ERR_PTR(err);
 	}
+	fake->adapter = fake->host.device;
 	return fake;
 }
 

@@ -46,6 +46,7 @@ static void received(struct ib_cq *cq, struct ib_wc *wc)
 	if (CONTEXT(qp, qp_type) == MLX5_FPGA_QPC_QP_TYPE_SANDBOX_QP)
 		for (u32 i = 0; i < wc->byte_len; i++)
 			slot->bytes[i] ^= 0xff;
+	WRITE_ONCE(qp->has_heard_host, true);
 	atomic_add(max(DIV_ROUND_UP(wc->byte_len, 1024), 1), &qp->packets);
 	slot->cqe.done = answered;
 	slot->sge.length = wc->byte_len;

@@ -25,6 +25,7 @@ struct fake_qp {
 	struct fake_slot slots[FAKE_SLOTS];
 	/* Those of the messages that it has answered. */
 	atomic_t packets;
+	bool has_heard_host;
 };
 
 /* Returns NULL on failure. */

@@ -44,6 +44,20 @@ int fake_end_objects(const struct fake_end *end)
 	       rdma_restrack_count(end->device, RDMA_RESTRACK_PD, true) - end->objects_at_start;
 }
 
+enum ib_qp_state fake_qp_state(struct ib_device *device, u32 qpn)
+{
+	struct rdma_restrack_entry *entry = rdma_restrack_get_byid(device, RDMA_RESTRACK_QP, qpn);
+	struct ib_qp_init_attr init;
+	struct ib_qp_attr attr;
+	int err;
+
+	if (IS_ERR(entry))
+		return IB_QPS_ERR;
+	err = ib_query_qp(container_of(entry, struct ib_qp, res), &attr, IB_QP_STATE, &init);
+	rdma_restrack_put(entry);
+	return err ? IB_QPS_ERR : attr.qp_state;
+}
+
 int fake_end_get(struct fake_end *end, const char *side, u32 card)
 {
 	char name[IFNAMSIZ];

@@ -19,5 +19,7 @@ void fake_end_put(struct fake_end *end);
 /* Returns when the GID table has followed. */
 int fake_end_set_vlan(struct fake_end *end, bool up);
 int fake_end_objects(const struct fake_end *end);
+/* One that does not exist counts as failed. */
+enum ib_qp_state fake_qp_state(struct ib_device *device, u32 qpn);
 
 #endif

@@ -19,6 +19,7 @@ mod tests {
         // With no wait, since the client's module may be unloaded now, and then this one.
         let view = bench.fake.look();
         assert_eq!((view.qps, view.module_users), (0, 0));
+        assert_eq!(view.outlived_host, 0);
         assert_eq!(link.qp.query(), Err(ENOTCONN));
         assert!(bench.is_clean());
         Ok(())
@@ -31,7 +32,8 @@ mod tests {
         let link = bench.connect()?;
         link.exchange(10)?;
         bench.fake.unplug();
-        assert_eq!(bench.fake.look().qps, 0);
+        let view = bench.fake.look();
+        assert_eq!((view.qps, view.outlived_host), (0, 0));
         assert!(Fpga::of(bench.fpga.device()).is_none());
         assert_eq!(link.qp.query(), Err(ENODEV));
         assert_eq!(link.exchange(10), Err(ENODEV));

@@ -47,7 +47,8 @@ mod tests {
         assert_eq!((ours.qpn, ours.send_psn), (before.host_qpn, 1));
         drop((shell, sandbox));
         assert!(bench.is_clean());
-        assert_eq!(bench.fake.look().destroyed_active, 0);
+        let view = bench.fake.look();
+        assert_eq!((view.destroyed_active, view.outlived_host), (0, 0));
         Ok(())
     }
 
@@ -91,7 +92,21 @@ mod tests {
         link.connection.reconnect()?;
         link.exchange(200)?;
         assert!(link.qp.query()?.qpn != first);
-        assert_eq!(bench.fake.look().qps, 1);
+        let view = bench.fake.look();
+        assert_eq!((view.qps, view.outlived_host), (1, 0));
+        drop(link);
+        assert!(bench.is_clean());
+        Ok(())
+    }
+
+    #[test]
+    fn a_failure_ends_the_far_queue_pair_before_the_hosts() -> Result {
+        let bench = Bench::new()?;
+        let link = bench.connect()?;
+        link.exchange(100)?;
+        bench.fake.set_vlan(false)?;
+        assert!(bench.settles(|view| view.qps == 0));
+        assert_eq!(bench.fake.look().outlived_host, 0);
         drop(link);
         assert!(bench.is_clean());
         Ok(())

@@ -85,10 +85,13 @@ impl Resources {
     }
 
     pub(super) fn alloc_buffer(&self, size: usize, direction: DataDirection) -> Result<Buffer> {
-        let shape = |rules: &Rules| (rules.device.clone(), rules.capacity.recv_segments as usize);
+        let shape = |rules: &Rules| {
+            let segments = rules.capacity.recv_segments as usize;
+            (rules.device.clone(), rules.config.receive_size(), segments)
+        };
         let shape = self.channel.sender.lock().rules.as_ref().map(shape);
-        let (device, segments) = shape.ok_or_else(|| self.why_down())?;
-        Buffer::new(&device.claim()?, size, segments, direction)
+        let (device, largest, segments) = shape.ok_or_else(|| self.why_down())?;
+        Buffer::among(&device.claim()?, (size, largest), segments, direction)
     }
 
     /// Allocates a receive buffer, and charges for it with a `need`.

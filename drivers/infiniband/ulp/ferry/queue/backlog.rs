@@ -93,9 +93,12 @@ impl Backlog {
     pub(crate) fn new(qp: &QueuePair, config: &Config, for_program: bool) -> Result<Self> {
         let capacity = config.send_capacity();
         let room = capacity * usize::from(for_program);
+        let (queue, copies) = Buffer::with_chunk_of_up_to(config.copy_bytes(), |bytes| {
+            Ok((SendQueue::new(qp, capacity, bytes)?, CopyRing::new(bytes)))
+        })?;
         Ok(Self {
-            queue: SendQueue::new(qp, capacity, config.copy_bytes())?,
-            copies: CopyRing::new(config.copy_bytes()),
+            queue,
+            copies,
             capacity,
             idle_buffers: KVVec::with_capacity(room, GFP_KERNEL_ACCOUNT)?,
             outcomes: Ring::with_capacity(room)?,

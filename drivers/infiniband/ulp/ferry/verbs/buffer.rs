@@ -12,11 +12,13 @@ use super::{
     Device, //
 };
 use core::{
+    iter,
     ops::Range,
     slice, //
 };
 use kernel::{
     dma::DataDirection,
+    page::PAGE_SIZE,
     prelude::*,
     sizes::SZ_256K,
     sync::Arc, //
@@ -28,7 +30,10 @@ pub(crate) const MAX_CHUNK: usize = SZ_256K;
 /// Below this, an extra segment costs more than the allocator's rounding wastes.
 const SPLIT_ABOVE: usize = 1024;
 
-/// The size of all but the last chunk of a buffer that may have `segments` chunks.
+/// The page allocator keeps trying for a piece of up to this size, and soon gives up on a larger one.
+const SURE_CHUNK: usize = PAGE_SIZE << 3;
+
+/// The best size for all but the last chunk of a buffer that may have `segments` chunks.
 fn chunk_size(size: usize, segments: usize) -> usize {
     // The allocator rounds up to a power of two, so 64 KiB and a header would take 128 KiB.
     let power_of_two = (1 << size.max(1).ilog2()).min(MAX_CHUNK);
@@ -37,6 +42,36 @@ fn chunk_size(size: usize, segments: usize) -> usize {
     } else {
         size.clamp(1, MAX_CHUNK)
     }
+}
+
+/// `best`, and then the smaller sizes to make do with on a host whose memory is fragmented.
+fn sizes_from(best: usize) -> impl Iterator<Item = usize> {
+    iter::successors(Some(best), |&size| {
+        (size > SURE_CHUNK).then(|| size.next_power_of_two() / 2)
+    })
+}
+
+/// The chunk sizes to try in turn, on a connection whose buffers have up to `largest` bytes. There are
+/// none if `segments` is too few.
+fn chunk_sizes((size, largest): (usize, usize), segments: usize) -> impl Iterator<Item = usize> {
+    // Segments that are only there for a shortage must not split a buffer at other times.
+    let usual = largest.div_ceil(chunk_size(largest, segments));
+    sizes_from(chunk_size(size, usual)).take_while(move |&step| size.div_ceil(step) <= segments)
+}
+
+/// Goes on to the next of `sizes` for as long as memory is short.
+fn first_to_fit<T>(
+    sizes: impl Iterator<Item = usize>,
+    mut allocate: impl FnMut(usize) -> Result<T>,
+) -> Result<T> {
+    let mut result = Err(EMSGSIZE);
+    for size in sizes {
+        result = allocate(size);
+        if !matches!(result, Err(ENOMEM)) {
+            break;
+        }
+    }
+    result
 }
 
 /// Memory that one device can send from and receive into.
@@ -59,10 +94,27 @@ impl Buffer {
         segments: usize,
         direction: DataDirection,
     ) -> Result<Self> {
-        if Self::chunk_count(size, segments) > segments {
-            return Err(EMSGSIZE);
-        }
-        Self::in_chunks(claim, size, chunk_size(size, segments), direction)
+        Self::among(claim, (size, size), segments, direction)
+    }
+
+    /// As [`Buffer::new`], where `segments` was chosen for buffers of `largest` bytes.
+    pub(crate) fn among(
+        claim: &Claim,
+        (size, largest): (usize, usize),
+        segments: usize,
+        direction: DataDirection,
+    ) -> Result<Self> {
+        first_to_fit(chunk_sizes((size, largest), segments), |step| {
+            Self::in_chunks(claim, size, step, direction)
+        })
+    }
+
+    /// Has `allocate` make something with one chunk of `size` bytes, or with a smaller one if it must.
+    pub(crate) fn with_chunk_of_up_to<T>(
+        size: usize,
+        allocate: impl FnMut(usize) -> Result<T>,
+    ) -> Result<T> {
+        first_to_fit(sizes_from(size), allocate)
     }
 
     /// `step` is the size of all but the last chunk.
@@ -76,9 +128,10 @@ impl Buffer {
         unsafe { Memory::new(&claim.mappings, (size, step), direction) }.map(Self)
     }
 
-    /// How many chunks [`Buffer::new`] makes of `size` bytes.
+    /// The most chunks that [`Buffer::new`] makes of `size` bytes.
     pub(crate) fn chunk_count(size: usize, segments: usize) -> usize {
-        size.div_ceil(chunk_size(size, segments))
+        let smallest = chunk_sizes((size, size), segments).last();
+        size.div_ceil(smallest.unwrap_or(MAX_CHUNK))
     }
 
     /// How many bytes it has room for.
@@ -217,6 +270,20 @@ mod tests {
     fn small_buffers_are_one_chunk() {
         assert_eq!(chunk_size(0, 4), 1);
         assert_eq!(chunk_size(84, 4), 84);
+    }
+
+    #[test]
+    fn smaller_chunks_stay_within_the_segments() {
+        let (size, sizes) = (4 * SURE_CHUNK, |size, most| chunk_sizes((size, size), most));
+        assert!(sizes(size, 9).eq([size, size / 2, size / 4]));
+        assert!(sizes(size, 3).eq([size, size / 2]));
+        assert!(sizes(size + 20, 2).eq([size]));
+        assert_eq!(sizes(MAX_CHUNK + 1, 1).count(), 0);
+    }
+
+    #[test]
+    fn spare_segments_split_nothing() {
+        assert!(chunk_sizes((1500, 65536), 2).eq([1500]));
     }
 
     #[test]

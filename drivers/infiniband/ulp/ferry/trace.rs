@@ -8,6 +8,7 @@ use crate::{
     sys,
     verbs::{
         Action,
+        Event,
         Status, //
     }, //
 };
@@ -114,6 +115,11 @@ pub(crate) fn backlog(
         in_flight() as u32,
         full()
     ));
+}
+
+/// The device has told of the connection's queue pair, of its port or of itself.
+pub(crate) fn event(id: u64, event: Event) {
+    fire!(ferry_event(id, event.0));
 }
 
 /// A connection has moved on, or has found a better cause for its end.

@@ -215,32 +215,6 @@ fn of_two_dials_on_one_file_only_one_is_heard() {
     assert_eq!(numbers_used, vec![5; rounds]);
 }
 
-/// The side that has accepted lacks the RTU, the last of rdma_cm's handshake, and so can only reject.
-/// It is paced if the dialler, which is raw, gives a `hello`.
-fn pair_without_rtu(cable: &Cable, hello: &[u8]) -> (Ferry, Ferry) {
-    // A datagram for queue pair 1 whose management attribute is 0x14, however often it is resent.
-    run("tc qdisc add dev near clsact");
-    run("tc filter add dev near ingress protocol ip u32 \
-         match u32 1 0xffffff at 32 match u16 0x14 0xffff at 64 action drop");
-    let listener = Ferry::listening(ferry_listen {
-        flags: if hello.is_empty() { FERRY_RAW } else { 0 },
-        config: ferry_config {
-            peer_timeout_ms: 40_000,
-            ..LINGERING
-        },
-        ..listen_on(cable.near_ip())
-    });
-    let request = dial_by_hand(&listener, hello);
-    let client = cable.at_far_end(|| Ferry::dialing(request));
-    listener.hear_from(&client);
-    let server = listener.accept().unwrap();
-    assert_eq!(client.outcome(), Ok(()));
-    wait_until("the RTU is lost", || {
-        !run("tc -s filter show dev near ingress").contains("dropped 0,")
-    });
-    (client, server)
-}
-
 fn a_rejection_after_the_answer_is_a_disconnect() {
     let cable = Cable::of(Provider::Rxe);
     let (client, server) = pair_without_rtu(&cable, &sound_hello());

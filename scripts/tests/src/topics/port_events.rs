@@ -1,5 +1,94 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Changes of a port under a connection.
+//! Changes of a port under a connection, and a queue pair's own events. `lost_addresses` has the GIDs.
 
-tests![];
+use std::fs;
+
+use crate::fixture::*;
+
+tests![
+    a_connection_fails_with_its_lid on Stock,
+    a_link_flap_is_traced_and_survived on Stock,
+    a_first_packet_stands_in_for_the_rtu on Stock,
+    our_disconnect_does_not_overtake_that on Stock,
+];
+
+/// Of `enum ib_event_type`.
+#[derive(Clone, Copy)]
+enum Event {
+    QpFatal = 1,
+    CommEst = 4,
+    LidChange = 11,
+}
+
+/// On a queue pair of `spare0`, or for 0 on its port.
+fn raise(event: Event, qpn: u32) {
+    run("modprobe ferry_raise_event");
+    let parameter = "/sys/module/ferry_raise_event/parameters/event";
+    fs::write(parameter, format!("near {qpn} {}", event as u32)).unwrap();
+}
+
+fn accepted_qpn(server: &Ferry) -> u32 {
+    let waits = |entry: &ferry_survey_entry| entry.state == FERRY_STATE_CONNECTING;
+    server.survey().into_iter().find(waits).unwrap().qpn
+}
+
+#[track_caller]
+fn expect_source_gone(file: &Ferry) {
+    let status = expect_failure(file, Errno::ADDRNOTAVAIL);
+    assert_eq!(status.cause, FERRY_CAUSE_SOURCE_GONE);
+}
+
+fn a_connection_fails_with_its_lid() {
+    add_spare_link();
+    let ((a, b), bystanders) = (pair_from(on_spare()), pair());
+    raise(Event::LidChange, 0);
+    expect_source_gone(&a);
+    expect_source_gone(&b);
+    exchange(&bystanders.0, &bystanders.1);
+
+    assert_eq!((a.reset(), b.reset()), (Ok(()), Ok(())));
+    join(&a, &b);
+    exchange(&a, &b);
+}
+
+fn a_link_flap_is_traced_and_survived() {
+    on_adapters(&[Adapter::Mlx5], |adapter| {
+        let trace = Trace::start();
+        let (a, b) = adapter.pair();
+        let id = a.id();
+        for (up, event) in [(false, "event=PORT_ERR"), (true, "event=PORT_ACTIVE")] {
+            adapter.set_port(up);
+            wait_until(event, || trace.events("event", id).contains(&event.into()));
+        }
+        exchange(&a, &b);
+    });
+}
+
+fn a_first_packet_stands_in_for_the_rtu() {
+    let cable = Cable::of(Provider::Rxe);
+    let (client, server) = pair_without_rtu(&cable, &[]);
+    assert_eq!(server.status().state, FERRY_STATE_CONNECTING);
+    raise(Event::CommEst, accepted_qpn(&server));
+    server.status_when(|status| status.state == FERRY_STATE_CONNECTED);
+    exchange(&client, &server);
+    drop(server);
+    let status = client.status_when(|status| status.state == FERRY_STATE_FAILED);
+    assert_eq!(status.cause, FERRY_CAUSE_DISCONNECTED, "{status:?}");
+}
+
+/// ib_cm would then resend its answer for a minute, and keep the device for as long.
+fn our_disconnect_does_not_overtake_that() {
+    let parameter = |name: &str| {
+        fs::read_to_string(format!("/sys/module/ferry_notify_stall/parameters/{name}")).unwrap()
+    };
+    let cable = Cable::of(Provider::Rxe);
+    let (_client, server) = pair_without_rtu(&cable, &[]);
+    run("modprobe ferry_notify_stall");
+    let qpn = accepted_qpn(&server);
+    raise(Event::CommEst, qpn);
+    wait_until("ib_cm is stalled", || parameter("stalling") == "Y\n");
+    raise(Event::QpFatal, qpn);
+    expect_failure(&server, Errno::IO);
+    assert_eq!(parameter("too_early"), "0\n");
+}

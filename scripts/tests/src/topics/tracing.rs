@@ -2,8 +2,6 @@
 
 //! The tracepoints.
 
-use std::{fs, panic};
-
 use crate::fixture::*;
 
 tests![
@@ -11,43 +9,6 @@ tests![
     the_paced_wire_and_remote_operations on Stock,
     arrivals_leave_the_cq_while_nobody_reads on Stock,
 ];
-
-/// A buffer of the test's own, whose removal turns its events off.
-const INSTANCE: &str = "/sys/kernel/tracing/instances/ferry";
-
-struct Trace;
-
-impl Trace {
-    fn start() -> Self {
-        if !fs::exists("/sys/kernel/tracing/instances").unwrap() {
-            run("busybox mount -t tracefs tracefs /sys/kernel/tracing");
-        }
-        fs::create_dir(INSTANCE).unwrap();
-        // The runner's hook exits, and so drops nothing.
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            let _ = fs::remove_dir(INSTANCE);
-            report(info);
-        }));
-        fs::write(format!("{INSTANCE}/events/ferry/enable"), "1").unwrap();
-        Self
-    }
-
-    /// What that connection's events of one kind say after its number.
-    fn events(&self, name: &str, id: u64) -> Vec<String> {
-        let text = fs::read_to_string(format!("{INSTANCE}/trace")).unwrap();
-        let start = format!(" ferry_{name}: id={id} ");
-        let fields = |line: &str| Some(line.split_once(&start)?.1.into());
-        text.lines().filter_map(fields).collect()
-    }
-}
-
-impl Drop for Trace {
-    /// While an event is on, the module cannot be unloaded.
-    fn drop(&mut self) {
-        fs::remove_dir(INSTANCE).unwrap();
-    }
-}
 
 fn a_raw_connection_from_start_to_failure() {
     let trace = Trace::start();

@@ -60,6 +60,10 @@ impl<'a> Control<'a> {
         self.qp.as_deref()
     }
 
+    pub(super) fn cm_id(&mut self) -> Option<&mut CmId> {
+        self.qp.as_deref_mut()?.cm_id()
+    }
+
     /// Joins `domain`, makes the queue pair with `make_qp`, and allocates the rings and the buffers.
     pub(crate) fn equip(
         &mut self,

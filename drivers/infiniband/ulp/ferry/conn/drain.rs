@@ -118,13 +118,16 @@ fn stop_qp(control: &mut Control<'_>, failure: Failure) -> Result {
             link.life.mark_spent();
             link.life.phase() == Phase::Flushing(Failure::Local)
         });
-        if let Some(cm_id) = control
-            .destroy_qp()
-            .filter(|cm_id| closing && disconnects && !cm_id.has_ended())
-        {
-            // If this fails, the request has still been sent once.
-            let _ = SLOW_TEARDOWN.spawn(move || finish_disconnecting(&cm_id));
-        }
+        // The peer's disconnect has overtaken `do_without_rtu`, so the ID is slow to go.
+        let overtaken = link.read(|link| link.terms.forgoes_rtu && link.terms.awaits_rtu);
+        // If a job cannot be queued the ID goes here, and a request has still been sent once.
+        let _ = match control.destroy_qp() {
+            Some(cm_id) if overtaken => SLOW_TEARDOWN.spawn(move || drop(cm_id)),
+            Some(cm_id) if closing && disconnects && !cm_id.has_ended() => {
+                SLOW_TEARDOWN.spawn(move || finish_disconnecting(&cm_id))
+            }
+            _ => Ok(()),
+        };
     }
     result.unwrap_or(Ok(()))
 }

@@ -17,6 +17,7 @@ mod poller;
 mod reader;
 mod registry;
 mod resources;
+mod rtu;
 mod setup;
 mod wait;
 mod watch;

@@ -10,6 +10,7 @@ use super::{
         drain,
         SLOW_TEARDOWN, //
     },
+    rtu::do_without_rtu,
     Connection,
     Control, //
 };
@@ -84,13 +85,16 @@ enum Due {
 /// Does what is due under the control lock, short of stopping the queue pair.
 fn step(connection: &Connection) -> Due {
     let (mut control, link) = (Control::lock(&connection.resources), &connection.link);
-    let mut deadlines = [connection.setup.advance(&mut control), None, None];
+    let connecting = connection.setup.advance(&mut control);
+    let mut deadlines = [connecting, do_without_rtu(&mut control), None, None];
+    let is_live =
+        link.read(|link| matches!(link.life.phase(), Phase::Connecting | Phase::Connected));
+    if is_live && control.qp().is_some_and(QueuePair::has_lost_source) {
+        link.fail(Failure::SourceGone);
+    }
     if link.summary().is(Summary::CONNECTED) {
         // In case a watcher that was left a completion does not get to run.
         link.events.tasklet.schedule();
-        if control.qp().is_some_and(QueuePair::has_lost_source) {
-            link.fail(Failure::SourceGone);
-        }
         // With fewer, the peer only has to wait more often.
         let _ = connection
             .resources
@@ -108,8 +112,8 @@ fn step(connection: &Connection) -> Due {
             connection.config().peer_timeout_ms,
             may_be_busy,
         );
-        deadlines[1] = keep_alive;
-        deadlines[2] = connection.is_closed().then(|| linger(connection)).flatten();
+        deadlines[2] = keep_alive;
+        deadlines[3] = connection.is_closed().then(|| linger(connection)).flatten();
     }
     match link.read(|link| (link.life.phase(), link.life.is_over())) {
         (Phase::Flushing(_), _) => return Due::Drain,

@@ -31,6 +31,7 @@ use crate::{
         ModuleRef,
         Worker, //
     },
+    trace,
     verbs::{
         Action,
         Buffer,
@@ -83,7 +84,17 @@ impl QueueEvents for Channel {
     }
 
     fn fatal(&self, event: Event) {
+        trace::event(self.link.id, event);
         self.link.fail(Failure::Event(event));
+    }
+
+    fn notice(&self, event: Event) {
+        trace::event(self.link.id, event);
+        let link = &self.link;
+        if event == Event::FIRST_PACKET && link.read(|link| link.terms.awaits_rtu) {
+            link.update(|link| link.terms.first_packet_ms = Some(now_ms()));
+            link.events.worker.wake();
+        }
     }
 }
 

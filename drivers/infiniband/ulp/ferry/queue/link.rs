@@ -56,6 +56,10 @@ pub(crate) struct Terms {
     pub(crate) accepted: bool,
     /// We have accepted, and rdma_cm has not had the dialler's last word, so it can only reject.
     pub(crate) awaits_rtu: bool,
+    /// When the device told of the dialler's first packet, until the worker has acted on that.
+    pub(crate) first_packet_ms: Option<u64>,
+    /// We have told rdma_cm to do without that last word.
+    pub(crate) forgoes_rtu: bool,
 }
 
 pub(crate) struct LinkState {

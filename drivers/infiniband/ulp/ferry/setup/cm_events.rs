@@ -116,10 +116,8 @@ impl ConnectionEvents {
         });
         Ok(())
     }
-}
 
-impl CmEvents for ConnectionEvents {
-    fn event(&self, event: CmEvent<'_>) {
+    fn note(&self, event: CmEvent<'_>) {
         let link = &self.channel.link;
         match event {
             CmEvent::AddressResolved => self.heard.lock().resolved = Some(Resolved::Address),
@@ -143,5 +141,13 @@ impl CmEvents for ConnectionEvents {
             CmEvent::Failed(..) => return link.fail(Failure::Abandoned),
         }
         link.events.worker.wake();
+    }
+}
+
+impl CmEvents for ConnectionEvents {
+    fn event(&self, event: CmEvent<'_>) {
+        self.note(event);
+        // The worker may be waiting for the handshake's end.
+        self.channel.link.events.progress.wake_all();
     }
 }

@@ -28,6 +28,7 @@ use crate::{
         WorkQueueOwner, //
     },
     queue::Failure,
+    trace,
     verbs::{
         Change,
         Device,
@@ -85,15 +86,16 @@ impl DeviceWatcher for Clients {
     }
 
     fn changed(&self, device: &Arc<Device>, change: Change) {
-        for (connection, port) in Connections::on(device) {
-            match change {
-                // The worker looks whether it is this connection's.
-                Change::Gid => connection.link.events.worker.wake(),
-                Change::Lid(changed) if changed == port => {
-                    connection.link.fail(Failure::SourceGone)
-                }
-                Change::Lid(_) => {}
-                Change::Fatal => connection.link.fail(Failure::Event(Event::DEVICE_FATAL)),
+        let is_hit = |port| change.port.is_none_or(|changed| changed == port);
+        for (connection, _) in Connections::on(device).filter(|&(_, port)| is_hit(port)) {
+            let link = &connection.link;
+            trace::event(link.id, change.event);
+            match change.event {
+                Event::DEVICE_FATAL => link.fail(Failure::Event(change.event)),
+                Event::LID_CHANGE => link.fail(Failure::SourceGone),
+                // The worker looks whether the port's tables still have what it connected with. A
+                // link that is down is left to the resends, since it may be back before they run out.
+                _ => link.events.worker.wake(),
             }
         }
     }

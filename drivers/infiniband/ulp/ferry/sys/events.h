@@ -136,6 +136,21 @@ TRACE_EVENT_CONDITION(ferry_backlog,
 		  __entry->id, __entry->waiting, __entry->in_flight, __entry->full)
 );
 
+TRACE_EVENT(ferry_event,
+	TP_PROTO(u64 id, u32 event),
+	TP_ARGS(id, event),
+	TP_STRUCT__entry(
+		__field(u64, id)
+		__field(u32, event)
+	),
+	TP_fast_assign(
+		__entry->id = id;
+		__entry->event = event;
+	),
+	TP_printk("id=%llu event=%s",
+		  __entry->id, rdma_show_ib_event(__entry->event))
+);
+
 TRACE_EVENT(ferry_state,
 	TP_PROTO(u64 id, u32 from, u32 to, int error),
 	TP_ARGS(id, from, to, error),

@@ -2,7 +2,10 @@
 
 //! The `ib_client`, which hears of devices that come and go.
 
-use super::Device;
+use super::{
+    Device,
+    Event, //
+};
 use crate::{
     os::{
         Publication,
@@ -25,12 +28,10 @@ use kernel::{
 
 /// What has happened to a device that stays.
 #[derive(Clone, Copy)]
-pub(crate) enum Change {
-    /// An entry has entered or left a GID table.
-    Gid,
-    /// That port has another local identifier.
-    Lid(u32),
-    Fatal,
+pub(crate) struct Change {
+    pub(crate) event: Event,
+    /// `None` for the whole device.
+    pub(crate) port: Option<u32>,
 }
 
 /// Told of devices. The calls may sleep.
@@ -149,13 +150,21 @@ unsafe extern "C" fn on_event(handler: *mut sys::ib_event_handler, event: *mut s
     // SAFETY: The handler is the first field of an `Attached`, which outlives its registration. The
     // core lends us the event.
     let (attached, event) = unsafe { (&*handler.cast::<Attached>(), &*event) };
-    let change = match event.event {
-        // The core passes the first on only for RoCE.
-        sys::IB_EVENT_GID_CHANGE | sys::IB_EVENT_CLIENT_REREGISTER => Change::Gid,
+    let port = match event.event {
+        sys::IB_EVENT_PORT_ACTIVE
+        | sys::IB_EVENT_PORT_ERR
+        | sys::IB_EVENT_LID_CHANGE
+        | sys::IB_EVENT_PKEY_CHANGE
+        | sys::IB_EVENT_SM_CHANGE
+        | sys::IB_EVENT_CLIENT_REREGISTER
         // SAFETY: An event of a port names it.
-        sys::IB_EVENT_LID_CHANGE => Change::Lid(unsafe { event.element.port_num }),
-        sys::IB_EVENT_DEVICE_FATAL => Change::Fatal,
+        | sys::IB_EVENT_GID_CHANGE => Some(unsafe { event.element.port_num }),
+        sys::IB_EVENT_DEVICE_FATAL => None,
         _ => return,
+    };
+    let change = Change {
+        event: Event(event.event),
+        port,
     };
     if let Some(client) = REGISTERED.with(Arc::clone) {
         client.watcher.changed(&attached.device, change);

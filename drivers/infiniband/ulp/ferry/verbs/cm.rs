@@ -347,6 +347,13 @@ impl CmId {
         unsafe { reject(self.raw.0, reason) };
     }
 
+    /// Has an acceptance do without its RTU. After a success, nothing may disconnect or drop the ID
+    /// until [`CmEvent::Established`] or a final event has come, or dropping it takes a minute.
+    pub(crate) fn establish(&mut self) -> Result {
+        // SAFETY: We own the ID, and the call checks its state.
+        to_result(unsafe { sys::rdma_notify(self.raw.0, sys::IB_EVENT_COMM_EST) })
+    }
+
     /// Starts to disconnect. There is nothing to do about a failure: the peer is gone already.
     pub(super) fn disconnect(&mut self) {
         self.dialer = None;

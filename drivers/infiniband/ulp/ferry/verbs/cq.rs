@@ -55,7 +55,7 @@ impl Status {
     }
 }
 
-/// An `enum ib_event_type` that ends a queue pair.
+/// An `enum ib_event_type`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Event(pub u32);
 
@@ -64,6 +64,8 @@ impl Event {
     pub(crate) const INVALID_REQUEST: Self = Self(sys::IB_EVENT_QP_REQ_ERR);
     pub(crate) const DEVICE_FATAL: Self = Self(sys::IB_EVENT_DEVICE_FATAL);
     pub(crate) const FATAL: Self = Self(sys::IB_EVENT_QP_FATAL);
+    pub(crate) const FIRST_PACKET: Self = Self(sys::IB_EVENT_COMM_EST);
+    pub(crate) const LID_CHANGE: Self = Self(sys::IB_EVENT_LID_CHANGE);
 }
 
 /// One of the two queues of a queue pair. Each completes on a CQ of its own.
@@ -82,6 +84,8 @@ pub(crate) trait QueueEvents: Send + Sync {
     fn completion(&self, side: Side);
     /// The queue pair cannot go on.
     fn fatal(&self, event: Event);
+    /// Something else has happened to it.
+    fn notice(&self, _event: Event) {}
 }
 
 type Context = (Arc<dyn QueueEvents>, Side);
@@ -177,5 +181,7 @@ pub(super) unsafe extern "C" fn on_event(event: *mut sys::ib_event, context: *mu
     | sys::IB_EVENT_DEVICE_FATAL = event
     {
         events.fatal(Event(event));
+    } else {
+        events.notice(Event(event));
     }
 }

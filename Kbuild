@@ -10,6 +10,21 @@ export FERRY_INCLUDE := $(abspath $(src))/include
 export FERRY_RELEASE := $(shell sed -n 's/^version = //p' $(src)/samples/cli/Cargo.toml)
 export FERRY_CLIENT := $(abspath $(src))/drivers/infiniband/ulp/ferry/Makefile.client
 
+# The RDMA stack that the kernel will run. Cleaning reads no configuration, and needs none.
+ifdef CONFIG_CC_VERSION_TEXT
+export FERRY_STACK := $(shell $(src)/scripts/package/find-stack $(objtree))
+ifneq ($(.SHELLSTATUS),0)
+$(error Ferry has no RDMA stack to build for)
+endif
+include $(src)/drivers/infiniband/ulp/ferry/Makefile.stack
+endif
+
+# For Makefile.client.
+always-y += stack_generated.txt
+filechk_stack = echo '$(FERRY_STACK)'
+$(obj)/stack_generated.txt: FORCE
+	$(call filechk,stack)
+
 # All that differs between series of Linux. A copy in a kernel tree does without.
 backports := drivers/infiniband/ulp/ferry/sys/backports
 obj-m += $(backports)/

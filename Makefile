@@ -69,6 +69,7 @@ doc:
 
 help:
 	@echo 'make [KDIR=dir] [LLVM=1]    build the drivers against a kernel; SAMPLES=1 adds the samples'
+	@echo 'make RDMA_STACK=dir|kernel  for that RDMA stack, and not the one that is installed'
 	@echo 'make tools                  build the ferry command, its man pages and completions'
 	@echo 'make clean [KDIR=dir]       remove what those built'
 	@echo 'make install [KDIR=dir] [PREFIX=dir] [DESTDIR=dir]'
@@ -80,7 +81,7 @@ help:
 	@echo 'make in-tree, make arm64    compile the drivers in a kernel tree, for x86-64 or arm64'
 	@echo 'make soak [PERCENT=n] [SEED=n]'
 	@echo '                            the fuzzers, removals and reloads at length'
-	@echo 'make vm [KERNEL=stock|debug] [CLOCK=counted] [RUN=script]'
+	@echo 'make vm [KERNEL=stock|debug|vendor] [CLOCK=counted] [RUN=script]'
 	@echo '                            a root shell in the guest, or run a bash script there'
 	@echo 'make bench [OUT=file] [CLOCK=wall] [B=arguments]'
 	@echo '                            Ferry beside its peers; B=--help lists rows and options'

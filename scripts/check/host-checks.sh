@@ -6,7 +6,7 @@
 # shellcheck disable=SC2034 # For scripts/check/run.
 host_checks=(
 	lint/{rustfmt,shellcheck,abi,docs,ruff,mypy,layers,checkpatch,kernel_doc,clippy_programs}
-	unit/{cargo,judge,steps,mirror,abi_record,layers,kernel_advice,python,pip_install,misuse}
+	unit/{cargo,judge,steps,mirror,abi_record,layers,kernel_advice,stack,python,pip_install,misuse}
 	lint/{rustdoc,clippy_stock,clippy_kernel}
 )
 
@@ -123,6 +123,10 @@ unit_layers() {
 
 unit_kernel_advice() {
 	scripts/check/kernel-advice
+}
+
+unit_stack() {
+	scripts/check/stack-test
 }
 
 unit_python() {

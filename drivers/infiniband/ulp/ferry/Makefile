@@ -4,7 +4,7 @@ FERRY_INCLUDE ?= $(srctree)/include
 
 # The crate root cannot be ferry.o, which is the name of the linked module.
 obj-$(CONFIG_INFINIBAND_FERRY) += ferry.o
-ferry-y := ferry_crate.o sys/shims.o exports_generated.o
+ferry-y := ferry_crate.o sys/shims.o sys/stack.o exports_generated.o
 ferry-y += capi/exports_generated.o
 ferry-$(CONFIG_TRACEPOINTS) += sys/events.o
 ccflags-y += -I $(FERRY_INCLUDE)

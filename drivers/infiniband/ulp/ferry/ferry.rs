@@ -159,6 +159,7 @@ struct Ferry {
 
 impl kernel::Module for Ferry {
     fn init(module: &'static ThisModule) -> Result<Self> {
+        sys::stack::check()?;
         let engine = setup::Engine::start(module_parameters::listen_on_siw.value() != 0)?;
         let quota = mem::Usage {
             connections: module_parameters::max_user_connections.value().into(),

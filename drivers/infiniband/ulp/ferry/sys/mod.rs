@@ -22,6 +22,8 @@
     unsafe_op_in_unsafe_fn
 )]
 
+pub(crate) mod stack;
+
 // What the generated code does not define is the kernel crate's own.
 pub(crate) use kernel::bindings::*;
 use kernel::ffi;

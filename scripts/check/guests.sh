@@ -9,6 +9,12 @@
 
 checks=/src/scripts/check
 
+# stage_other_ferry GUEST DIR: copies to DIR the modules for the RDMA stack that GUEST does not have.
+stage_other_ferry() {
+	if [[ $1 == vendor ]]; then need_kernel stock; else need_kernel vendor; fi
+	stage_modules "$2"
+}
+
 # prepare_job JOB NAMES: makes the job for those tests, which are all for one guest. The job has
 # no script if a build fails.
 prepare_job() {
@@ -24,6 +30,7 @@ prepare_job() {
 		step "$1/tutorial_build" "$checks/tutorial" "$job/tutorial" "$kernel_dir/build" \
 			"${kernel_flags[@]}"
 	fi
+	[[ $names != */other_stack::* ]] || step "$1/other_build" stage_other_ferry "$guest" "$job/other"
 	[[ $names != */python_*::* ]] || step "$1/pip_install" stage_python "$job/python"
 
 	suites=$(sed -n 's|.*/kunit::||p' "$job/expected" | xargs)
@@ -91,6 +98,18 @@ single_runs() {
 	for lane in 1 2; do
 		await "host/lane_$lane" "${lanes[lane]}"
 	done
+}
+
+# vendor_run NAMES: the stock kernel under an out-of-tree RDMA stack.
+vendor_run() {
+	local tests
+	tests=$(sed -n '/unload::/d; /^vendor\//p' <<<"$1")
+	[[ $tests ]] || return 0
+	prepare_job vendor "$tests"
+	[[ $verdict == ok ]] || return 0
+	step vendor/client_build "$checks/stack-client" "/out/$kernel_name" "$kernel_dir/build" \
+		"${kernel_flags[@]}"
+	run_job vendor
 }
 
 # joined_run NAMES: boots both kernels at once, with a cable between them: a socket in our private

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# The two kernels, `stock` and `debug`. Sourced inside the build root.
+# The kernels `stock`, `debug` and `vendor`. Sourced inside the build root.
 #
 # Each is a directory in the cache with `build` (what KDIR wants), `vmlinuz` and
 # `lib/modules/RELEASE`.
@@ -9,6 +9,8 @@
 . /src/scripts/env/mirror.sh
 # shellcheck source=scripts/package/kernel.sh
 . /src/scripts/package/kernel.sh
+# shellcheck source=scripts/env/vendor.sh
+. /src/scripts/env/vendor.sh
 
 debug_configs=(/src/.config.fragment /src/scripts/config/debug-kernel.config)
 jobs=$(nproc)
@@ -93,11 +95,11 @@ need_source() {
 	cached "$kernel_source" "Unpacking the kernel source" unpack_source
 }
 
-# need_kernel stock|debug: makes that kernel if need be; sets kernel_dir, kernel_flags,
+# need_kernel stock|debug|vendor: makes that kernel if need be; sets kernel_dir, kernel_flags,
 # and kernel_name, which tells it from the other series'.
 need_kernel() {
 	local description
-	[[ $1 == stock || $1 == debug ]] || die "KERNEL must be stock or debug, not '$1'"
+	[[ $1 == @(stock|debug|vendor) ]] || die "KERNEL must be stock, debug or vendor, not '$1'"
 	need_source
 	case $1 in
 	stock)
@@ -110,6 +112,12 @@ need_kernel() {
 			cat - <(echo "${without_kasan[@]}" "${with_kasan[@]}") | digest)
 		kernel_flags=(LLVM=1)
 		description="Building the debug kernel (10 to 15 minutes on 2 cores, once)"
+		;;
+	vendor)
+		need_kernel stock
+		kernel_dir=$kernel_cache/vendor-$(digest </src/scripts/env/vendor.sh)
+		kernel_flags+=(FERRY_ROOT="$kernel_dir")
+		description="Building a second RDMA stack (about a minute, once)"
 		;;
 	esac
 	cached "$kernel_dir" "$description" "prepare_$1"

@@ -31,6 +31,8 @@ pub enum Guests {
     Soaked,
     /// As `Stock`, and at length in `make soak`.
     SoakedOnStock,
+    /// The stock kernel under an out-of-tree RDMA stack.
+    Vendor,
     All,
 }
 
@@ -57,12 +59,14 @@ impl Guests {
             Self::Joined => &["joined-stock", "joined-debug"],
             Self::Soaked => &["stock", "debug", "soak-debug"],
             Self::SoakedOnStock => &["stock", "soak-debug"],
+            Self::Vendor => &["vendor"],
             Self::All => &[
                 "stock",
                 "debug",
                 "joined-stock",
                 "joined-debug",
                 "soak-debug",
+                "vendor",
             ],
         }
     }

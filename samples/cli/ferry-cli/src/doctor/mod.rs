@@ -9,6 +9,7 @@ mod packets;
 mod peer;
 mod ports;
 mod report;
+mod stack;
 
 use anyhow::{ensure, Result};
 
@@ -65,6 +66,7 @@ pub fn run(args: &Args) -> Result<()> {
         let checked = packets::check(source, &args.packets, args.mtu, &mut report);
         return checked.and(report.finish(args.json));
     }
+    stack::check(&mut report);
     let checked = if access::check(&mut report) {
         check_network(args, &mut report)
     } else {

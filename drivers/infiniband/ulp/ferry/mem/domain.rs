@@ -51,8 +51,7 @@ pub struct Grant {
     pub rights: Rights,
     /// The peer's address of the first byte. It must have that byte's page offset, and by default
     /// is just that. Without [`crate::Features::choose_base`], user memory has its own address and no
-    /// other. So do kernel pages, by their DMA address, on ocrdma and on a provider that Ferry does
-    /// not know.
+    /// other. So do kernel pages, by their DMA address, on a provider that Ferry does not know.
     pub base: Option<u64>,
 }
 

@@ -106,10 +106,11 @@ pub(super) enum Covered {
 unsafe impl Send for RawMr {}
 
 impl RawMr {
-    /// For one that has not been deregistered. Every provider makes the key for a peer the same.
-    pub(super) fn local_key(&self) -> u32 {
+    /// The key for a peer. With no rights some providers leave that 0, and the local one stands for it.
+    pub(super) fn key(&self) -> u32 {
         // SAFETY: By the type invariant it is null or a region that we own.
-        unsafe { self.raw.as_ref() }.map_or(0, |raw| raw.lkey)
+        unsafe { self.raw.as_ref() }
+            .map_or(0, |raw| if raw.rkey == 0 { raw.lkey } else { raw.rkey })
     }
 
     /// After a failure the key may still work, so its memory is leaked.
@@ -267,7 +268,7 @@ impl Regions {
         let name = Arc::as_ptr(mr).addr();
         let raw = entries.get_mut(&name).and_then(|entry| entry.raw.as_mut());
         let result = raw.map_or(Ok(()), |raw| {
-            revoked.add(mr.key.lkey);
+            revoked.add(raw.key());
             raw.deregister()
         });
         let Some(node) = entries.remove_node(&name) else {

@@ -185,10 +185,10 @@ impl ProtectionDomain {
             return Ok(None);
         }
         let register = |in_earnest: bool| {
-            let access = if in_earnest {
-                access
+            let (base, access) = if in_earnest {
+                (base, access)
             } else {
-                Rights::default()
+                trial_for(base, access, limits.provider.any_base)
             };
             // SAFETY: The domain is valid, and its provider needs no `udata`. The call checks and
             // pins the range in the task's `mm`, and the caller vouches for the base.
@@ -197,7 +197,7 @@ impl ProtectionDomain {
             })?;
             // INVARIANT: The region is new, and goes to the domain's registry or is dropped.
             let region = self.own(raw, Covered::User(len));
-            let key = region.local_key();
+            let key = region.key();
             Ok((region, key))
         };
         if !limits.provider.reuses_keys {
@@ -265,7 +265,7 @@ impl ProtectionDomain {
         unsafe { list.map_into(raw) }?;
         // The rest of the key is ours already, so whoever had that before is in the list by now.
         let revoked = self.registry.revoked.lock();
-        let key = iter::repeat_with(|| (region.local_key() & !0xff) | u32::from(self.next_key()))
+        let key = iter::repeat_with(|| (region.key() & !0xff) | u32::from(self.next_key()))
             .find(|&key| !revoked.has(key));
         // SAFETY: We own the region, and no request names it yet.
         let base = unsafe {
@@ -334,6 +334,21 @@ impl Drop for ProtectionDomain {
             self.claim.count_leak_and_stay("protection domain", error);
         }
     }
+}
+
+/// The base and the rights of a registration that only shows which key comes next.
+fn trial_for(base: u64, access: Rights, any_base: bool) -> (u64, Rights) {
+    if !(access.remote_atomic && any_base) {
+        return (base, Rights::default());
+    }
+    // mlx5 may keep the keys for atomics apart, so this grants them, at a base that no peer knows.
+    // The low bits decide the page size, and with it which keys are offered.
+    let moved = (base ^ (u64::from(os::random_u32() | 1) << u32::BITS)) & (u64::MAX >> 2);
+    let rights = Rights {
+        remote_atomic: true,
+        ..Rights::default()
+    };
+    (moved, rights)
 }
 
 /// Nothing in the kernel checks this for us, and with another page offset the peer's WRITEs would

@@ -114,6 +114,7 @@ const BNXT_RE: Provider = Provider {
     name: Some("bnxt_re"),
     inline: 0,                // bnxt_qplib_put_inline: sends nothing
     reset: false,             // bnxt_qplib_clean_qp: keeps its place in the ring
+    posts_atomics: false,     // bnxt_re_build_atomic_wqe: misplaces the addend
     pinner: Pinner::Provider, // bnxt_re_reg_user_mr
     any_base: true,           // __bnxt_re_user_reg_mr
     moves_base: true,         // bnxt_re_build_reg_wqe
@@ -173,6 +174,7 @@ const IONIC: Provider = Provider {
     name: Some("ionic"),
     inline: 128,              // ionic_prep_inline
     reset: false,             // ionic_reset_qp: can cost the next doorbell
+    posts_atomics: false,     // ionic_prep_atomic: overwrites the operands
     pinner: Pinner::Provider, // ionic_reg_user_mr
     any_base: true,           // ionic_reg_user_mr
     moves_base: true,         // ionic_prep_reg
@@ -243,8 +245,8 @@ const OCRDMA: Provider = Provider {
     reset: false,             // ocrdma_qp_state_change: keeps old completions
     pinner: Pinner::Provider, // ocrdma_reg_user_mr
     any_base: true,           // ocrdma_reg_user_mr
-    moves_base: false,        // ocrdma_build_reg
     reuses_keys: true,        // ocrdma_reg_mr: firmware chooses
+    fast_pages: 0,            // ocrdma_build_reg: keeps the rights of earlier ones
     ..CAREFUL
 };
 
@@ -300,6 +302,8 @@ const VMW_PVRDMA: Provider = Provider {
     any_base: false,          // pvrdma_reg_user_mr
     moves_base: true,         // set_reg_seg
     reuses_keys: true,        // pvrdma_reg_user_mr: the host chooses
+    user_pages: 262144,       // pvrdma_reg_user_mr
+    fast_pages: 128,          // pvrdma_alloc_mr
     ..CAREFUL
 };
 

@@ -215,9 +215,12 @@ impl QueuePair {
         capacity: Capacity,
         events: Arc<dyn QueueEvents>,
     ) -> Result<KBox<Self>> {
-        // No packet is ever sent, so any source will do.
+        // No packet is ever sent, but firmware may refuse a port that has no LID yet.
+        let is_up = |port| Ports(pd.claim()).get(port).is_ok_and(|port| port.active);
+        let wanted = Ports(pd.claim()).numbers().find(|&port| is_up(port));
         let source = HeldGid::all(pd.claim())?
-            .find(|source| u32::from(source.port_and_index().1) <= MAX_GID_INDEX)
+            .filter(|source| u32::from(source.port_and_index().1) <= MAX_GID_INDEX)
+            .min_by_key(|source| Some(source.port_and_index().0) != wanted)
             .ok_or(EADDRNOTAVAIL)?;
         let (port, _) = source.port_and_index();
         let state = Ports(pd.claim()).get(port)?;

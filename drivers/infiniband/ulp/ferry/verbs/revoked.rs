@@ -2,6 +2,7 @@
 
 //! Keeping a revoked key from the next region, where a late WRITE would land with it.
 
+use core::mem;
 use kernel::prelude::*;
 
 /// Each costs a registration of its own if the provider offers it again.
@@ -28,15 +29,17 @@ impl RevokedKeys {
     /// Registers with a provider that chooses the key, until that is not one of these. Sleeps.
     ///
     /// A key works from the moment that it is given out. So `register` is first called with `false`,
-    /// for a trial that grants nothing, and a trial that gets a revoked key keeps that from the next.
+    /// for a trial that no peer can reach, and a trial that gets a revoked key keeps that from the next.
     pub(super) fn avoid<R>(&self, register: impl Fn(bool) -> Result<(R, u32)>) -> Result<R> {
         let (mut held, mut in_earnest) = (KVec::new(), self.is_empty());
-        // Live keys differ, so each of ours costs two rounds at most.
-        for _ in 0..2 * (REMEMBERED + 1) {
+        // At worst a revoked key costs a trial that misses it, a failure, and a trial that holds it.
+        for _ in 0..3 * (REMEMBERED + 1) {
             let (region, key) = register(in_earnest)?;
             if self.has(key) {
-                held.push(region, GFP_KERNEL)?;
-                in_earnest = false;
+                // Where a trial does not foretell the key, one that grants something must go at once.
+                if !mem::take(&mut in_earnest) {
+                    held.push(region, GFP_KERNEL)?;
+                }
             } else if in_earnest {
                 return Ok(region);
             } else {

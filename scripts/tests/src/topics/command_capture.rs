@@ -115,11 +115,12 @@ fn written_frames_over_uc_through_a_sequence_wrap() {
         .eq(0..count));
 }
 
+/// Its base lies inside a page, as 0x1000 does on a host with pages of 64 KiB.
 fn written_frames_over_rc_in_a_small_ring() {
     let mut detector = Detector::start(RXE_ADDRESS, "rc", 1024, "3000 4 3001 2 2");
     let options = format!(
         "--slots 4 --stride 3001 --size 3000 --slot-bits 0-1 --sequence-bits 2-31 --count 60 \
-         --payload-only -o {FILE}"
+         --base 0x7f1234 --payload-only -o {FILE}"
     );
     let capture = Capture::of_detector(&mut detector, RXE_ADDRESS, &options);
     detector.send(0, 60);

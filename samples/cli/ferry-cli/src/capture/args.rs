@@ -131,7 +131,7 @@ pub struct FrameArgs {
     /// The bits of the immediate value that name the slot [default: the sequence modulo --slots]
     #[arg(long, value_name = "HIGH:LOW", requires = "slots", value_parser = bits)]
     pub slot_bits: Option<Bits>,
-    /// The address by which the device names slot 0; a multiple of the page size [default: 0]
+    /// The address by which the device names slot 0 [default: 0]
     #[arg(long, value_name = "ADDRESS", requires = "slots", value_parser = size::<u64>)]
     pub base: Option<u64>,
 }

@@ -18,11 +18,14 @@ use crate::{
 /// An announcement uses up a receive, but none of its buffer.
 const MESSAGE_SIZE: u32 = 256;
 
+/// A multiple of every usual page size.
+const LARGEST_PAGE: u64 = 64 << 10;
+
 /// How a device uses its ring. It fills the slots in turn, and announces each frame by an
 /// immediate value on the frame's last WRITE.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Layout {
-    /// The address by which it names slot 0: a multiple of the page size.
+    /// The address by which it names slot 0.
     pub base: u64,
     /// At least 2, and up to 1 GiB in all.
     pub slots: u32,
@@ -132,13 +135,17 @@ impl<'c> Ring<'c> {
         {
             return Err(Error::new(Operation::Register, Errno::INVAL));
         }
-        let memory = Memory::new(length as usize)?;
+        // A region and its base must have one offset in their page.
+        let start = (layout.base % LARGEST_PAGE) as usize;
+        let memory = Memory::new(start + length as usize)?;
+        let region =
+            connection.register(&memory, start.., Rights::REMOTE_WRITE, Some(layout.base))?;
         let status = connection.status()?;
         let depth = status.config.recv_depth as usize;
         let room = (status.config.max_message as usize).next_multiple_of(8);
         let mut ring = Self {
             connection,
-            region: connection.register(&memory, .., Rights::REMOTE_WRITE, Some(layout.base))?,
+            region,
             layout,
             is_reliable: !mode.contains(Mode::UNRELIABLE),
             depth: depth as u64,

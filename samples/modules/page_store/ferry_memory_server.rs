@@ -2,7 +2,7 @@
 
 //! Lends memory to whoever connects, until that connection ends.
 //!
-//! The only message is the loan: its address (64 bits), key and number of pages (32 bits each), in
+//! The only message is the loan: its address (64 bits), key and length in bytes (32 bits each), in
 //! little-endian order. The borrower's READs and WRITEs then run no code of this module.
 
 #![forbid(unsafe_code)]
@@ -61,7 +61,9 @@ module! {
 }
 
 /// Devices limit the kernel pages in one region. siw's limit is this.
-const LOAN_PAGES: u32 = 256;
+const LOAN_PAGES: usize = 256;
+/// The borrower's pages may have another size than ours.
+const LOAN_BYTES: u32 = (LOAN_PAGES * PAGE_SIZE) as u32;
 const TIMEOUT_MS: u32 = 10_000;
 
 /// One connection's handler. Ferry drops it in process context, which revokes and frees the memory.
@@ -98,7 +100,7 @@ impl Server for Lender {
             return Ok(());
         }
         let loan = Arc::new(loan, GFP_KERNEL)?;
-        let pages = Pages::new(request.device(), LOAN_PAGES as usize * PAGE_SIZE)?;
+        let pages = Pages::new(request.device(), LOAN_BYTES as usize)?;
 
         // In a domain of its own, so that no other borrower can use the key.
         let connection = request.accept(&[], None, loan.clone())?;
@@ -119,7 +121,7 @@ impl Server for Lender {
         let mut message = connection.alloc_buffer(16)?;
         message.append(&remote.address.to_le_bytes())?;
         message.append(&remote.rkey.to_le_bytes())?;
-        message.append(&LOAN_PAGES.to_le_bytes())?;
+        message.append(&LOAN_BYTES.to_le_bytes())?;
         let sent = connection.run(Action::Send.into(), message.into(), TIMEOUT_MS);
         sent.result?;
         connection.detach();

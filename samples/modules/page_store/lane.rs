@@ -54,12 +54,12 @@ struct Loan {
 
 impl Loan {
     fn decode(message: &Parcel) -> Option<Self> {
-        let (mut address, mut rkey, mut pages) = ([0; 8], [0; 4], [0; 4]);
+        let (mut address, mut rkey, mut length) = ([0; 8], [0; 4], [0; 4]);
         message.read_at(0, &mut address).ok()?;
         message.read_at(8, &mut rkey).ok()?;
-        message.read_at(12, &mut pages).ok()?;
+        message.read_at(12, &mut length).ok()?;
         let (address, rkey) = (u64::from_le_bytes(address), u32::from_le_bytes(rkey));
-        let pages = u32::from_le_bytes(pages).min(MAX_BATCH);
+        let pages = (u32::from_le_bytes(length) / PAGE_SIZE as u32).min(MAX_BATCH);
         address.checked_add(u64::from(pages) * PAGE_SIZE as u64)?;
         let start = Remote { address, rkey };
         (pages > 0).then_some(Self { start, pages })

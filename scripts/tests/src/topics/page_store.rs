@@ -114,15 +114,19 @@ fn stand_in_for_the_server() -> (Child, Ferry) {
     (loading, server)
 }
 
-fn loan(address: u64, key: u32, pages: u32) -> Vec<u8> {
-    let (key, pages) = (key.to_le_bytes(), pages.to_le_bytes());
-    [&address.to_le_bytes()[..], &key, &pages].concat()
+fn loan(address: u64, key: u32, length: usize) -> Vec<u8> {
+    let (key, length) = (key.to_le_bytes(), (length as u32).to_le_bytes());
+    [&address.to_le_bytes()[..], &key, &length].concat()
 }
 
 fn a_damaged_page_is_noticed() {
     let (loading, server) = stand_in_for_the_server();
-    let (memory, region) = server.offer(64 * PAGE, READ_WRITE);
-    server.write(&loan(region.base, region.rkey, 64)).unwrap();
+    // As from a host with smaller pages: the store can use only 64 of its own.
+    let length = 64 * PAGE + PAGE / 4;
+    let (memory, region) = server.offer(length, READ_WRITE);
+    server
+        .write(&loan(region.base, region.rkey, length))
+        .unwrap();
     Ended::of(loading).succeeded();
     wait_for_traffic(STORE, "verified");
 
@@ -140,7 +144,11 @@ fn a_damaged_page_is_noticed() {
 
 fn a_bad_loan_or_none_fails_the_loading() {
     let before = rdma_objects();
-    for message in [b"short".to_vec(), loan(0, 1, 0), loan(u64::MAX - 9, 1, 1)] {
+    for message in [
+        b"short".to_vec(),
+        loan(0, 1, PAGE - 1),
+        loan(u64::MAX - 9, 1, PAGE),
+    ] {
         let (loading, server) = stand_in_for_the_server();
         server.write(&message).unwrap();
         Ended::of(loading).failed_saying(&["Protocol error"]);

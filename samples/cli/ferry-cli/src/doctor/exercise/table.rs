@@ -34,7 +34,8 @@ pub struct Table {
 struct Section {
     #[serde(flatten)]
     port: Port,
-    provider: Option<String>,
+    /// Of the PCI function, which tells what an unknown provider is.
+    driver: Option<String>,
     pci_id: Option<String>,
     firmware: Option<String>,
     checks: Vec<Cell>,
@@ -80,13 +81,14 @@ impl Table {
         let driver = fs::read_link(path("device/driver")).unwrap_or_default();
         let section = Section {
             port: port.clone(),
-            provider: driver.file_name().map(|name| name.to_string_lossy().into()),
+            driver: driver.file_name().map(|name| name.to_string_lossy().into()),
             pci_id: ids.map(|(vendor, device)| format!("{vendor}:{device}")),
             firmware: read(&path("fw_ver")),
             checks: Vec::new(),
         };
         let facts = [
-            Some(format!("provider {}", or_unknown(&section.provider))),
+            Some(format!("provider {}", or_unknown(&port.provider))),
+            section.driver.as_ref().map(|name| format!("driver {name}")),
             section.pci_id.as_ref().map(|id| format!("PCI {id}")),
             section.firmware.as_ref().map(|it| format!("firmware {it}")),
             Some(format!("{}, MTU {}", port.transport, port.mtu)),

@@ -6,11 +6,14 @@ use anyhow::{bail, ensure, Context, Result};
 use ferry::{Errno, Op, Remote, Rights, Segment, Transport};
 
 use super::has_reads;
-use crate::doctor::exercise::area::Area;
+use crate::doctor::exercise::area::{noise, Area};
 use crate::doctor::exercise::pair::Pair;
 use crate::doctor::exercise::trial::Trial;
 
 const LENGTH: usize = 100;
+
+/// A new region has none of this many keys that its connection revoked last.
+const KEYS_HELD_BACK: usize = 8;
 
 /// Runs an operation that the far end must refuse. The caller checks that no memory has changed.
 fn refused(trial: &Trial, pair: &Pair, op: Op) -> Result<()> {
@@ -91,20 +94,19 @@ pub fn range_and_rights(trial: &Trial) -> Result<()> {
 pub fn revoked_key(trial: &Trial) -> Result<()> {
     let pair = Pair::new(trial)?;
     let mut target = Area::new(&pair.far, LENGTH, Rights::REMOTE_WRITE)?;
-    let mut revoked = target.remote(0);
-    for _ in 0..8 {
-        revoked = target.remote(0);
+    let mut revoked = Vec::new();
+    for _ in 0..KEYS_HELD_BACK {
         // The adapter may keep a key that it has used in a cache.
-        let data = [0x5a; LENGTH];
+        let (data, place) = (noise(LENGTH), target.remote(0));
         target.prepare_for(0, &data);
-        (pair.out()).settle(&[Op::write(Segment::copied(&data), revoked)])?;
+        (pair.out()).settle(&[Op::write(Segment::copied(&data), place)])?;
         target.verify().context("WRITE with a good key")?;
+        revoked.push(place);
         target = (target.revoke()?).register(&pair.far, Rights::REMOTE_WRITE, None)?;
         let key = target.remote(0).rkey;
-        ensure!(
-            key != revoked.rkey,
-            "the next region got the revoked key {key:#x}"
-        );
+        let is_new = revoked.iter().all(|old| old.rkey != key);
+        ensure!(is_new, "a new region got the revoked key {key:#x}");
     }
+    let revoked = revoked[KEYS_HELD_BACK - 1];
     write_is_refused(trial, &pair, &target, revoked).context("WRITE with a revoked key")
 }

@@ -3,21 +3,21 @@
 //! Whether the adapter maps a region to the right memory, wherever that lies.
 
 use anyhow::{ensure, Context, Result};
-use ferry::{Field, Rights};
+use ferry::Rights;
 use rustix::param::page_size;
 
 use super::remote::{rights, Ends};
 use crate::doctor::exercise::area::{Area, Ground};
 use crate::doctor::exercise::huge::{self, HUGE_PAGE};
 use crate::doctor::exercise::outcome::Skip;
-use crate::doctor::exercise::pair::{limit_in, Pair};
+use crate::doctor::exercise::pair::Pair;
 use crate::doctor::exercise::trial::Trial;
 
 /// More pages of 4 KiB than one page of addresses lists. Thrice this fits the usual 8 MiB of
 /// locked memory, since iWARP may pin a region twice.
-const LARGE: usize = (2 << 20) + (256 << 10);
+const LARGE: u64 = (2 << 20) + (256 << 10);
 /// More than 8192 such pages, where some adapters need another level of tables.
-const VERY_LARGE: usize = 33 << 20;
+const VERY_LARGE: u64 = 33 << 20;
 
 /// Makes `ground` the far end's region, and moves all of it, its edges and a few bytes that lie
 /// in two pages. `offset` is where it starts in its page.
@@ -66,21 +66,10 @@ pub fn chosen_base(trial: &Trial) -> Result<()> {
     Ok(())
 }
 
-/// Runs `check` for `length`, or for the adapter's limit if that is less.
-fn within_limit(length: usize, check: impl Fn(usize) -> Result<()>) -> Result<()> {
-    check(length).or_else(|error| {
-        let limit = limit_in(&error, Field::Length).ok_or(error)? as usize;
-        // The limit may be for a region that starts on a page.
-        check(limit.saturating_sub(page_size()))
-    })
-}
-
 pub fn large(trial: &Trial) -> Result<()> {
-    let pair = Pair::new(trial)?;
-    within_limit(LARGE, |length| {
-        let mut ends = Ends::new(pair.out(), length)?;
-        ends.both_ways(0, 0, length)
-    })
+    let (pair, length) = (Pair::new(trial)?, LARGE.min(trial.port.max_region) as usize);
+    let mut ends = Ends::new(pair.out(), length)?;
+    ends.both_ways(0, 0, length)
 }
 
 /// Moves a little at many places, the last among them.
@@ -105,10 +94,8 @@ fn sample(pair: &Pair, ground: Ground, base: Option<u64>) -> Result<()> {
 }
 
 pub fn very_large(trial: &Trial) -> Result<()> {
-    let pair = Pair::new(trial)?;
-    within_limit(VERY_LARGE, |length| {
-        sample(&pair, Ground::new(0, length)?, None)
-    })
+    let length = VERY_LARGE.min(trial.port.max_region) as usize;
+    sample(&Pair::new(trial)?, Ground::new(0, length)?, None)
 }
 
 /// The region starts in the middle of one and ends in the next.

@@ -379,11 +379,11 @@ impl Drop for CmId {
 unsafe fn can_mark_packets(id: *mut sys::rdma_cm_id) -> bool {
     // SAFETY: The lock keeps rdma_cm from binding the ID meanwhile.
     let (device, port) = unsafe { ((*id).device, (*id).port_num) };
+    if device.is_null() {
+        return false;
+    }
     // SAFETY: A device stays valid while an ID is bound to it, and rdma_cm chose one of its ports.
-    !device.is_null()
-        && unsafe {
-            sys::ferry_shim_protocol_roce(device, port) || Provider::of(device).marks_streams
-        }
+    unsafe { sys::ferry_shim_protocol_roce(device, port) || Provider::of(device).marks_streams }
 }
 
 /// rdma_cm would give the queue pair the dialler's traffic class and retry count. Most ask for 7

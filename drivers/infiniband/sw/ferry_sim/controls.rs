@@ -97,6 +97,7 @@ impl Slot {
         let scope = root.scope(slot, profile.name, |slot, dir| {
             dir.read_callback_file(c"status", slot, &Self::status);
             dir.write_only_callback_file(c"fail_verb", slot, &Self::fail_verb);
+            dir.write_only_callback_file(c"fail_modify", slot, &Self::fail_modify);
             dir.write_only_callback_file(c"fail_completion", slot, &Self::fail_completion);
             dir.write_only_callback_file(c"stall", slot, &Self::stall);
             dir.write_only_callback_file(c"fatal", slot, &Self::fatal);
@@ -120,6 +121,7 @@ impl Slot {
         writeln!(out, "reused_keys {}", monitor.reused_keys)?;
         writeln!(out, "fail_verb {}", monitor.fail_verb.0)?;
         writeln!(out, "failed_verb {}", monitor.failed_verb.unwrap_or("none"))?;
+        writeln!(out, "fail_modify {}", monitor.fail_modify.0)?;
         writeln!(out, "fail_completion {}", monitor.fail_completion.0)?;
         match monitor.terminate {
             Some(sent) => writeln!(out, "terminate {} {} {}", sent.layer, sent.kind, sent.code)?,
@@ -133,6 +135,13 @@ impl Slot {
         let countdown = Countdown(parse(input)?);
         self.adapter
             .with(|model| model.monitor.fail_verb = countdown);
+        Ok(())
+    }
+
+    fn fail_modify(&self, input: &mut UserSliceReader) -> Result {
+        let countdown = Countdown(parse(input)?);
+        self.adapter
+            .with(|model| model.monitor.fail_modify = countdown);
         Ok(())
     }
 

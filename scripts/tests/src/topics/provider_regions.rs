@@ -6,7 +6,7 @@ use crate::fixture::{Adapter::*, *};
 
 tests![
     a_region_is_the_memory_that_was_named on Stock,
-    atomics_are_granted_where_they_work on Stock,
+    atomics_are_offered_where_they_work on Stock,
     a_region_that_ferry_pins_has_a_limit on Stock,
     a_small_region_never_gets_a_revoked_key on Stock,
     a_large_region_never_gets_a_revoked_key on Stock,
@@ -68,8 +68,8 @@ fn a_region_is_the_memory_that_was_named() {
     });
 }
 
-fn atomics_are_granted_where_they_work() {
-    on_adapters(&[Qedr, Hns, Irdma], |adapter| {
+fn atomics_are_offered_where_they_work() {
+    on_adapters(&[Qedr, Hns, Irdma, BnxtRe, Ionic], |adapter| {
         let ((a, b), word) = (adapter.pair(), Buffer::zeroed(8));
         let granted = b.try_register(region_request(word, FERRY_REMOTE_ATOMIC));
         assert_eq!(adapter.can(FERRY_CAN_SERVE_ATOMIC), adapter != Irdma);
@@ -77,7 +77,11 @@ fn atomics_are_granted_where_they_work() {
             return assert_eq!(granted.err(), Some(Errno::OPNOTSUPP));
         }
         let (_, old) = a.offer(8, FERRY_LOCAL_WRITE);
-        a.perform(&[add_op(whole(&old), &granted.unwrap(), 5)]);
+        let add = add_op(whole(&old), &granted.unwrap(), 5);
+        if !adapter.can(FERRY_CAN_ATOMIC) && matches!(adapter, BnxtRe | Ionic) {
+            return assert_eq!(a.submit(&[add]), Err(Errno::OPNOTSUPP));
+        }
+        a.perform(&[add]);
         assert_eq!(word.word(0), 5, "{adapter:?}");
     });
 }
@@ -102,7 +106,9 @@ fn a_region_that_ferry_pins_has_a_limit() {
         );
         b.revoke(region.handle).unwrap();
         assert_eq!((pinned_pages(), bytes_charged_as_pinned()), (pinned, 0));
-        write_and_read(adapter, &a, &b.register(largest, READ_WRITE), largest);
+        // What it is read back into is not aligned, and has the same limit.
+        let most = largest.part(0, MOST - PAGE);
+        write_and_read(adapter, &a, &b.register(largest, READ_WRITE), most);
     });
 }
 

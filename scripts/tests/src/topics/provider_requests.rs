@@ -103,8 +103,8 @@ fn reset_is_offered_where_it_works() {
 fn a_failed_connect_leaves_no_broken_queue_pair_in_use() {
     on_adapters(&[&[Mlx5][..], &SPENT_BY_RESET].concat(), |adapter| {
         let [a, b] = [(); 2].map(|()| Ferry::created(from_ip(adapter.ip(), SMALL)));
-        // The first takes the queue pair to INIT.
-        adapter.set("fail_verb", 2);
+        // The step to RTR, by when the receives are posted.
+        adapter.set("fail_modify", 2);
         assert!(a.connect(towards(&b)).is_err());
         if !RESETTABLE.contains(&adapter) {
             a.status_when(|status| status.state == FERRY_STATE_FAILED);

@@ -9,6 +9,7 @@ tests![
     the_kernel_suites,
     the_wrong_address_or_sequence_number_reaches_nobody,
     iwarp_terminates_shares_and_rejects,
+    uc_loses_what_finds_no_receive on Stock,
 ];
 
 const LARGEST: usize = 600_000;
@@ -98,6 +99,19 @@ fn the_wrong_address_or_sequence_number_reaches_nobody() {
             assert_eq!([a.reset(), b.reset()], [Ok(()); 2]);
         }
         join(&a, &b);
+        exchange(&a, &b);
+    });
+}
+
+fn uc_loses_what_finds_no_receive() {
+    on_adapters(&[Adapter::Mlx5, Adapter::Mlx4, Adapter::Mthca], |adapter| {
+        let (a, b) = pair_from(ferry_create {
+            flags: FERRY_UNRELIABLE,
+            ..from_ip(adapter.ip(), SMALL)
+        });
+        a.write_numbered(0..DEPTH + 1);
+        a.fsync().unwrap();
+        b.read_numbered(0..DEPTH);
         exchange(&a, &b);
     });
 }

@@ -84,15 +84,42 @@ impl Model {
             return None;
         }
         let (work, len, peer) = (request.work, data.len() as u32, qp.path.peer);
+        let unreliable = qp.attached.unreliable;
         if let Some(wait) = self.obstacle(number, qp, &work) {
+            if unreliable {
+                return self.lose(number, &work);
+            }
             self.wait(number, wait);
             return None;
         }
-        if let Err(failure) = self.execute(number, &work, request.spends) {
-            self.give_up(number, peer, &work, failure);
-            return None;
+        match self.execute(number, &work, request.spends) {
+            Ok(()) => self.succeed(number, peer, &request, len),
+            Err(Failure::Remote(fault)) if unreliable && fault != Fault::Bus => {
+                self.lose(number, &work)
+            }
+            Err(Failure::Receive(fault)) if unreliable && fault != Fault::Bus => {
+                self.complete(
+                    peer,
+                    Queue::Receive,
+                    Completion::failed(fault.local_status()),
+                );
+                self.fail(peer);
+                self.lose(number, &work)
+            }
+            Err(failure) => {
+                self.give_up(number, peer, &work, failure);
+                None
+            }
         }
-        self.succeed(number, peer, &request, len)
+    }
+
+    /// On UC a request succeeds though its peer does not take it.
+    fn lose(&mut self, number: u32, work: &Work) -> Option<()> {
+        let done = Completion {
+            opcode: work.completes_as(),
+            ..Default::default()
+        };
+        self.complete(number, Queue::Send, done)
     }
 
     fn obstacle(&self, number: u32, qp: &QueuePair, work: &Work) -> Option<Wait> {
@@ -106,7 +133,9 @@ impl Model {
                 && qp.path.routed
                 && responder.path.routed
                 && responder.path.peer == number
-                && responder.path.recv_psn == qp.path.send_psn
+                && responder.attached.unreliable == qp.attached.unreliable
+                // On UC each message sets the sequence number that is expected.
+                && (qp.attached.unreliable || responder.path.recv_psn == qp.path.send_psn)
         });
         let Some(responder) = responder else {
             return Some(Wait::new(Obstacle::Silence, &qp.path, 0));

@@ -20,6 +20,7 @@ impl Countdown {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Monitor {
     pub(crate) fail_verb: Countdown,
+    pub(crate) fail_modify: Countdown,
     pub(crate) fail_completion: Countdown,
     pub(crate) failed_verb: Option<&'static str>,
     /// Requests of send queues that have succeeded.

@@ -121,6 +121,8 @@ impl Model {
         monitor.require(ready, EINVAL, "a send is posted before RTS")?;
         check_work(self.profile, monitor, &request.work, list.len())?;
         check_lengths(self.profile, monitor, list)?;
+        let allowed = !qp.attached.unreliable || request.work.suits_uc();
+        monitor.require(allowed, EINVAL, "a request that needs RC is posted on UC")?;
         let known = request.spends.is_none() || self.profile.iwarp;
         monitor.require(known, EINVAL, "a READ with invalidate is posted on RoCE")?;
         let queue = &mut qp.sends;

@@ -107,6 +107,7 @@ pub(crate) const MLX5: Profile = Profile {
         [30, 30, 30],
         512,
         &[
+            HasUc,
             SendQueueInBytes,
             InvalidateOvertakes,
             PoolsUserKeys,
@@ -169,7 +170,7 @@ const OTHERS: &[Profile] = &[
             sys::RDMA_DRIVER_MLX4,
             [30, 30, 30],
             0,
-            &[ReportsNoInline, OtherBaseMapsWrong],
+            &[HasUc, ReportsNoInline, OtherBaseMapsWrong],
         )
     },
     Profile::new(
@@ -178,6 +179,7 @@ const OTHERS: &[Profile] = &[
         [6, 6, 6],
         96,
         &[
+            WrongOperands,
             SpentByReset,
             InlineGoesEmpty,
             InvalidateOvertakes,
@@ -226,6 +228,7 @@ const OTHERS: &[Profile] = &[
         [8, 8, 8],
         224,
         &[
+            WrongOperands,
             NeedsSegments,
             SpentByReset,
             EmptySegmentIs2Gib,
@@ -265,7 +268,7 @@ const OTHERS: &[Profile] = &[
             sys::RDMA_DRIVER_MTHCA,
             [27, 27, 27],
             0,
-            &[UserRegionsNeedUdata],
+            &[HasUc, UserRegionsNeedUdata],
         )
     },
     Profile::new(
@@ -274,6 +277,7 @@ const OTHERS: &[Profile] = &[
         [4, 4, 4],
         256,
         &[
+            RefusesMtu256,
             SpentByReset,
             InlineGoesEmpty,
             IgnoresUserBase,

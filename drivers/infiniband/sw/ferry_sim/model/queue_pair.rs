@@ -32,6 +32,8 @@ pub(crate) struct Attachments {
     pub(crate) recv_completions: u32,
     pub(crate) shared_queue: Option<u32>,
     pub(crate) signals_all: bool,
+    /// UC, and not RC.
+    pub(crate) unreliable: bool,
 }
 
 /// What connecting sets, and a reset forgets.

@@ -8,6 +8,8 @@ pub(crate) enum Quirk {
     NoKernelQueuePairs,
     /// `rvt_rkey_ok`: with key 0 a peer of a kernel's queue pair reaches all memory.
     OpensAllMemory,
+    /// `handle_qpt_uc`, `_mlx4_ib_post_send`, `mthca_create_qp`: the kernel can have UC.
+    HasUc,
     /// `erdma_qp_validate_cap`.
     NeedsReceives,
     /// `ionic_qp_rq_init`: neither queue may have 0 segments.
@@ -43,6 +45,8 @@ pub(crate) enum Quirk {
     ReadNeedsSegment,
     /// `erdma_push_one_sqe`: a READ invalidates `ex.invalidate_rkey`, and not its segment's key.
     ReadInvalidatesNamedKey,
+    /// `bnxt_re_build_atomic_wqe`, `ionic_prep_atomic`: an atomic does not add what was asked.
+    WrongOperands,
     /// `erdma_cm_upcall`: only a request to connect tells READ depths.
     RepliesLackDepths,
 

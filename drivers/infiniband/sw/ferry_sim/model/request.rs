@@ -72,6 +72,10 @@ impl Work {
         self.is_atomic() || matches!(self, Self::Read(_))
     }
 
+    pub(super) fn suits_uc(&self) -> bool {
+        !self.is_local() && !self.fetches() && !matches!(self.extra(), Extra::Invalidate(_))
+    }
+
     pub(super) fn extra(&self) -> Extra {
         match *self {
             Self::Send(extra) | Self::Write(_, extra) => extra,

@@ -153,6 +153,9 @@ impl Model {
         is_allowed: impl FnOnce(sys::ib_qp_state, sys::ib_qp_state) -> bool,
     ) -> Result {
         self.monitor.verb("modify_qp")?;
+        if self.monitor.fail_modify.strikes() {
+            return Err(ENOMEM);
+        }
         if self.profile.iwarp {
             return self.modify_iwarp(number, change);
         }

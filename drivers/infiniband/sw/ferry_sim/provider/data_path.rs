@@ -147,6 +147,11 @@ unsafe fn read_request<'a>(
                 list.first().map_or(0, |sink| sink.lkey)
             });
         }
+        if let Work::FetchAdd(_, addend) = &mut request.work {
+            if profile.has(Quirk::WrongOperands) {
+                *addend = 0;
+            }
+        }
         if profile.has(Quirk::FusesWriteAndSend) && raw == first && is_fused(first) {
             request.inline = false;
         }

@@ -170,7 +170,8 @@ pub(super) unsafe extern "C" fn create_qp(
         attr.cap.max_inline_data = 0;
     }
     from_result(|| {
-        if attr.qp_type != sys::IB_QPT_RC || attr.create_flags != 0 {
+        let unreliable = attr.qp_type == sys::IB_QPT_UC && adapter.profile.has(Quirk::HasUc);
+        if attr.qp_type != sys::IB_QPT_RC && !unreliable || attr.create_flags != 0 {
             return Err(EOPNOTSUPP);
         }
         if attr.send_cq.is_null() || attr.recv_cq.is_null() {
@@ -185,6 +186,7 @@ pub(super) unsafe extern "C" fn create_qp(
                 recv_completions: number_of(attr.recv_cq),
                 shared_queue: (!attr.srq.is_null()).then(|| number_of(attr.srq)),
                 signals_all: attr.sq_sig_type == sys::IB_SIGNAL_ALL_WR,
+                unreliable,
             }
         };
         let (object, qp) = (
@@ -264,8 +266,8 @@ pub(super) unsafe extern "C" fn modify_qp(
     }
     let is_allowed = |now, next| {
         next <= sys::IB_QPS_ERR
-            // SAFETY: The states index a table, and both are within it.
-            && unsafe { sys::ib_modify_qp_is_ok(now, next, sys::IB_QPT_RC, mask as u32) }
+            // SAFETY: The states and the type of our queue pair index a table, and are within it.
+            && unsafe { sys::ib_modify_qp_is_ok(now, next, (*raw).qp_type, mask as u32) }
     };
     // SAFETY: The contract of a verb.
     let adapter = unsafe { adapter_of(device) };
@@ -299,7 +301,7 @@ pub(super) unsafe extern "C" fn query_qp(
                 ..Default::default()
             });
             init.write(sys::ib_qp_init_attr {
-                qp_type: sys::IB_QPT_RC,
+                qp_type: (*raw).qp_type,
                 ..Default::default()
             });
         }

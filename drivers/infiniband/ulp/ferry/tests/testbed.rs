@@ -57,7 +57,7 @@ impl Adapter {
         Self::new("erdma", [198, 18, 8, 1], true, 4),
         Self::new("erdma_roce", [198, 18, 9, 1], false, 4),
         Self::new("ionic", [198, 18, 10, 1], false, 512),
-        Self::new("ocrdma", [198, 18, 11, 1], false, 512),
+        Self::new("ocrdma", [198, 18, 11, 1], false, 0),
         Self::new("pvrdma", [198, 18, 12, 1], false, 128),
         Self::new("mthca", [198, 18, 13, 1], false, 0),
         Self::new("unknown", [198, 18, 14, 1], false, 512),

@@ -297,6 +297,9 @@ fn refusal(status: &Status) -> Option<String> {
         Field::BufferBytes => {
             "; use smaller sizes or depths, or raise the module parameter max_user_buffer_mib"
         }
+        Field::Source if status.limit_owner.is_some() => {
+            "; that is its index in the GID table, so remove addresses that come before it"
+        }
         Field::PathMtu => "; use 256, 512, 1024, 2048 or 4096, up to the MTU in `ferry devices`",
         Field::PeerGid => "; it must be a unicast address of the same family as the local one",
         Field::PeerTimeout => "; it must be at least 100, and UC or receive-only can have none",

@@ -160,7 +160,7 @@ impl ProtectionDomain {
             }
             // SAFETY: The task has an `mm`. The pages go after their region, and that before this
             // domain and its claim.
-            let pinned = unsafe { Pinned::new(self.claim(), start, len, access) }?;
+            let pinned = unsafe { Pinned::new(self.claim(), start, len, access.as_raw()) }?;
             let list = DmaList::new(pinned.segments())?;
             // SAFETY: The list is of those pages, and the base has the start's page offset.
             let (raw, _) = unsafe { self.prepare(Covered::Pinned(pinned), &list, Some(base)) }?;

@@ -4,8 +4,7 @@
 
 use super::{
     page_list::walk,
-    Claim,
-    Rights, //
+    Claim, //
 };
 use crate::sys;
 use core::ops::Range;
@@ -30,7 +29,7 @@ pub(super) struct Pinned {
 unsafe impl Send for Pinned {}
 
 impl Pinned {
-    /// Pins the calling task's memory. Sleeps.
+    /// Pins the calling task's memory, for those `IB_ACCESS_` flags. Sleeps.
     ///
     /// # Safety
     ///
@@ -40,12 +39,12 @@ impl Pinned {
         claim: &Claim,
         start: usize,
         len: usize,
-        rights: Rights,
+        access: c_int,
     ) -> Result<Self> {
         let offset = start % PAGE_SIZE;
         let bytes = offset..offset.checked_add(len).ok_or(EINVAL)?;
         // SAFETY: The claim keeps the device usable. The call checks the range in the task's `mm`.
-        let raw = unsafe { sys::ferry_shim_umem_get(claim.as_raw(), start, len, rights.as_raw()) };
+        let raw = unsafe { sys::ferry_shim_umem_get(claim.as_raw(), start, len, access) };
         // INVARIANT: It is new, and the caller vouches for the device.
         Ok(Self {
             raw: from_err_ptr(raw)?,

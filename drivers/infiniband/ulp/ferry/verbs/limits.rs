@@ -95,8 +95,8 @@ impl Limits {
         let user_span = match provider.pinner {
             _ if !in_place => 0,
             Pinner::Provider => attrs.max_mr_size.min(bytes(provider.user_pages)),
-            // There a registration needs a connection that is up.
-            Pinner::Ferry if iwarp => 0,
+            // The first would need a connection that is up, and the second show a DMA address.
+            Pinner::Ferry if iwarp || !provider.moves_base => 0,
             Pinner::Ferry => bytes(pages_per_region),
         };
         let has_atomics = attrs.atomic_cap != sys::IB_ATOMIC_NONE && !iwarp;

@@ -48,7 +48,8 @@ pub(crate) struct Provider {
     pub(super) pinner: Pinner,
     /// Whether a program's memory can have another base than its address. None can on iWARP.
     pub(super) any_base: bool,
-    /// Whether kernel pages can have another base than their DMA address.
+    /// Whether a fast registration can have another base than its DMA address. If not, Ferry makes none
+    /// of a program's memory.
     pub(super) moves_base: bool,
     /// Whether its own registration may hand out a key that was just revoked.
     pub(super) reuses_keys: bool,

@@ -79,10 +79,11 @@ pub fn check(report: &mut Report) {
     // Ferry refuses to load on the wrong one.
     let running = Path::new("/sys/module/ferry").exists();
     let unproven = loaded.as_ref().filter(|_| !running);
+    let confirmed = running && wanted.is_some();
     let mismatch = wanted.and_then(|wanted| mismatch(&wanted, installed.as_ref(), unproven));
     match (mismatch, loaded) {
         (Some((finding, cure)), _) => report.problem("stack", finding, cure),
-        (None, Some(core @ Core::OutOfTree(_))) if running => {
+        (None, Some(core @ Core::OutOfTree(_))) if confirmed => {
             report.ok("stack", format_args!("ferry runs on {core}"));
         }
         (None, Some(core @ Core::OutOfTree(_))) => report.note(
@@ -145,7 +146,8 @@ fn build_id(bytes: &[u8]) -> Option<String> {
     let id = bytes
         .windows(header.len() + ID_BYTES)
         .find_map(|note| note.strip_prefix(header.as_slice()))?;
-    Some(id.iter().map(|byte| format!("{byte:02x}")).collect())
+    let digits: Vec<_> = id.iter().map(|byte| format!("{byte:02x}")).collect();
+    Some(digits.concat())
 }
 
 #[cfg(test)]

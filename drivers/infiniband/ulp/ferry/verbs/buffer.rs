@@ -44,6 +44,11 @@ fn chunk_size(size: usize, segments: usize) -> usize {
     }
 }
 
+/// No step is 0, but the compiler cannot see that, and would add a panic.
+fn chunks_of(step: usize, size: usize) -> usize {
+    size.div_ceil(step.max(1))
+}
+
 /// `best`, and then the smaller sizes to make do with on a host whose memory is fragmented.
 fn sizes_from(best: usize) -> impl Iterator<Item = usize> {
     iter::successors(Some(best), |&size| {
@@ -55,8 +60,8 @@ fn sizes_from(best: usize) -> impl Iterator<Item = usize> {
 /// none if `segments` is too few.
 fn chunk_sizes((size, largest): (usize, usize), segments: usize) -> impl Iterator<Item = usize> {
     // Segments that are only there for a shortage must not split a buffer at other times.
-    let usual = largest.div_ceil(chunk_size(largest, segments));
-    sizes_from(chunk_size(size, usual)).take_while(move |&step| size.div_ceil(step) <= segments)
+    let usual = chunks_of(chunk_size(largest, segments), largest);
+    sizes_from(chunk_size(size, usual)).take_while(move |&step| chunks_of(step, size) <= segments)
 }
 
 /// Goes on to the next of `sizes` for as long as memory is short.
@@ -131,7 +136,7 @@ impl Buffer {
     /// The most chunks that [`Buffer::new`] makes of `size` bytes.
     pub(crate) fn chunk_count(size: usize, segments: usize) -> usize {
         let smallest = chunk_sizes((size, size), segments).last();
-        size.div_ceil(smallest.unwrap_or(MAX_CHUNK))
+        chunks_of(smallest.unwrap_or(MAX_CHUNK), size)
     }
 
     /// How many bytes it has room for.

@@ -8,6 +8,8 @@ use crate::fixture::*;
 
 tests![
     a_connection_fails_with_its_lid on Stock,
+    a_connection_fails_with_its_partition_key on Both,
+    so_does_one_by_address on Stock,
     a_link_flap_is_traced_and_survived on Stock,
     a_first_packet_stands_in_for_the_rtu on Stock,
     our_disconnect_does_not_overtake_that on Stock,
@@ -19,6 +21,7 @@ enum Event {
     QpFatal = 1,
     CommEst = 4,
     LidChange = 11,
+    PkeyChange = 12,
 }
 
 /// On a queue pair of `spare0`, or for 0 on its port.
@@ -50,6 +53,55 @@ fn a_connection_fails_with_its_lid() {
     assert_eq!((a.reset(), b.reset()), (Ok(()), Ok(())));
     join(&a, &b);
     exchange(&a, &b);
+}
+
+fn a_connection_fails_with_its_partition_key() {
+    on_adapters(&[Adapter::Mlx5], |adapter| {
+        let ends = [(); 2].map(|()| Ferry::created(from_ip(adapter.ip(), SMALL)));
+        let [a, b] = &ends;
+        let join_in = |pkey| {
+            for (end, peer) in [(a, b), (b, a)] {
+                let request = ferry_connect {
+                    flags: FERRY_SET_PKEY,
+                    pkey,
+                    ..towards(peer)
+                };
+                wait_until("the core has the key", || end.connect(request).is_ok());
+            }
+            exchange(a, b);
+        };
+        adapter.set_pkey(1, 0x8001);
+        join_in(0x8001);
+        let bystanders = adapter.pair();
+
+        adapter.set_pkey(1, 0x8002);
+        ends.iter().for_each(expect_source_gone);
+        exchange(&bystanders.0, &bystanders.1);
+
+        assert_eq!((a.reset(), b.reset()), (Ok(()), Ok(())));
+        join_in(0x8002);
+        // To become a limited member is to stay in the partition. The second change shows that the
+        // first has been seen.
+        adapter.set_pkey(0, 0x7fff);
+        adapter.set_pkey(1, 0);
+        ends.iter().for_each(expect_source_gone);
+        adapter.set_pkey(0, 0xffff);
+        exchange(&bystanders.0, &bystanders.1);
+    });
+}
+
+/// rxe's table cannot change, so this makes it look empty.
+fn so_does_one_by_address() {
+    add_spare_link();
+    let (a, b) = pair_at(SPARE_ADDRESS, 0, SMALL);
+    run("modprobe ferry_false_failure functions=ib_get_cached_pkey");
+    raise(Event::PkeyChange, 0);
+    // The first to fail disconnects the other.
+    let causes = [a, b].map(|end| {
+        end.status_when(|status| status.state == FERRY_STATE_FAILED)
+            .cause
+    });
+    assert!(causes.contains(&FERRY_CAUSE_SOURCE_GONE), "{causes:?}");
 }
 
 fn a_link_flap_is_traced_and_survived() {

@@ -43,7 +43,7 @@ pub enum Failure {
     Silence,
     /// A raw iWARP peer sent more messages than there were receives for.
     Overrun,
-    /// The local GID was removed, or the port's LID changed.
+    /// The local GID or the partition key left the port's table, or the port's LID changed.
     SourceGone,
     /// The peer broke a rule of the paced wire.
     Protocol(Violation),

@@ -41,6 +41,7 @@ use crate::{
         GidType,
         HeldGid,
         Mtu,
+        Partition,
         Path,
         Ports,
         QueuePair, //
@@ -118,8 +119,8 @@ impl Fixed {
         (place.peer_qpn, place.peer_lid) = (path.peer_qpn, path.peer_lid);
     }
 
-    /// Checks `peer` against the port. Returns our end, the path and the partition key's index.
-    pub(super) fn plan(&self, peer: &Peer) -> Result<(Source, Path, u16), SetupError> {
+    /// Checks `peer` against the port. Returns our end, the path and the partition.
+    pub(super) fn plan(&self, peer: &Peer) -> Result<(Source, Path, Partition), SetupError> {
         let _control = Control::lock(&self.resources);
         self.resources
             .channel
@@ -134,24 +135,22 @@ impl Fixed {
             needs_global_route: Ports(&claim).needs_global_route(port.number)?,
             send_psn: addressing.send_psn,
         })?;
-        let pkey_index = peer
-            .pkey
-            .map_or(Ok(0), |pkey| Ports(&claim).pkey_index(port.number, pkey));
-        let pkey_index = pkey_index.map_err(|_| Field::Pkey.error(EINVAL))?;
+        let partition = Partition::find(Ports(&claim), port.number, peer.pkey)
+            .map_err(|_| Field::Pkey.error(EINVAL))?;
         if !port.active {
             return Err(ENETDOWN.into());
         }
-        Ok((addressing.source, path, pkey_index))
+        Ok((addressing.source, path, partition))
     }
 
     fn bring_up(
         &self,
         control: &mut Control<'_>,
-        (port, pkey_index): (u32, u16),
+        partition: Partition,
         source: &HeldGid<'_>,
         path: &Path,
     ) -> Result {
-        control.with_qp(|qp| qp.initialize(port, pkey_index))?;
+        control.with_qp(|qp| qp.initialize(partition))?;
         // Before RTR, because a peer that is already sending may have no patience.
         control.fill_receive_queue()?;
         let may_send = !self.resources.channel.config().receive_only;
@@ -184,7 +183,7 @@ impl Setup for Fixed {
             receiver,
             ..
         } = &*self.resources.channel;
-        let (source, mut path, pkey_index) = self.plan(peer)?;
+        let (source, mut path, partition) = self.plan(peer)?;
         // This can take seconds, so it holds neither the device nor a lock.
         let config = self.resources.channel.config();
         let is_mute = config.unreliable && config.receive_only;
@@ -202,7 +201,7 @@ impl Setup for Fixed {
         path.send_psn = peer.send_psn.unwrap_or(self.addressing.lock().send_psn);
         link.update(|link| link.life.begin_connect())?;
         receiver.lock().arrivals.discarding = false;
-        let result = self.bring_up(&mut control, (entry.port, pkey_index), &gid, &path);
+        let result = self.bring_up(&mut control, partition, &gid, &path);
         let can_reset = claim.features().reset;
         let undone = match result {
             Err(_) if can_reset => control.reset_qp(true),
@@ -232,7 +231,7 @@ impl Setup for Fixed {
             }
         });
         link.events.schedule();
-        // It sets the timer, and sees whether the GID has gone meanwhile.
+        // It sets the timer, and sees whether the GID or the partition key has gone meanwhile.
         link.events.worker.wake();
         Ok(result.map_err(from_provider)?)
     }

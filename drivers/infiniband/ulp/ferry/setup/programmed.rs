@@ -27,8 +27,7 @@ use crate::{
     verbs::{
         Claim,
         Gid,
-        Mtu,
-        Ports, //
+        Mtu, //
     }, //
 };
 use kernel::{
@@ -240,7 +239,7 @@ impl Programmed {
     fn remote_context(&self, program: &Program) -> Result<RemoteContext, SetupError> {
         let host = self.endpoint()?;
         // Until the far address is known, our own stands in for it.
-        let (_, path, pkey_index) = self.fixed.plan(&Peer {
+        let (_, path, partition) = self.fixed.plan(&Peer {
             gid: Some(host.source.gid),
             qpn: host.qpn,
             mac: None,
@@ -251,7 +250,7 @@ impl Programmed {
             host_gid: host.source.gid,
             host_mac: host.source.mac,
             vlan: host.source.vlan,
-            pkey: Ports(&self.fixed.resources.claim()?).pkey_at(host.source.port, pkey_index)?,
+            pkey: partition.key,
             host_send_psn: path.send_psn,
             remote_send_psn: path.recv_psn,
             mtu: path.mtu,

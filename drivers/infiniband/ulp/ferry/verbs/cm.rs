@@ -211,6 +211,19 @@ impl CmId {
         unsafe { sys::rdma_set_service_type(self.raw.0, class.into()) };
     }
 
+    /// The place of its partition key in the port's table. iWARP has none.
+    pub(super) fn pkey_index(&self) -> Option<u16> {
+        self.has_queue_pair.then_some(())?;
+        let mut attr = sys::ib_qp_attr {
+            qp_state: sys::IB_QPS_INIT,
+            ..Default::default()
+        };
+        let mut mask = 0;
+        // SAFETY: We own the ID, which has its queue pair, and that one's claim keeps the device usable.
+        let status = unsafe { sys::rdma_init_qp_attr(self.raw.0, &mut attr, &mut mask) };
+        (status == 0 && mask.unsigned_abs() & sys::IB_QP_PKEY_INDEX != 0).then_some(attr.pkey_index)
+    }
+
     pub(crate) fn local_address(&self) -> Option<SocketAddr> {
         // SAFETY: As in `is_on`.
         self.locked(|id| unsafe { read_address(&raw const (*id).route.addr.src_addr) })

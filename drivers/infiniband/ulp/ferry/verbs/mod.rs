@@ -34,6 +34,7 @@ mod outbound;
 mod page_io;
 mod page_list;
 mod pages;
+mod partition;
 mod path;
 mod pd;
 mod pinned;
@@ -117,6 +118,7 @@ pub use page_list::{
     RawPages, //
 };
 pub use pages::Pages;
+pub(crate) use partition::Partition;
 pub(crate) use path::{
     Path,
     MAX_GID_INDEX, //

@@ -14,6 +14,7 @@ use super::{
     path::address_handle,
     CmId,
     HeldGid,
+    Partition,
     Path,
     Ports,
     Probe,
@@ -103,6 +104,8 @@ pub(crate) struct QueuePair {
     /// The rdma_cm ID, if that is in charge of the states.
     cm_id: Option<CmId>,
     port: u32,
+    /// From INIT on.
+    partition: Option<Partition>,
     probe: Option<Arc<Probe>>,
 }
 
@@ -193,6 +196,8 @@ impl QueuePair {
                 break;
             }
         }
+        let pkey_index = cm_id.as_ref().and_then(CmId::pkey_index);
+        let partition = pkey_index.map(|index| Partition::at(Ports(cq.pd().claim()), port, index));
         // INVARIANT: The queue pair is new, and nothing is posted.
         let qp = Self {
             raw: created?,
@@ -204,6 +209,7 @@ impl QueuePair {
             stopped: cm_id.is_none().then_some(Stopped::Cleanly),
             cm_id,
             port,
+            partition,
             probe: None,
         };
         Ok(KBox::new(qp, GFP_KERNEL_ACCOUNT)?)
@@ -274,9 +280,14 @@ impl QueuePair {
         self.port
     }
 
-    /// Whether the GID that it was connected from has left the table. It can then neither send nor
-    /// acknowledge, even if the address comes back.
+    /// Whether the port no longer has the partition key or the GID that it was connected with.
     pub(crate) fn has_lost_source(&self) -> bool {
+        let has_left = |partition: Partition| partition.has_left(Ports(self.pd().claim()));
+        self.partition.is_some_and(has_left) || self.has_lost_gid()
+    }
+
+    /// It can then neither send nor acknowledge, even if the address comes back.
+    fn has_lost_gid(&self) -> bool {
         let Ok(raw) = self.raw() else { return false };
         // SAFETY: We own the queue pair. Only connecting it changes this field.
         let source = unsafe { (*raw).av_sgid_attr };
@@ -308,7 +319,7 @@ impl QueuePair {
     }
 
     /// RESET to INIT, from which on receives can be posted. Sleeps.
-    pub(crate) fn initialize(&mut self, port: u32, pkey_index: u16) -> Result {
+    pub(crate) fn initialize(&mut self, partition: Partition) -> Result {
         // All that it could serve, which leaves the decision to each region's rights.
         let rights = Rights {
             local_write: true,
@@ -316,7 +327,8 @@ impl QueuePair {
             remote_read: !self.capacity.unreliable,
             remote_atomic: !self.capacity.unreliable && self.pd().claim().features().serve_atomic,
         };
-        self.enter_init(port, pkey_index, rights)
+        self.partition = Some(partition);
+        self.enter_init(partition.port, partition.index, rights)
     }
 
     fn enter_init(&mut self, port: u32, pkey_index: u16, rights: Rights) -> Result {

@@ -73,6 +73,8 @@ pub struct Connection {
     pub(super) setup: Arc<dyn Setup>,
     pub(crate) owner: Owner,
     pub(super) handler_code: Code,
+    /// Whether the task that made it could wait for I/O to get memory.
+    pub(super) may_start_io: bool,
     /// Whether it will never call its owner again.
     pub(super) released: Atomic<bool>,
     /// Whether it has let go of its device.

@@ -5,7 +5,10 @@
 use super::{
     drain::SLOW_TEARDOWN,
     poller::Poller,
-    worker::ConnectionWork,
+    worker::{
+        ConnectionWork,
+        DIALS, //
+    },
     Connection,
     Creator,
     Handler,
@@ -15,6 +18,7 @@ use super::{
 };
 use crate::{
     os::{
+        may_start_io,
         now_ms,
         Code,
         Entries,
@@ -55,7 +59,8 @@ const RETRY_MS: u64 = 100;
 /// Lets connections be made. Dropping it tears them all down.
 pub(crate) struct Connections {
     table: Publication<Arc<Table<Connection>>>,
-    // This wakes the workers, so it ends first.
+    // These two wake the workers, so they end first.
+    _dials: WorkQueueOwner,
     _slow_teardown: WorkQueueOwner,
     _workers: WorkQueueOwner,
 }
@@ -65,6 +70,7 @@ impl Connections {
         Ok(Self {
             _workers: WORKERS.start(c"ferry", true)?,
             _slow_teardown: SLOW_TEARDOWN.start(c"ferry-teardown", false)?,
+            _dials: DIALS.start(c"ferry-dials", false)?,
             table: CONNECTIONS.publish(Table::new()?)?,
         })
     }
@@ -94,6 +100,7 @@ impl Connections {
             poller: Poller::new(channel.clone(), handler, creator.user.is_some())?,
             setup: setup.clone(),
             owner: creator.owner(net),
+            may_start_io: may_start_io(),
             released: Atomic::new(false),
             freed: Atomic::new(false),
         };

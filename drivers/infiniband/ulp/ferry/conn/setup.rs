@@ -87,9 +87,15 @@ pub(crate) trait Setup: Send + Sync {
         None
     }
 
-    /// The worker's part in connecting. Returns when that is next due.
-    fn advance(&self, _control: &mut Control<'_>) -> Option<u64> {
+    /// The worker's part in connecting. Returns when that is next due. Without `may_equip` it stops short
+    /// of making the queue pair and the buffers.
+    fn advance(&self, _control: &mut Control<'_>, _may_equip: bool) -> Option<u64> {
         None
+    }
+
+    /// Whether that is what [`Setup::advance`] would do next.
+    fn is_ready_to_equip(&self) -> bool {
+        false
     }
 
     /// Part of each run of the worker, before that stops the queue pair, with no lock held. With `over`

@@ -20,6 +20,7 @@ use crate::{
         now_ms,
         without_io,
         Table,
+        WorkQueue,
         WorkTarget, //
     },
     queue::{
@@ -44,6 +45,9 @@ use kernel::sync::{
 const ACKNOWLEDGE_MS: u64 = 50;
 /// How long it waits for an RTU that a message has overtaken, so as to disconnect and not reject.
 const RTU_MS: u64 = 250;
+
+/// Where dials get their memory. A worker may not start I/O for it, and so cannot compact it either.
+pub(super) static DIALS: WorkQueue = WorkQueue::new();
 
 pub(super) struct ConnectionWork {
     pub(super) connection: Arc<Connection>,
@@ -83,9 +87,9 @@ enum Due {
 }
 
 /// Does what is due under the control lock, short of stopping the queue pair.
-fn step(connection: &Connection) -> Due {
+fn step(connection: &Arc<Connection>) -> Due {
     let (mut control, link) = (Control::lock(&connection.resources), &connection.link);
-    let connecting = connection.setup.advance(&mut control);
+    let connecting = advance(connection, &mut control);
     let mut deadlines = [connecting, do_without_rtu(&mut control), None, None];
     let is_live =
         link.read(|link| matches!(link.life.phase(), Phase::Connecting | Phase::Connected));
@@ -125,6 +129,22 @@ fn step(connection: &Connection) -> Due {
             .map_or((), |deadline| link.events.worker.wake_at(deadline)),
     }
     Due::Nothing
+}
+
+/// Goes on with connecting. Returns when that is next due.
+fn advance(connection: &Arc<Connection>, control: &mut Control<'_>) -> Option<u64> {
+    let hand_over = || {
+        let later = connection.clone();
+        // The worker keeps the time, and hears of the outcome as of any other.
+        DIALS.spawn(move || {
+            later
+                .setup
+                .advance(&mut Control::lock(&later.resources), true);
+        })
+    };
+    let setup = &connection.setup;
+    let equip_here = setup.is_ready_to_equip() && !(connection.may_start_io && hand_over().is_ok());
+    setup.advance(control, equip_here)
 }
 
 /// Stops a closed connection whose time has come. Else returns when that will be.

@@ -3,6 +3,7 @@
 //! Running code in a stricter context than the caller's.
 
 use crate::sys;
+use kernel::prelude::*;
 
 /// Runs `work` with no allocation in it waiting for I/O, which may itself be waiting for `work`.
 pub(crate) fn without_io<R>(work: impl FnOnce() -> R) -> R {
@@ -12,6 +13,13 @@ pub(crate) fn without_io<R>(work: impl FnOnce() -> R) -> R {
     // SAFETY: As above, and `flags` comes from the matching call.
     unsafe { sys::ferry_shim_memalloc_noio_restore(flags) };
     result
+}
+
+/// Whether the running task's allocations may wait for any I/O.
+pub(crate) fn may_start_io() -> bool {
+    // SAFETY: The running task is valid, and nobody else writes its flags.
+    let flags = unsafe { (*current!().as_ptr()).flags };
+    flags & (sys::PF_MEMALLOC | sys::PF_MEMALLOC_NOFS | sys::PF_MEMALLOC_NOIO) == 0
 }
 
 /// Runs `work` so that no softirq and no other task gets this CPU meanwhile. Works in any context.

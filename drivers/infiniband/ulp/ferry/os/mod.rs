@@ -21,6 +21,7 @@ mod wait;
 mod work;
 
 pub(crate) use context::{
+    may_start_io,
     preemption_point,
     without_io,
     without_softirqs, //

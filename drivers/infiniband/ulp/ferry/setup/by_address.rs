@@ -278,7 +278,7 @@ impl Setup for ByAddress {
         Some(self.events.heard.lock().addresses)
     }
 
-    fn advance(&self, control: &mut Control<'_>) -> Option<u64> {
+    fn advance(&self, control: &mut Control<'_>, may_equip: bool) -> Option<u64> {
         let link = &self.resources.channel.link;
         let (connecting, closed) = link.read(|link| {
             (
@@ -288,7 +288,8 @@ impl Setup for ByAddress {
         });
         connecting.then_some(())?;
         let mut dialing = self.dialing.lock().take();
-        let resolved = self.events.heard.lock().resolved.take();
+        let is_due = |step: &mut Resolved| may_equip || matches!(step, Resolved::Address);
+        let resolved = self.events.heard.lock().resolved.take_if(is_due);
         let failure = match (&mut dialing, resolved) {
             // One that has accepted goes on, so that its peer sees a connection and not an error.
             (Some(_), _) if closed => Some(Failure::Local),
@@ -304,6 +305,10 @@ impl Setup for ByAddress {
             .inspect(|&failure| link.fail(failure))
             .is_none()
             .then_some(self.deadline_ms)
+    }
+
+    fn is_ready_to_equip(&self) -> bool {
+        matches!(self.events.heard.lock().resolved, Some(Resolved::Route))
     }
 
     fn clean_up(&self, over: bool) {

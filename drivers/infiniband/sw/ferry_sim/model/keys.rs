@@ -1,20 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which key a new region gets, and whether a peer may still know it from an earlier one.
+//! The keys of regions that have gone, which a new one may get and a peer may still know.
 
 use super::{
     region::Kind,
-    Model,
-    Quirk,
-    Region,
-    NUMBERS, //
+    Region, //
 };
 use kernel::prelude::*;
 
 /// How many keys of regions that have gone are kept track of.
 const REMEMBERED: usize = 256;
 
-/// The keys of regions that have gone, oldest first.
+/// Each list has the oldest first.
 pub(super) struct OldKeys {
     /// Of user regions, for use again, each with its number of pages.
     pool: KVec<(u32, usize)>,
@@ -48,54 +45,36 @@ impl OldKeys {
     pub(super) fn forget_domain(&mut self, domain: usize) {
         self.granted.retain(|&mut (_, owner)| owner != domain);
     }
-}
 
-impl Model {
-    /// Lets `verb` make that region, and returns the key under which it must be added.
-    pub(crate) fn admit_region(&mut self, verb: &'static str, region: &mut Region) -> Result<u32> {
-        self.command(verb)?;
-        if let Some(key) = self.pooled_key(region) {
-            return Ok(key);
-        }
-        let index = if self.profile.has(Quirk::LowestFreeIndex) {
-            let mut taken = self.regions.keys();
-            NUMBERS
-                .into_iter()
-                .find(|index| taken.next() != Some(index))
-                .ok_or(ENOMEM)?
-        } else {
-            self.fresh_number()?
-        };
-        if self.profile.has(Quirk::CountsKeyByte) {
-            self.old_keys.last_byte = self.old_keys.last_byte.wrapping_add(1);
-        }
-        Ok((index << 8) | u32::from(self.old_keys.last_byte))
+    pub(super) fn next_byte(&mut self) -> u8 {
+        self.last_byte = self.last_byte.wrapping_add(1);
+        self.last_byte
     }
 
-    /// A pooled key serves any region that fills more than half of it.
-    fn pooled_key(&mut self, region: &mut Region) -> Option<u32> {
+    /// A pooled key serves any user region that fills more than half of it.
+    pub(super) fn take_pooled(
+        &mut self,
+        region: &mut Region,
+        is_free: impl Fn(u32) -> bool,
+    ) -> Option<u32> {
         let Kind::User { room } = &mut region.kind else {
             return None;
         };
-        let fits = |&(key, pages): &(u32, usize)| {
-            (*room..2 * *room).contains(&pages) && self.regions.get(&(key >> 8)).is_none()
-        };
-        let place = self.old_keys.pool.iter().rposition(fits)?;
-        let (key, pages) = self.old_keys.pool.remove(place).ok()?;
+        let fits =
+            |&(key, pages): &(u32, usize)| (*room..2 * *room).contains(&pages) && is_free(key);
+        let place = self.pool.iter().rposition(fits)?;
+        let (key, pages) = self.pool.remove(place).ok()?;
         *room = pages;
         Some(key)
     }
 
-    pub(super) fn retire_key(&mut self, number: u32) -> Option<()> {
-        let region = self.regions.get(&number)?;
-        let key = region.attr.key;
+    /// For a region that goes, on a device that `pools` the keys of user regions or not.
+    pub(super) fn add(&mut self, region: &Region, pools: bool) {
         if region.attr.is_remote() {
-            remember(&mut self.old_keys.granted, (key, region.domain));
+            remember(&mut self.granted, (region.attr.key, region.domain));
         }
-        if let (Kind::User { room }, true) = (&region.kind, self.profile.has(Quirk::PoolsUserKeys))
-        {
-            remember(&mut self.old_keys.pool, (key, *room));
+        if let (Kind::User { room }, true) = (&region.kind, pools) {
+            remember(&mut self.pool, (region.attr.key, *room));
         }
-        Some(())
     }
 }

@@ -14,7 +14,8 @@ use super::{
     Quirk,
     Region,
     Registration,
-    Segment, //
+    Segment,
+    NUMBERS, //
 };
 use crate::sys;
 use core::iter;
@@ -27,6 +28,25 @@ use kernel::{
 };
 
 impl Model {
+    /// Lets `verb` make that region, and returns the key under which it must be added.
+    pub(crate) fn admit_region(&mut self, verb: &'static str, region: &mut Region) -> Result<u32> {
+        self.command(verb)?;
+        let is_free = |key: u32| self.regions.get(&(key >> 8)).is_none();
+        if let Some(key) = self.old_keys.take_pooled(region, is_free) {
+            return Ok(key);
+        }
+        let index = if self.profile.has(Quirk::LowestFreeIndex) {
+            let (mut all, mut taken) = (NUMBERS, self.regions.keys());
+            all.find(|index| taken.next() != Some(index))
+                .ok_or(ENOMEM)?
+        } else {
+            self.fresh_number()?
+        };
+        let counts = self.profile.has(Quirk::CountsKeyByte);
+        let byte = if counts { self.old_keys.next_byte() } else { 0 };
+        Ok((index << 8) | u32::from(byte))
+    }
+
     /// `key` is from [`Model::admit_region`].
     pub(crate) fn add_region(
         &mut self,
@@ -41,7 +61,8 @@ impl Model {
 
     /// Dropping the result sleeps.
     pub(crate) fn remove_region(&mut self, number: u32) -> Option<RBTreeNode<u32, Region>> {
-        self.retire_key(number);
+        let pools = self.profile.has(Quirk::PoolsUserKeys);
+        self.old_keys.add(self.regions.get(&number)?, pools);
         self.regions.remove_node(&number)
     }
 

@@ -7,7 +7,7 @@
 //! other by numbers, which are unique across all kinds but regions.
 //!
 //! [`Model`] holds the objects, whose files know nothing of it. `completion`, `engine`, `iwarp`,
-//! `keys`, `memory`, `port`, `post`, `states` and `transfer` have what it does with them.
+//! `memory`, `port`, `post`, `states` and `transfer` have what it does with them.
 
 #![forbid(unsafe_code)]
 

@@ -5,7 +5,8 @@
 # Those that wait for a kernel come last.
 # shellcheck disable=SC2034 # For scripts/check/run.
 host_checks=(
-	lint/{rustfmt,shellcheck,abi,docs,ruff,mypy,layers,checkpatch,kernel_doc,clippy_programs}
+	lint/{rustfmt,shellcheck,abi,docs,ruff,mypy,layers,clippy_programs}
+	lint/{checkpatch,kernel_doc,providers}
 	unit/{cargo,judge,steps,mirror,abi_record,layers,kernel_advice,stack,python,pip_install,misuse}
 	lint/{rustdoc,clippy_stock,clippy_kernel}
 )
@@ -39,7 +40,7 @@ lint_ruff() {
 
 lint_mypy() {
 	mypy --strict --python-version 3.10 --cache-dir /out/mypy --scripts-are-modules \
-		samples/python/{src/ferry,examples} scripts/check/{abi-record,layers}
+		samples/python/{src/ferry,examples} scripts/check/{abi-record,layers} scripts/gen-providers
 }
 
 lint_layers() {
@@ -55,6 +56,14 @@ lint_checkpatch() {
 
 lint_kernel_doc() {
 	"$kernel_source/tools/docs/kernel-doc" -none -Wall -Werror include/{,uapi/}rdma/ferry.h
+}
+
+# The table names functions of one series.
+lint_providers() {
+	local source=()
+	# shellcheck disable=SC2154 # From mirror.sh.
+	[[ $series != 7.3 ]] || source=(--kernel "$kernel_source")
+	scripts/gen-providers --check "${source[@]}"
 }
 
 lint_abi() {

@@ -767,7 +767,7 @@ enum ferry_cause {
 	FERRY_CAUSE_PROTOCOL = 11,	/* an enum ferry_violation */
 	FERRY_CAUSE_REFUSED = 12,	/* by our side: see refused_field */
 	FERRY_CAUSE_OVERRUN = 13,	/* a raw iWARP peer sent past recv_depth */
-	FERRY_CAUSE_SOURCE_GONE = 14,	/* our GID was removed, or our LID changed */
+	FERRY_CAUSE_SOURCE_GONE = 14,	/* our GID, LID or partition key is gone */
 };
 
 /* The rule of the paced wire that the peer broke. */

@@ -58,7 +58,7 @@ pub(super) fn drain(control: &mut Control<'_>) {
         .lock()
         .rules
         .as_ref()
-        .is_some_and(|rules| rules.device.limits().siw);
+        .is_some_and(|rules| rules.device.limits().provider.uses_sockets);
     let receiver = channel.receiver.lock();
     channel.link.update(|link| {
         if let Phase::Flushing(failure) = link.life.phase() {

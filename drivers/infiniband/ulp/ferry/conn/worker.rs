@@ -108,7 +108,7 @@ fn step(connection: &Arc<Connection>) -> Due {
             && control
                 .qp()
                 .map(QueuePair::pd)
-                .is_some_and(|pd| pd.claim().limits().siw && pd.registry().may_have_grants());
+                .is_some_and(|pd| pd.claim().limits().provider.uses_sockets && pd.registry().may_have_grants());
         // A dial's early probe must be a frame of its own, even if the tasklet is late with the first.
         connection.post_queued();
         let keep_alive = connection.sender.lock().keep_alive(

@@ -64,7 +64,6 @@ pub(crate) struct Limits {
     pub(crate) bounces: bool,
     /// Whether a request may carry the fence flag. siw cannot fence a READ, nor cxgb4 a WRITE.
     pub(crate) fences: bool,
-    pub(crate) siw: bool,
     pub(crate) features: Features,
     pub(crate) completion_vectors: u32,
 }
@@ -116,7 +115,6 @@ impl Limits {
             iwarp,
             bounces,
             fences: provider.fences && !iwarp,
-            siw: provider.uses_sockets,
             features: Features {
                 immediate: !iwarp,
                 invalidate,

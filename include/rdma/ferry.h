@@ -976,11 +976,12 @@ int ferry_mem_write(struct ferry_mem *mem, size_t offset, const void *from, size
 /**
  * struct ferry_mr_attr - A region to register
  * @mem: Its memory
- * @offset: Where in that it starts
+ * @offset: Where in that it starts, at a multiple of &ferry_port.region_alignment
  * @len: Bytes, at least 1
  * @flags: Bits of &enum ferry_region_flags
  * @base: With %FERRY_SET_BASE, the peer's address of the first byte, which must
- *	have the page offset of @offset. Default: just that page offset.
+ *	have the page offset of @offset. Default: just that page offset. A
+ *	provider that Ferry does not know takes none, and uses the DMA address.
  */
 struct ferry_mr_attr {
 	struct ferry_mem *mem;

@@ -100,7 +100,7 @@ enum ferry_features {
  * @features: Bits of &enum ferry_features
  * @max_segments: The largest &ferry_config.max_segments on this device
  * @max_read_segments: The most segments in a READ
- * @reserved: 0
+ * @region_alignment: A region must start at a multiple of this: 1, or 128 on hns
  * @leaked_objects: Queues, regions and domains that the device failed to destroy
  * @leaked_bytes: Memory that is never freed, since the device may still use it
  * @provider: Name of the device's driver, padded with NULs. Empty if Ferry does
@@ -122,7 +122,7 @@ struct ferry_port {
 	__u32 features;
 	__u32 max_segments;
 	__u32 max_read_segments;
-	__u32 reserved;
+	__u32 region_alignment;
 	__aligned_u64 leaked_objects;
 	__aligned_u64 leaked_bytes;
 	__u8 provider[16];
@@ -557,7 +557,7 @@ enum ferry_region_flags {
  * @size: sizeof(struct ferry_region)
  * @flags: Bits of &enum ferry_region_flags. With none, the region is only a
  *	source for our own SENDs and WRITEs.
- * @address: The caller's memory, at any alignment
+ * @address: The caller's memory, at a multiple of &ferry_port.region_alignment
  * @length: From 1 to %FERRY_MAX_REGION
  * @base: The address by which the peer names the first byte. With
  *	%FERRY_SET_BASE it is the caller's choice, and must have the offset of

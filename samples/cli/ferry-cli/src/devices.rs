@@ -123,6 +123,10 @@ impl fmt::Display for PortReport {
             "          inline {} bytes, region {} bytes ({} pages for a kernel module)",
             port.max_inline, port.max_region, port.max_region_pages
         )?;
+        if port.region_alignment > 1 {
+            let bytes = port.region_alignment;
+            writeln!(f, "          regions start at multiples of {bytes} bytes")?;
+        }
         for (heading, able) in [("can", true), ("cannot", false)] {
             let names = feature_names(port.features, able);
             if !names.is_empty() {

@@ -61,6 +61,8 @@ pub struct Port {
     pub max_region: u64,
     /// The most pages in a kernel module's region.
     pub max_region_pages: u32,
+    /// A region must start at a multiple of this many bytes.
+    pub region_alignment: u32,
     /// The most bytes that go inline. The device may allow fewer.
     pub max_inline: u32,
     /// What it can do.
@@ -160,6 +162,7 @@ impl From<sys::ferry_port> for Port {
             provider: Some(unpadded(&raw.provider)).filter(|name| !name.is_empty()),
             max_region: raw.max_region,
             max_region_pages: raw.max_region_pages,
+            region_alignment: raw.region_alignment.max(1),
             max_inline: raw.max_inline,
             leaked_objects: raw.leaked_objects,
             leaked_bytes: raw.leaked_bytes,

@@ -313,7 +313,7 @@ fn refusal(status: &Status) -> Option<String> {
         Field::Length => "; a region has from 1 byte to 1 GiB",
         Field::Base => {
             "; it must have the same offset in its page as the memory, and leave room for the \
-             region below 2^64"
+             region below 2^64; on hns the memory must start at a multiple of 128 bytes"
         }
         Field::Pkey => "; it must be in the port's table",
         _ => "",

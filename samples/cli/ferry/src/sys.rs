@@ -78,7 +78,7 @@ pub struct ferry_port {
     pub features: __u32,
     pub max_segments: __u32,
     pub max_read_segments: __u32,
-    pub reserved: __u32,
+    pub region_alignment: __u32,
     pub leaked_objects: __u64,
     pub leaked_bytes: __u64,
     pub provider: [__u8; 16usize],

@@ -216,7 +216,7 @@ class ferry_port(Structure):
         ("features", c_uint32),
         ("max_segments", c_uint32),
         ("max_read_segments", c_uint32),
-        ("reserved", c_uint32),
+        ("region_alignment", c_uint32),
         ("leaked_objects", c_uint64),
         ("leaked_bytes", c_uint64),
         ("provider", c_uint8 * 16),

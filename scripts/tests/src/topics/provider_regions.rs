@@ -2,14 +2,18 @@
 
 //! Regions, on simulated adapters that have each provider's rules.
 
+use rustix::process::{setrlimit, Resource, Rlimit};
+
 use crate::fixture::{Adapter::*, *};
 
 tests![
     a_region_is_the_memory_that_was_named on Stock,
     atomics_are_offered_where_they_work on Stock,
     a_region_that_ferry_pins_has_a_limit on Stock,
+    a_region_starts_where_its_device_allows on Stock,
     a_small_region_never_gets_a_revoked_key on Stock,
     a_large_region_never_gets_a_revoked_key on Stock,
+    holding_keys_back_costs_no_locked_memory on Stock,
     no_region_is_offered_where_dma_bounces,
     the_kernel_suite,
 ];
@@ -21,7 +25,7 @@ const LARGE: usize = 8193 * PAGE;
 #[track_caller]
 fn write_and_read(adapter: Adapter, a: &Ferry, region: &ferry_region, buffer: Buffer) {
     let data = pattern(region.handle.into(), buffer.size);
-    let copy = Buffer::at_offset(PAGE - 3, buffer.size);
+    let copy = Buffer::at_offset(PAGE - 128, buffer.size);
     let (source, sink) = (
         a.register(Buffer::with(&data), 0),
         a.register(copy, FERRY_LOCAL_WRITE),
@@ -38,7 +42,7 @@ fn write_and_read(adapter: Adapter, a: &Ferry, region: &ferry_region, buffer: Bu
 fn a_region_is_the_memory_that_was_named() {
     on_adapters(&Adapter::USABLE, |adapter| {
         let (a, b) = adapter.pair();
-        let fresh = || Buffer::at_offset(100, 3 * PAGE);
+        let fresh = || Buffer::at_offset(128, 3 * PAGE);
         // Ferry may do without on a provider that it does not know.
         if adapter == Mthca || adapter == Unknown && !adapter.can(FERRY_CAN_REGISTER) {
             let refused = b.try_register(region_request(fresh(), READ_WRITE));
@@ -46,7 +50,7 @@ fn a_region_is_the_memory_that_was_named() {
             return assert!(!adapter.can(FERRY_CAN_REGISTER));
         }
         // After the first revocation Ferry may register in another way.
-        for base in [None, Some(0x7000_0000 + 100), None] {
+        for base in [None, Some(0x7000_0000 + 128), None] {
             let buffer = fresh();
             let flags = READ_WRITE | base.map_or(0, |_| FERRY_SET_BASE);
             let request = ferry_region {
@@ -112,6 +116,21 @@ fn a_region_that_ferry_pins_has_a_limit() {
     });
 }
 
+fn a_region_starts_where_its_device_allows() {
+    on_adapters(&[Hns, Irdma], |adapter| {
+        let ((a, b), buffer) = (adapter.pair(), Buffer::at_offset(127, PAGE));
+        let registered = b.try_register(region_request(buffer, READ_WRITE));
+        let alignment = adapter.port().region_alignment;
+        if adapter == Hns {
+            assert_eq!((registered.err(), alignment), (Some(Errno::INVAL), 128));
+            assert_eq!(b.status().refused_field, FERRY_FIELD_BASE);
+        } else {
+            assert_eq!(alignment, 1);
+            write_and_read(adapter, &a, &registered.unwrap(), buffer);
+        }
+    });
+}
+
 /// Revokes a region `rounds` times, and then has the peer write with the last of those keys.
 fn revoke_and_write_late(adapter: Adapter, size: usize, rounds: usize) {
     let ((a, b), old) = (adapter.pair(), Buffer::zeroed(size));
@@ -149,6 +168,29 @@ fn a_large_region_never_gets_a_revoked_key() {
             PAGE
         };
         revoke_and_write_late(adapter, size, 3);
+    });
+}
+
+/// Regions that grant atomics are never fast-registered here, so each old key takes a trial.
+fn holding_keys_back_costs_no_locked_memory() {
+    const SIZE: usize = 4 * PAGE;
+    let_everybody_open();
+    on_adapters(&[Mlx5, Qedr], |adapter| {
+        let user = Forked::run_as(NOBODY, || {
+            let (current, maximum) = (Some(SIZE as u64), Some(SIZE as u64));
+            setrlimit(Resource::Memlock, Rlimit { current, maximum }).unwrap();
+            let ((_a, b), buffer) = (adapter.pair(), Buffer::zeroed(SIZE));
+            let mut keys = vec![];
+            for _ in 0..12 {
+                let region = b.register(buffer, FERRY_REMOTE_ATOMIC);
+                assert_eq!(bytes_charged_as_pinned(), SIZE, "{adapter:?}");
+                assert!(!keys.iter().rev().take(8).any(|&old| old == region.rkey));
+                keys.push(region.rkey);
+                b.revoke(region.handle).unwrap();
+            }
+            assert_eq!(bytes_charged_as_pinned(), 0);
+        });
+        user.succeeds();
     });
 }
 

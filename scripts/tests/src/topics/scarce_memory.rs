@@ -6,6 +6,7 @@ use crate::fixture::*;
 
 tests![
     default_connections_need_no_large_piece on Debug,
+    a_modules_buffer_is_never_split_for_it on Debug,
     a_dial_may_start_io_if_its_caller_may on Stock,
 ];
 
@@ -29,6 +30,11 @@ fn default_connections_need_no_large_piece() {
             assert!(b.read().unwrap() == message, "{size} bytes");
         }
     }
+}
+
+fn a_modules_buffer_is_never_split_for_it() {
+    fragment_memory();
+    run_kunit_suite("ferry_module_buffers");
 }
 
 /// Without I/O the page allocator does not compact memory.

@@ -106,6 +106,11 @@ impl Model {
     }
 
     pub(crate) fn end_mapping(&mut self, number: u32, first_address: u64) -> Result {
+        self.monitor.require(
+            first_address % 128 == 0 || !self.profile.has(Quirk::RegionsStartAt128),
+            EINVAL,
+            "a region does not start at a multiple of 128 bytes",
+        )?;
         self.mapped_list(number)?.0.first = first_address;
         Ok(())
     }

@@ -211,6 +211,7 @@ const OTHERS: &[Profile] = &[
             InlineWrongAbove32,
             NoLocalInvalidate,
             MappingSleeps,
+            RegionsStartAt128,
             UserRegionsNeedUdata,
             LowestFreeIndex,
         ],

@@ -56,6 +56,8 @@ pub(crate) enum Quirk {
     InvalidateOvertakes,
     /// `hns_roce_map_mr_sg`.
     MappingSleeps,
+    /// `hns_roce_map_mr_sg`, which checks only an offset that is passed apart from the list.
+    RegionsStartAt128,
     /// `irdma_post_send`, `qedr_set_page`: a longer list than this maps the wrong memory.
     SoundPages(usize),
     /// `ocrdma_build_reg`: a fast registration's base must stay its first DMA address.

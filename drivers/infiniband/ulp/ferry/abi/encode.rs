@@ -56,7 +56,7 @@ pub(crate) fn port(info: &PortInfo) -> uapi::ferry_port {
         features: features(&info.features),
         max_segments: info.max_segments,
         max_read_segments: info.max_read_segments,
-        reserved: 0,
+        region_alignment: info.region_alignment,
         leaked_objects: info.leaks.objects,
         leaked_bytes: info.leaks.bytes,
         provider: core::array::from_fn(|_| name.next().unwrap_or(0)),

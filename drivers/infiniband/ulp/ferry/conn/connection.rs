@@ -52,7 +52,6 @@ use core::ops::{
     Range, //
 };
 use kernel::{
-    dma::DataDirection,
     prelude::*,
     sync::{
         atomic::{
@@ -75,6 +74,8 @@ pub struct Connection {
     pub(super) handler_code: Code,
     /// Whether the task that made it could wait for I/O to get memory.
     pub(super) may_start_io: bool,
+    /// Whether a job that allocates for its dial is queued or running.
+    pub(super) equipping: Atomic<bool>,
     /// Whether it will never call its owner again.
     pub(super) released: Atomic<bool>,
     /// Whether it has let go of its device.
@@ -128,8 +129,8 @@ impl Connection {
 
     /// Allocates a buffer of up to `max_message` bytes to send from or to READ into, again and again.
     pub fn alloc_buffer(&self, size: usize) -> Result<Buffer> {
-        self.resources
-            .alloc_buffer(size, DataDirection::Bidirectional)
+        let (claim, largest, segments) = self.resources.buffer_shape()?;
+        Buffer::for_module(&claim, (size, largest), segments)
     }
 
     /// Its domain. Fails with `ENOTCONN` until it has a device, and as it did once it has ended.

@@ -52,6 +52,11 @@ impl<'a> Control<'a> {
         }
     }
 
+    pub(super) fn try_lock(resources: &'a Resources) -> Option<Self> {
+        let qp = resources.qp.try_lock()?;
+        Some(Self { resources, qp })
+    }
+
     pub(super) fn channel(&self) -> &'a Channel {
         &self.resources.channel
     }
@@ -158,7 +163,7 @@ impl<'a> Control<'a> {
     }
 
     /// Takes every completion that the device has. Interrupts are on between the batches.
-    fn empty_completion_queues(&self) {
+    pub(super) fn empty_completion_queues(&self) {
         let Channel {
             link,
             sender,

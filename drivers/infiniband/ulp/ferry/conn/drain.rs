@@ -107,6 +107,8 @@ fn stop_qp(control: &mut Control<'_>, failure: Failure) -> Result {
     };
     // Without the RTU no disconnect request goes out. Dropping the ID tells the peer instead.
     let disconnects = !link.read(|link| link.terms.awaits_rtu);
+    // bnxt_re and ionic flush in software, and from then on report even finished requests as flushed.
+    control.empty_completion_queues();
     if control.with_qp(flush).is_ok() {
         wait(FLUSH_TIMEOUT_MS, &is_drained);
     }

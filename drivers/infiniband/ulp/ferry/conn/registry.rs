@@ -101,6 +101,7 @@ impl Connections {
             setup: setup.clone(),
             owner: creator.owner(net),
             may_start_io: may_start_io(),
+            equipping: Atomic::new(false),
             released: Atomic::new(false),
             freed: Atomic::new(false),
         };

@@ -84,14 +84,20 @@ impl Resources {
         device.ok_or(ENOTCONN)?.claim()
     }
 
-    pub(super) fn alloc_buffer(&self, size: usize, direction: DataDirection) -> Result<Buffer> {
+    /// The device, the size of the largest buffer, and the most chunks in one.
+    pub(super) fn buffer_shape(&self) -> Result<(Claim, usize, usize)> {
         let shape = |rules: &Rules| {
             let segments = rules.capacity.recv_segments as usize;
             (rules.device.clone(), rules.config.receive_size(), segments)
         };
         let shape = self.channel.sender.lock().rules.as_ref().map(shape);
         let (device, largest, segments) = shape.ok_or_else(|| self.why_down())?;
-        Buffer::among(&device.claim()?, (size, largest), segments, direction)
+        Ok((device.claim()?, largest, segments))
+    }
+
+    pub(super) fn alloc_buffer(&self, size: usize, direction: DataDirection) -> Result<Buffer> {
+        let (claim, largest, segments) = self.buffer_shape()?;
+        Buffer::among(&claim, (size, largest), segments, direction)
     }
 
     /// Allocates a receive buffer, and charges for it with a `need`.

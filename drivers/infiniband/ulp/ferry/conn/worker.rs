@@ -88,12 +88,23 @@ enum Due {
 
 /// Does what is due under the control lock, short of stopping the queue pair.
 fn step(connection: &Arc<Connection>) -> Due {
-    let (mut control, link) = (Control::lock(&connection.resources), &connection.link);
+    // That job's allocations may wait for I/O, and that for another worker. It wakes us at its end.
+    let control = if connection.equipping.load(Acquire) {
+        Control::try_lock(&connection.resources)
+    } else {
+        Some(Control::lock(&connection.resources))
+    };
+    let (Some(mut control), link) = (control, &connection.link) else {
+        return Due::Nothing;
+    };
     let connecting = advance(connection, &mut control);
     let mut deadlines = [connecting, do_without_rtu(&mut control), None, None];
-    let is_live =
-        link.read(|link| matches!(link.life.phase(), Phase::Connecting | Phase::Connected));
-    if is_live && control.qp().is_some_and(QueuePair::has_lost_source) {
+    let has_lost_source = |qp: &QueuePair| match link.read(|link| link.life.phase()) {
+        Phase::Connecting => qp.has_lost_partition(),
+        Phase::Connected => qp.has_lost_partition() || qp.has_lost_gid(),
+        _ => false,
+    };
+    if control.qp().is_some_and(has_lost_source) {
         link.fail(Failure::SourceGone);
     }
     if link.summary().is(Summary::CONNECTED) {
@@ -105,10 +116,9 @@ fn step(connection: &Arc<Connection>) -> Due {
             .add_receive_buffers(link.summary().is(Summary::RAW), Need::Speed);
         // The peer's READs and WRITEs do not show here, and on siw a knock amid them is fatal.
         let may_be_busy = link.summary().is(Summary::RAW)
-            && control
-                .qp()
-                .map(QueuePair::pd)
-                .is_some_and(|pd| pd.claim().limits().provider.uses_sockets && pd.registry().may_have_grants());
+            && control.qp().map(QueuePair::pd).is_some_and(|pd| {
+                pd.claim().limits().provider.uses_sockets && pd.registry().may_have_grants()
+            });
         // A dial's early probe must be a frame of its own, even if the tasklet is late with the first.
         connection.post_queued();
         let keep_alive = connection.sender.lock().keep_alive(
@@ -133,18 +143,27 @@ fn step(connection: &Arc<Connection>) -> Due {
 
 /// Goes on with connecting. Returns when that is next due.
 fn advance(connection: &Arc<Connection>, control: &mut Control<'_>) -> Option<u64> {
-    let hand_over = || {
-        let later = connection.clone();
-        // The worker keeps the time, and hears of the outcome as of any other.
-        DIALS.spawn(move || {
-            later
-                .setup
-                .advance(&mut Control::lock(&later.resources), true);
-        })
-    };
     let setup = &connection.setup;
-    let equip_here = setup.is_ready_to_equip() && !(connection.may_start_io && hand_over().is_ok());
+    let equip_here =
+        setup.is_ready_to_equip() && !(connection.may_start_io && hand_over(connection));
     setup.advance(control, equip_here)
+}
+
+/// Has [`DIALS`] equip the connection, while its worker keeps the time. Returns whether that will happen.
+fn hand_over(connection: &Arc<Connection>) -> bool {
+    if connection.equipping.load(Acquire) {
+        return true;
+    }
+    let later = connection.clone();
+    let job = move || {
+        (later.setup).advance(&mut Control::lock(&later.resources), true);
+        later.equipping.store(false, Release);
+        later.link.events.worker.wake();
+    };
+    // Our caller has the control lock, so the job cannot end before the flag is set.
+    let queued = DIALS.spawn(job).is_ok();
+    connection.equipping.store(queued, Release);
+    queued
 }
 
 /// Stops a closed connection whose time has come. Else returns when that will be.

@@ -40,7 +40,8 @@ pub(crate) use module::{
 pub use net::NetNamespace;
 pub(crate) use pinning::{
     fault_in,
-    memlock_limit_exceeded, //
+    memlock_limit_exceeded,
+    Rebate, //
 };
 pub(crate) use process::{
     user_number,

@@ -74,6 +74,7 @@ impl Devices {
 
     /// Whether a wildcard listener includes iWARP. rdma_cm cannot leave out siw alone.
     pub(super) fn iwarp_may_listen(&self) -> bool {
-        self.listen_on_siw || (self.has(|limits| limits.iwarp) && !self.has(|limits| limits.provider.uses_sockets))
+        self.listen_on_siw
+            || (self.has(|limits| limits.iwarp) && !self.has(|limits| limits.provider.uses_sockets))
     }
 }

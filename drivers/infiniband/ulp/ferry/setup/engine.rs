@@ -81,7 +81,12 @@ fn wake_listeners() {
 impl DeviceWatcher for Clients {
     fn added(&self, device: &Arc<Device>) -> Result {
         self.add_device(device, || {
-            device.limits().provider.uses_sockets.then(wake_listeners).unwrap_or(())
+            device
+                .limits()
+                .provider
+                .uses_sockets
+                .then(wake_listeners)
+                .unwrap_or(())
         })
     }
 

@@ -64,6 +64,8 @@ pub struct PortInfo {
     pub max_region: u64,
     /// The most kernel pages in a region.
     pub max_region_pages: u32,
+    /// A region must start at a multiple of this many bytes.
+    pub region_alignment: u32,
     /// The most bytes that go inline. The device may allow fewer.
     pub max_inline: u32,
     /// What its device can do.
@@ -110,6 +112,7 @@ pub fn list_ports(net: &NetNamespace) -> Result<KVVec<PortInfo>> {
                     max_region: limits.user_span.min(uapi::FERRY_MAX_REGION.into()),
                     max_region_pages: (limits.pages_per_region)
                         .min(uapi::FERRY_MAX_REGION / PAGE_SIZE as u32),
+                    region_alignment: limits.provider.fast_alignment,
                     max_inline: limits.provider.inline,
                     features: limits.features,
                     leaks: claim.leaks.get(),

@@ -97,6 +97,11 @@ u64 ferry_shim_pinned_pages(struct mm_struct *mm)
 	return atomic64_read(&mm->pinned_vm);
 }
 
+void ferry_shim_add_pinned_pages(struct mm_struct *mm, s64 pages)
+{
+	atomic64_add(pages, &mm->pinned_vm);
+}
+
 unsigned long ferry_shim_memlock_limit(void)
 {
 	return rlimit(RLIMIT_MEMLOCK);

@@ -41,6 +41,7 @@ void ferry_shim_put_memcg(struct mem_cgroup *memcg);
 struct mem_cgroup *ferry_shim_set_active_memcg(struct mem_cgroup *memcg);
 
 u64 ferry_shim_pinned_pages(struct mm_struct *mm);
+void ferry_shim_add_pinned_pages(struct mm_struct *mm, s64 pages);
 unsigned long ferry_shim_memlock_limit(void);
 bool ferry_shim_may_lock_memory(void);
 

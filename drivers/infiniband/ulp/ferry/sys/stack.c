@@ -6,6 +6,7 @@
 #define pr_fmt(fmt) "ferry: " fmt
 
 #include <linux/hex.h>
+#include <linux/kasan.h>
 #include <linux/kobject.h>
 #include <linux/module.h>
 #include <linux/panic.h>
@@ -27,11 +28,14 @@ MODULE_INFO(ib_core, BUILT_FOR);
 static bool has_build_id(const struct module *module, const u8 *id, size_t size)
 {
 	const struct module_memory *constants = &module->mem[MOD_RODATA];
+	bool found = false;
 
-	for (size_t at = 0; at + size <= constants->size; at += sizeof(u32))
-		if (!memcmp(constants->base + at, id, size))
-			return true;
-	return false;
+	/* The search crosses the red zones between them. */
+	kasan_disable_current();
+	for (size_t at = 0; !found && at + size <= constants->size; at += sizeof(u32))
+		found = !memcmp(constants->base + at, id, size);
+	kasan_enable_current();
+	return found;
 }
 
 /* @core is NULL if it is built in. */

@@ -2,6 +2,7 @@
 
 //! The KUnit suites that need a device.
 
+mod buffers;
 mod loopback;
 mod memory;
 mod programmed;

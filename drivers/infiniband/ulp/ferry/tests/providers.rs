@@ -21,8 +21,8 @@ use kernel::{
     sync::Arc, //
 };
 
-/// Within the four pages that erdma can register where DMA bounces.
-const SHORT: Range<usize> = 100..3 * PAGE_SIZE;
+/// Within the four pages that erdma can register where DMA bounces, and aligned for hns.
+const SHORT: Range<usize> = 128..3 * PAGE_SIZE;
 /// More pages than go to any device as segments.
 const LONG_LIST: usize = 17;
 

@@ -114,6 +114,21 @@ impl Buffer {
         })
     }
 
+    /// As [`Buffer::among`], but never in smaller chunks: a module is promised where they end.
+    pub(crate) fn for_module(
+        claim: &Claim,
+        (size, largest): (usize, usize),
+        segments: usize,
+    ) -> Result<Self> {
+        let step = chunk_sizes((size, largest), segments).next();
+        Self::in_chunks(
+            claim,
+            size,
+            step.ok_or(EMSGSIZE)?,
+            DataDirection::Bidirectional,
+        )
+    }
+
     /// Has `allocate` make something with one chunk of `size` bytes, or with a smaller one if it must.
     pub(crate) fn with_chunk_of_up_to<T>(
         size: usize,

@@ -40,6 +40,11 @@ impl DmaList {
         })
     }
 
+    pub(super) fn starts_at_multiple_of(&self, bytes: u32) -> bool {
+        let first = self.entries.first();
+        first.and_then(|first| first.dma_address.checked_rem(bytes.into())) == Some(0)
+    }
+
     /// How many pages a region over it has.
     pub(super) fn pages(&self) -> Result<u32> {
         let start = self.entries.first().ok_or(EINVAL)?.dma_address;

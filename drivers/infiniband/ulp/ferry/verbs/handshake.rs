@@ -4,6 +4,7 @@
 
 use crate::os::{
     now_ms,
+    without_io,
     Thread, //
 };
 use kernel::{
@@ -44,7 +45,8 @@ impl Handshake {
         let job = move || {
             let deadline = now_ms() + GRACE_MS;
             if shared.cmpxchg(NOT_BEGUN, deadline, Relaxed).is_ok() {
-                connect();
+                // Memory reclaim may be waiting for the dial.
+                without_io(&mut connect);
                 shared.store(OVER, Relaxed);
             }
         };

@@ -197,11 +197,13 @@ impl ProtectionDomain {
             })?;
             // INVARIANT: The region is new, and goes to the domain's registry or is dropped.
             let region = self.own(raw, Covered::User(len));
+            // A trial has the pages of the region that follows it, which must count only once.
+            let rebate = (!in_earnest).then(|| os::Rebate::new(pages_spanned(start, len)));
             let key = region.key();
-            Ok((region, key))
+            Ok(((rebate.transpose()?, region), key))
         };
         if !limits.provider.reuses_keys {
-            return register(true).map(|(region, _)| Some(region));
+            return register(true).map(|((_, region), _)| Some(region));
         }
         // In a fast registration a part of the key is ours, which is cheaper than holding keys back.
         // mlx5 may refuse one that grants atomics.
@@ -211,7 +213,7 @@ impl ProtectionDomain {
             && pages_spanned(start, len) <= limits.pages_per_region.min(MODEST_PAGES) as usize;
         let revoked = self.registry.revoked.lock();
         (revoked.is_empty() || !can_be_fast)
-            .then(|| revoked.avoid(register))
+            .then(|| revoked.avoid(register).map(|(_, region)| region))
             .transpose()
     }
 
@@ -257,6 +259,9 @@ impl ProtectionDomain {
         list: &DmaList,
         base: Option<u64>,
     ) -> Result<(RawMr, u64)> {
+        if !list.starts_at_multiple_of(self.claim().limits().provider.fast_alignment) {
+            return Err(EINVAL);
+        }
         // SAFETY: The domain is valid.
         let raw = unsafe { sys::ib_alloc_mr(self.raw, sys::IB_MR_TYPE_MEM_REG, list.pages()?) };
         // INVARIANT: The region is new, and goes to the domain's registry or is dropped.

@@ -59,6 +59,8 @@ pub(crate) struct Provider {
     pub(super) fast_pages: u32,
     /// The same, where DMA is bounced or not coherent.
     pub(super) unsynced_pages: u32,
+    /// A fast registration must start at a multiple of this many bytes.
+    pub(crate) fast_alignment: u32,
     /// Whether it registers host pages of a size that it does not advertise.
     pub(super) splits_pages: bool,
     /// Whether it can invalidate a region locally, and map one without sleeping. A page list needs
@@ -102,6 +104,7 @@ const CAREFUL: Provider = Provider {
     user_pages: ANY,
     fast_pages: ANY,
     unsynced_pages: ANY,
+    fast_alignment: 1,
     splits_pages: false,
     local_invalidate: true,
     tells_position: true,
@@ -167,6 +170,7 @@ const HNS: Provider = Provider {
     pinner: Pinner::Ferry,   // mtr_alloc_bufs: would register memory of its own
     any_base: true,          // set_frmr_seg
     moves_base: true,        // set_frmr_seg
+    fast_alignment: 128,     // hns_roce_map_mr_sg
     local_invalidate: false, // set_rc_opcode, hns_roce_map_mr_sg
     ..CAREFUL
 };

@@ -280,14 +280,15 @@ impl QueuePair {
         self.port
     }
 
-    /// Whether the port no longer has the partition key or the GID that it was connected with.
-    pub(crate) fn has_lost_source(&self) -> bool {
+    /// Whether the port no longer has its partition key in the same place.
+    pub(crate) fn has_lost_partition(&self) -> bool {
         let has_left = |partition: Partition| partition.has_left(Ports(self.pd().claim()));
-        self.partition.is_some_and(has_left) || self.has_lost_gid()
+        self.partition.is_some_and(has_left)
     }
 
-    /// It can then neither send nor acknowledge, even if the address comes back.
-    fn has_lost_gid(&self) -> bool {
+    /// For one that is connected. It can then neither send nor acknowledge, even if the address
+    /// comes back.
+    pub(crate) fn has_lost_gid(&self) -> bool {
         let Ok(raw) = self.raw() else { return false };
         // SAFETY: We own the queue pair. Only connecting it changes this field.
         let source = unsafe { (*raw).av_sgid_attr };

@@ -19,6 +19,11 @@ const LARGE: u64 = (2 << 20) + (256 << 10);
 /// More than 8192 such pages, where some adapters need another level of tables.
 const VERY_LARGE: u64 = 33 << 20;
 
+/// The place nearest to `offset`, and not past it, at which the port lets a region start.
+fn allowed(trial: &Trial, offset: usize) -> usize {
+    offset - offset % trial.port.region_alignment as usize
+}
+
 /// Makes `ground` the far end's region, and moves all of it, its edges and a few bytes that lie
 /// in two pages. `offset` is where it starts in its page.
 fn cover(pair: &Pair, ground: Ground, offset: usize, base: Option<u64>) -> Result<()> {
@@ -29,7 +34,8 @@ fn cover(pair: &Pair, ground: Ground, offset: usize, base: Option<u64>) -> Resul
         base.is_none_or(|base| base == granted),
         "the base is {granted:#x}"
     );
-    let ours = Ground::new(page - 5, length)?.register(way.from, Rights::LOCAL_WRITE, None)?;
+    let ours = Ground::new(allowed(way.trial, page - 5), length)?;
+    let ours = ours.register(way.from, Rights::LOCAL_WRITE, None)?;
     let mut ends = Ends { way, ours, theirs };
     ends.both_ways(0, 0, length)?;
     ends.both_ways(length - 1, length - 1, 1)?;
@@ -41,7 +47,8 @@ fn cover(pair: &Pair, ground: Ground, offset: usize, base: Option<u64>) -> Resul
 
 pub fn unaligned(trial: &Trial) -> Result<()> {
     let (pair, page) = (Pair::new(trial)?, page_size());
-    for (offset, length) in [(1, 1), (page - 1, 2), (123, 2 * page), (page - 7, page + 8)] {
+    for (offset, length) in [(1, 1), (page - 1, 2), (251, 2 * page), (page - 7, page + 8)] {
+        let offset = allowed(trial, offset);
         cover(&pair, Ground::new(offset, length)?, offset, None)
             .with_context(|| format!("{offset} bytes into a page"))?;
     }
@@ -57,7 +64,7 @@ pub fn chosen_base(trial: &Trial) -> Result<()> {
         (1 << 32) - page as u64,
         0x7654_3210 << 16,
     ] {
-        for offset in [0, 123] {
+        for offset in [0, allowed(trial, 251)] {
             let base = first_page + offset as u64;
             cover(&pair, Ground::new(offset, 2 * page)?, offset, Some(base))
                 .with_context(|| format!("base {base:#x}"))?;
@@ -101,15 +108,15 @@ pub fn very_large(trial: &Trial) -> Result<()> {
 /// The region starts in the middle of one and ends in the next.
 pub fn huge_pages(trial: &Trial) -> Result<()> {
     const LENGTH: usize = 256 << 10;
-    const START: usize = HUGE_PAGE - LENGTH / 2 - 3;
+    let start = allowed(trial, HUGE_PAGE - LENGTH / 2 - 3);
     let memory = huge::pages(2).ok_or(Skip(
         "it needs 2 free huge pages of 2 MiB; as root, run `sysctl vm.nr_hugepages=2`".into(),
     ))?;
     let pair = Pair::new(trial)?;
-    let ground = || Ground::within(memory.clone(), START..START + LENGTH);
+    let ground = || Ground::within(memory.clone(), start..start + LENGTH);
     sample(&pair, ground(), None)?;
     if trial.port.features.choose_base {
-        let base = (START % page_size()) as u64;
+        let base = (start % page_size()) as u64;
         sample(&pair, ground(), Some(base)).with_context(|| format!("base {base:#x}"))?;
     }
     Ok(())

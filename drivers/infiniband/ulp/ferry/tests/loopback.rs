@@ -168,6 +168,8 @@ mod tests {
         })?;
         let connection = &sender.connection;
         let posted = sender.without_polling(|| {
+            // The worker of a connection that has just come up posts too.
+            let _no_worker = conn::Control::lock(&connection.resources);
             for tag in 0..COUNT {
                 connection.queue_copy(tag.into(), b"x")?;
             }

@@ -9,17 +9,9 @@
 #include <linux/module.h>
 #include <linux/workqueue.h>
 
-#define STALL_MS 1500
+#include "stall.h"
 
 static bool notified;
-
-static bool stalling;
-module_param(stalling, bool, 0444);
-MODULE_PARM_DESC(stalling, "The work is being stalled");
-
-static unsigned int too_early;
-module_param(too_early, uint, 0444);
-MODULE_PARM_DESC(too_early, "Disconnects that met the stalled work");
 
 static int note(struct kprobe *probe, struct pt_regs *regs)
 {
@@ -46,17 +38,6 @@ static int divert(struct kprobe *probe, struct pt_regs *regs)
 	atomic_inc(&running);
 	instruction_pointer_set(regs, (unsigned long)run_late);
 	return 1;
-}
-
-/* Only a probe that has this may change the instruction pointer. */
-static void nothing(struct kprobe *probe, struct pt_regs *regs, unsigned long flags)
-{
-}
-
-static int count(struct kprobe *probe, struct pt_regs *regs)
-{
-	too_early += READ_ONCE(stalling);
-	return 0;
 }
 
 /* iw_cm has a function of the same name. */

@@ -9,15 +9,7 @@
 #include <linux/module.h>
 #include <linux/workqueue.h>
 
-#define STALL_MS 1500
-
-static bool stalling;
-module_param(stalling, bool, 0444);
-MODULE_PARM_DESC(stalling, "A query is being stalled");
-
-static unsigned int too_early;
-module_param(too_early, uint, 0444);
-MODULE_PARM_DESC(too_early, "Removals that met a stalled query");
+#include "stall.h"
 
 static void run_late(struct work_struct *work)
 {
@@ -34,17 +26,6 @@ static int divert(struct kprobe *probe, struct pt_regs *regs)
 		return 0;
 	instruction_pointer_set(regs, (unsigned long)run_late);
 	return 1;
-}
-
-/* Only a probe that has this may change the instruction pointer. */
-static void nothing(struct kprobe *probe, struct pt_regs *regs, unsigned long flags)
-{
-}
-
-static int count(struct kprobe *probe, struct pt_regs *regs)
-{
-	too_early += READ_ONCE(stalling);
-	return 0;
 }
 
 static struct kprobe query = {

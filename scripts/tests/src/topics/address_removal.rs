@@ -212,8 +212,7 @@ fn while_clients_come_and_go(provider: Provider) {
 /// gone by then, the kernel crashes in `free_gid_work()`. The debug kernel has no kprobes.
 fn removal_waits_for_a_stalled_handle(provider: Provider) {
     let count = |name: &str| -> u32 {
-        let path = format!("/sys/module/ferry_gid_stall/parameters/{name}");
-        let text = std::fs::read_to_string(path).unwrap();
+        let text = module_parameter("ferry_gid_stall", name);
         text.trim().parse().unwrap()
     };
     add_spare_interfaces();
@@ -234,9 +233,7 @@ fn removal_waits_for_a_stalled_handle(provider: Provider) {
 
 /// rdma_cm cancels the query after it has told of the removal, and crashes if the handle has gone.
 fn removal_waits_for_a_route_query() {
-    let parameter = |name: &str| {
-        std::fs::read_to_string(format!("/sys/module/ferry_route_stall/parameters/{name}")).unwrap()
-    };
+    let parameter = |name| module_parameter("ferry_route_stall", name);
     add_spare_link();
     run("modprobe ferry_route_stall");
     let file = Ferry::dialing(dial_at(address(SPARE_ADDRESS, 7471)));

@@ -131,9 +131,7 @@ fn a_first_packet_stands_in_for_the_rtu() {
 
 /// ib_cm would then resend its answer for a minute, and keep the device for as long.
 fn our_disconnect_does_not_overtake_that() {
-    let parameter = |name: &str| {
-        fs::read_to_string(format!("/sys/module/ferry_notify_stall/parameters/{name}")).unwrap()
-    };
+    let parameter = |name| module_parameter("ferry_notify_stall", name);
     let cable = Cable::of(Provider::Rxe);
     let (_client, server) = pair_without_rtu(&cable, &[]);
     run("modprobe ferry_notify_stall");

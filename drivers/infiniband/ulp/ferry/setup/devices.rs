@@ -65,16 +65,19 @@ impl Devices {
     }
 
     /// Whether such a device is present.
-    pub(super) fn has(&self, wanted: fn(&Limits) -> bool) -> bool {
+    fn has(&self, wanted: fn(&Limits) -> bool) -> bool {
         self.list
             .lock()
             .iter()
             .any(|device| wanted(device.limits()))
     }
 
+    pub(super) fn has_siw(&self) -> bool {
+        self.has(|limits| limits.provider.uses_sockets)
+    }
+
     /// Whether a wildcard listener includes iWARP. rdma_cm cannot leave out siw alone.
     pub(super) fn iwarp_may_listen(&self) -> bool {
-        self.listen_on_siw
-            || (self.has(|limits| limits.iwarp) && !self.has(|limits| limits.provider.uses_sockets))
+        self.listen_on_siw || (self.has(|limits| limits.iwarp) && !self.has_siw())
     }
 }

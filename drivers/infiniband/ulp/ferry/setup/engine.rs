@@ -81,12 +81,9 @@ fn wake_listeners() {
 impl DeviceWatcher for Clients {
     fn added(&self, device: &Arc<Device>) -> Result {
         self.add_device(device, || {
-            device
-                .limits()
-                .provider
-                .uses_sockets
-                .then(wake_listeners)
-                .unwrap_or(())
+            if device.limits().provider.uses_sockets {
+                wake_listeners();
+            }
         })
     }
 

@@ -338,10 +338,7 @@ impl ListenerCore {
     fn leave_out_siw(&self) {
         let mut cm_id = self.cm_id.lock();
         let exposed = cm_id.is_some() && self.open_to_siw.load(Relaxed);
-        if !exposed
-            || !Devices::get()
-                .is_ok_and(|devices| devices.has(|limits| limits.provider.uses_sockets))
-        {
+        if !exposed || !Devices::get().is_ok_and(|devices| devices.has_siw()) {
             return;
         }
         *cm_id = None;

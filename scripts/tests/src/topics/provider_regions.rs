@@ -155,7 +155,7 @@ fn revoke_and_write_late(adapter: Adapter, size: usize, rounds: usize) {
 
 fn a_small_region_never_gets_a_revoked_key() {
     on_adapters(&[Mlx5, Qedr, BnxtRe, Hns, Ionic, Pvrdma], |adapter| {
-        revoke_and_write_late(adapter, 2 * PAGE, 20);
+        revoke_and_write_late(adapter, 2 * PAGE, 250);
     });
 }
 

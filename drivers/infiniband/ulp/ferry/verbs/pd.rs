@@ -212,9 +212,15 @@ impl ProtectionDomain {
             && !access.remote_atomic
             && pages_spanned(start, len) <= limits.pages_per_region.min(MODEST_PAGES) as usize;
         let revoked = self.registry.revoked.lock();
-        (revoked.is_empty() || !can_be_fast)
-            .then(|| revoked.avoid(register).map(|(_, region)| region))
-            .transpose()
+        if can_be_fast && !revoked.is_empty() {
+            return Ok(None);
+        }
+        let (_, region) = revoked.avoid(register)?;
+        if revoked.is_empty() {
+            // Our key bytes go on from the provider's, so that its own comes round last.
+            self.next_key.store(region.key().wrapping_add(1), Relaxed);
+        }
+        Ok(Some(region))
     }
 
     /// Prepares a region of `pages`. It is valid once [`crate::Action::Register`] has succeeded for

@@ -17,7 +17,7 @@ jobs=$(nproc)
 
 # KASAN leaves this code alone, as it touches nothing that a driver allocates. The checks slow both
 # its build and the start of each program in the guest.
-without_kasan=(arch/x86/% drivers/{acpi,char,pci,pnp,tty,virtio}/% fs/{9p,netfs,proc}/%
+without_kasan=(arch/x86/% block/% drivers/{acpi,char,pci,pnp,tty,virtio}/% fs/{9p,netfs,proc}/%
 	kernel/{bpf,cgroup,events,irq,module,power,printk,trace}/% mm/%
 	net/{8021q,9p,ipv4,ipv6,packet,sched,unix}/%
 	# Lockdep and the stack traces of KASAN and kmemleak run through these all the time.

@@ -51,6 +51,7 @@ enum ferry_command {
 #define FERRY_MAX_SEGMENTS 32
 #define FERRY_MAX_REGION 1073741824
 #define FERRY_MAX_BATCH 4096
+#define FERRY_SPARE_RECEIVES 3
 #define FERRY_NO_VLAN 0xffff
 
 /* Private data: the size of its field, and how much each message can carry. */
@@ -83,6 +84,7 @@ enum ferry_features {
 	FERRY_CAN_RESET = 1 << 7,
 	FERRY_CAN_REGISTER = 1 << 8,		/* FERRY_REGISTER at all */
 	FERRY_CAN_LOCAL_INVALIDATE = 1 << 9,	/* for kernel modules only */
+	FERRY_CAN_DMABUF = 1 << 10,		/* FERRY_FROM_DMABUF */
 };
 
 /**
@@ -186,6 +188,13 @@ struct ferry_list {
 
 #define FERRY_LIST _IO(FERRY_IOCTL_TYPE, FERRY_CMD_LIST)
 
+/* How a program gives and takes its data. Each end chooses for itself. */
+enum ferry_io_mode {
+	FERRY_IO_MESSAGES = 0,	/* a write or a read is one message */
+	FERRY_IO_STREAM = 1,	/* they carry bytes, with no boundaries */
+	FERRY_IO_ZERO_COPY = 2,	/* messages arrive only by FERRY_OP_RECEIVE */
+};
+
 /**
  * struct ferry_config - Sizes and times of a connection; 0 asks for the default
  * @max_message: Largest message in either direction. Default 65536.
@@ -206,6 +215,7 @@ struct ferry_list {
  * @max_segments: Segments in one operation. Default 4, or the device's limit.
  * @busy_poll_us: A read or a reap that has to wait polls the device for this
  *	long before it sleeps. Default: not at all.
+ * @io_mode: An &enum ferry_io_mode.
  * @reserved: Must be 0
  */
 struct ferry_config {
@@ -219,7 +229,8 @@ struct ferry_config {
 	__u32 peer_timeout_ms;
 	__u32 max_segments;
 	__u32 busy_poll_us;
-	__u32 reserved[6];
+	__u32 io_mode;
+	__u32 reserved[5];
 };
 
 enum ferry_source {
@@ -550,6 +561,7 @@ enum ferry_region_flags {
 	FERRY_REMOTE_WRITE = 1 << 2,	/* implies FERRY_LOCAL_WRITE */
 	FERRY_REMOTE_ATOMIC = 1 << 3,	/* implies FERRY_LOCAL_WRITE */
 	FERRY_SET_BASE = 1 << 4,
+	FERRY_FROM_DMABUF = 1 << 5,
 };
 
 /**
@@ -557,7 +569,8 @@ enum ferry_region_flags {
  * @size: sizeof(struct ferry_region)
  * @flags: Bits of &enum ferry_region_flags. With none, the region is only a
  *	source for our own SENDs and WRITEs.
- * @address: The caller's memory, at a multiple of &ferry_port.region_alignment
+ * @address: The caller's memory, or with %FERRY_FROM_DMABUF an offset in that
+ *	buffer. A multiple of &ferry_port.region_alignment.
  * @length: From 1 to %FERRY_MAX_REGION
  * @base: The address by which the peer names the first byte. With
  *	%FERRY_SET_BASE it is the caller's choice, and must have the offset of
@@ -565,6 +578,9 @@ enum ferry_region_flags {
  *	way out.
  * @handle: 0 on the way in. On the way out, never 0 and never used before.
  * @rkey: 0 on the way in. On the way out, the key for the peer.
+ * @dmabuf: With %FERRY_FROM_DMABUF, the file descriptor of a dma-buf, which the
+ *	caller may close afterwards. Else 0.
+ * @reserved: Must be 0
  *
  * The pages stay pinned until FERRY_REVOKE, close or the end of the device. A
  * region with no rights outlives close for as long as operations are unsent.
@@ -578,6 +594,8 @@ struct ferry_region {
 	__aligned_u64 base;
 	__u32 handle;
 	__u32 rkey;
+	__u32 dmabuf;
+	__u32 reserved;
 };
 
 #define FERRY_REGISTER _IO(FERRY_IOCTL_TYPE, FERRY_CMD_REGISTER)
@@ -617,6 +635,7 @@ enum ferry_opcode {
 	FERRY_OP_READ = 3,
 	FERRY_OP_FETCH_ADD = 4,
 	FERRY_OP_COMPARE_SWAP = 5,
+	FERRY_OP_RECEIVE = 6,		/* needs FERRY_IO_ZERO_COPY */
 };
 
 enum ferry_op_flags {
@@ -633,11 +652,12 @@ enum ferry_op_flags {
  * @flags: Bits of &enum ferry_op_flags
  * @tag: Comes back in the operation's event
  * @local: The source or the destination. An atomic needs 8 bytes of a region,
- *	aligned to 8, for the remote word's earlier value.
+ *	aligned to 8, for the remote word's earlier value. A receive needs room
+ *	for &ferry_config.max_message, in regions with %FERRY_LOCAL_WRITE.
  * @more: Address of the &struct ferry_segment that follow @local
  * @more_count: How many those are
- * @rkey: The peer's key, for all but a SEND without invalidate
- * @remote_address: For all but SEND; aligned to 8 for an atomic
+ * @rkey: The peer's key, for all but a receive and a SEND without invalidate
+ * @remote_address: For all but those and SEND; aligned to 8 for an atomic
  * @operand: What to add, or what to compare with
  * @swap: What to store if the comparison holds
  * @immediate: The immediate value, in host order
@@ -675,6 +695,11 @@ enum ferry_batch_flags {
  * or has no room, and fails only if that is the very first. It waits only for
  * the first, and not for room if events wait to be reaped: an operation keeps
  * its place in the backlog until then.
+ *
+ * A receive keeps one of &ferry_config.recv_depth places until it is reaped, and
+ * with none free it is EAGAIN at once. It may be submitted before the connection
+ * is up. On the paced wire and on iWARP, messages come only while more than
+ * %FERRY_SPARE_RECEIVES are waiting, and may take them in any order.
  */
 struct ferry_submit {
 	__u32 size;
@@ -691,13 +716,15 @@ enum ferry_event_kind {
 	FERRY_EVENT_MESSAGE = 2,	/* the peer sent, perhaps 0 bytes */
 	FERRY_EVENT_WRITTEN = 3,	/* the peer wrote, with an immediate value */
 	FERRY_EVENT_END = 4,		/* where read would return 0 */
+	FERRY_EVENT_RECEIVED = 5,	/* a receive holds a message, or is cancelled */
 };
 
 /**
  * struct ferry_event - One result of FERRY_REAP
  * @kind: An &enum ferry_event_kind
  * @flags: %FERRY_WITH_IMMEDIATE or %FERRY_WITH_INVALIDATE, if that came with it
- * @tag: The operation's tag
+ * @tag: The operation's tag. With %FERRY_IO_ZERO_COPY, %FERRY_EVENT_WRITTEN has
+ *	that of the receive that it used up.
  * @error: The positive errno with which the operation failed, or 0
  * @length: Bytes that were moved
  * @value: The immediate value in host order, or the key that was invalidated
@@ -833,6 +860,8 @@ enum ferry_field {
 	FERRY_FIELD_BUSY_POLL = 40,
 	FERRY_FIELD_PAGES = 41,		/* for kernel modules only */
 	FERRY_FIELD_TRAFFIC_CLASS = 42,
+	FERRY_FIELD_IO_MODE = 43,
+	FERRY_FIELD_DMABUF = 44,
 };
 
 /* Whose limit was exceeded. */

@@ -59,6 +59,8 @@ pub enum Field {
     BusyPoll = uapi::FERRY_FIELD_BUSY_POLL,
     Pages = uapi::FERRY_FIELD_PAGES,
     TrafficClass = uapi::FERRY_FIELD_TRAFFIC_CLASS,
+    IoMode = uapi::FERRY_FIELD_IO_MODE,
+    Dmabuf = uapi::FERRY_FIELD_DMABUF,
 }
 
 /// The largest value that is allowed, and who says so.

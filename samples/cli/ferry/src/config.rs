@@ -34,6 +34,22 @@ pub struct Config {
     /// A receive or a reap that has to wait polls the device for this long before it sleeps, up to
     /// 10000. Default: not at all.
     pub busy_poll_us: u32,
+    /// How this end gives and takes its data.
+    pub io_mode: IoMode,
+}
+
+/// How a connection gives and takes its data. Each end chooses for itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[repr(u32)]
+pub enum IoMode {
+    /// A send or a receive is one message.
+    #[default]
+    Messages = sys::FERRY_IO_MESSAGES,
+    /// They carry bytes, with no boundaries.
+    Stream = sys::FERRY_IO_STREAM,
+    /// Messages arrive only in registered memory that the program has submitted for them.
+    ZeroCopy = sys::FERRY_IO_ZERO_COPY,
 }
 
 bitflags::bitflags! {
@@ -136,6 +152,7 @@ impl From<Config> for sys::ferry_config {
             peer_timeout_ms: config.peer_timeout_ms,
             max_segments: config.max_segments,
             busy_poll_us: config.busy_poll_us,
+            io_mode: config.io_mode as u32,
             ..Default::default()
         }
     }
@@ -154,6 +171,11 @@ impl From<sys::ferry_config> for Config {
             peer_timeout_ms: raw.peer_timeout_ms,
             max_segments: raw.max_segments,
             busy_poll_us: raw.busy_poll_us,
+            io_mode: match raw.io_mode {
+                sys::FERRY_IO_STREAM => IoMode::Stream,
+                sys::FERRY_IO_ZERO_COPY => IoMode::ZeroCopy,
+                _ => IoMode::Messages,
+            },
         }
     }
 }

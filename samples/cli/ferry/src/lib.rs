@@ -142,7 +142,7 @@ pub mod sys;
 
 pub use address::{Gid, Mac, ParseAddressError};
 pub use batch::Reap;
-pub use config::{Config, GidChoice, Mode, Source};
+pub use config::{Config, GidChoice, IoMode, Mode, Source};
 pub use connection::{Connection, Until};
 pub use device::{gids, ports, Features, GidEntry, GidType, Port, Transport};
 pub use dial::DialOptions;

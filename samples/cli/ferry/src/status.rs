@@ -106,6 +106,8 @@ kernel_enum! {
         Base = FERRY_FIELD_BASE => "region's base",
         BusyPoll = FERRY_FIELD_BUSY_POLL => "busy-poll time",
         TrafficClass = FERRY_FIELD_TRAFFIC_CLASS => "traffic class",
+        IoMode = FERRY_FIELD_IO_MODE => "I/O mode",
+        Dmabuf = FERRY_FIELD_DMABUF => "dma-buf",
     }
 }
 

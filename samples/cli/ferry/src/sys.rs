@@ -16,6 +16,7 @@ pub const FERRY_MAX_QUEUE_LENGTH: u32 = 4096;
 pub const FERRY_MAX_SEGMENTS: u32 = 32;
 pub const FERRY_MAX_REGION: u32 = 1073741824;
 pub const FERRY_MAX_BATCH: u32 = 4096;
+pub const FERRY_SPARE_RECEIVES: u32 = 3;
 pub const FERRY_NO_VLAN: u32 = 65535;
 pub const FERRY_PRIVATE_SIZE: u32 = 256;
 pub const FERRY_MAX_DIAL_DATA: u32 = 56;
@@ -62,6 +63,7 @@ pub const FERRY_CAN_SHARE_RECEIVES: ferry_features = 64;
 pub const FERRY_CAN_RESET: ferry_features = 128;
 pub const FERRY_CAN_REGISTER: ferry_features = 256;
 pub const FERRY_CAN_LOCAL_INVALIDATE: ferry_features = 512;
+pub const FERRY_CAN_DMABUF: ferry_features = 1024;
 pub type ferry_features = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone, PartialEq, Eq)]
@@ -133,6 +135,10 @@ pub struct ferry_list {
     pub entry_size: __u32,
     pub capacity: __u32,
 }
+pub const FERRY_IO_MESSAGES: ferry_io_mode = 0;
+pub const FERRY_IO_STREAM: ferry_io_mode = 1;
+pub const FERRY_IO_ZERO_COPY: ferry_io_mode = 2;
+pub type ferry_io_mode = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone, PartialEq, Eq)]
 pub struct ferry_config {
@@ -146,7 +152,8 @@ pub struct ferry_config {
     pub peer_timeout_ms: __u32,
     pub max_segments: __u32,
     pub busy_poll_us: __u32,
-    pub reserved: [__u32; 6usize],
+    pub io_mode: __u32,
+    pub reserved: [__u32; 5usize],
 }
 pub const FERRY_SOURCE_IP: ferry_source = 1;
 pub const FERRY_SOURCE_LINK_LOCAL: ferry_source = 2;
@@ -359,6 +366,7 @@ pub const FERRY_REMOTE_READ: ferry_region_flags = 2;
 pub const FERRY_REMOTE_WRITE: ferry_region_flags = 4;
 pub const FERRY_REMOTE_ATOMIC: ferry_region_flags = 8;
 pub const FERRY_SET_BASE: ferry_region_flags = 16;
+pub const FERRY_FROM_DMABUF: ferry_region_flags = 32;
 pub type ferry_region_flags = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone, PartialEq, Eq)]
@@ -370,6 +378,8 @@ pub struct ferry_region {
     pub base: __u64,
     pub handle: __u32,
     pub rkey: __u32,
+    pub dmabuf: __u32,
+    pub reserved: __u32,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone, PartialEq, Eq)]
@@ -389,6 +399,7 @@ pub const FERRY_OP_WRITE: ferry_opcode = 2;
 pub const FERRY_OP_READ: ferry_opcode = 3;
 pub const FERRY_OP_FETCH_ADD: ferry_opcode = 4;
 pub const FERRY_OP_COMPARE_SWAP: ferry_opcode = 5;
+pub const FERRY_OP_RECEIVE: ferry_opcode = 6;
 pub type ferry_opcode = ::core::ffi::c_uint;
 pub const FERRY_WITH_IMMEDIATE: ferry_op_flags = 1;
 pub const FERRY_WITH_INVALIDATE: ferry_op_flags = 2;
@@ -428,6 +439,7 @@ pub const FERRY_EVENT_DONE: ferry_event_kind = 1;
 pub const FERRY_EVENT_MESSAGE: ferry_event_kind = 2;
 pub const FERRY_EVENT_WRITTEN: ferry_event_kind = 3;
 pub const FERRY_EVENT_END: ferry_event_kind = 4;
+pub const FERRY_EVENT_RECEIVED: ferry_event_kind = 5;
 pub type ferry_event_kind = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone, PartialEq, Eq)]
@@ -532,6 +544,8 @@ pub const FERRY_FIELD_BASE: ferry_field = 39;
 pub const FERRY_FIELD_BUSY_POLL: ferry_field = 40;
 pub const FERRY_FIELD_PAGES: ferry_field = 41;
 pub const FERRY_FIELD_TRAFFIC_CLASS: ferry_field = 42;
+pub const FERRY_FIELD_IO_MODE: ferry_field = 43;
+pub const FERRY_FIELD_DMABUF: ferry_field = 44;
 pub type ferry_field = ::core::ffi::c_uint;
 pub const FERRY_LIMIT_NONE: ferry_limit_owner = 0;
 pub const FERRY_LIMIT_FERRY: ferry_limit_owner = 1;

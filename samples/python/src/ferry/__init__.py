@@ -12,7 +12,7 @@ ValueError. `ferry.aio` has the same calls for asyncio.
 from ._abi import VERSION
 from ._by_address import AddressedConnection, Listener, Request, connect, listen
 from ._capture import CaptureWarning, read_capture, read_records
-from ._connection import Config, Connection, Message, Overrun
+from ._connection import Config, Connection, IoMode, Message, Overrun
 from ._endpoint import Endpoint, Peer
 from ._errors import CompletionStatus, Error
 from ._events import Event, read_events
@@ -40,6 +40,7 @@ __all__ = [
     "FixedConnection",
     "Frame",
     "FramesMissing",
+    "IoMode",
     "Listener",
     "Message",
     "Note",

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,6 +20,14 @@ from ._memory import Buffer, RemoteMemory, address_of, copying, writable_view
 from ._values import number
 
 _BATCH_BYTES = 4 << 20
+
+
+class IoMode(IntEnum):
+    """How a connection gives and takes its data. Each end chooses for itself."""
+
+    MESSAGES = _abi.FERRY_IO_MESSAGES
+    STREAM = _abi.FERRY_IO_STREAM
+    ZERO_COPY = _abi.FERRY_IO_ZERO_COPY
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +45,7 @@ class Config:
     """By default a closed connection delivers for as long as its peer lives."""
     peer_timeout_ms: int = 0
     busy_poll_us: int = 0
+    io_mode: IoMode = IoMode.MESSAGES
 
 
 def raw_config(config: Config | None) -> _abi.ferry_config:

@@ -10,6 +10,7 @@ mod address_resources;
 mod addressing;
 mod allocations;
 mod batches;
+mod byte_stream;
 mod c_api;
 mod c_samples;
 mod capture_faults;
@@ -22,6 +23,7 @@ mod command_capture;
 mod command_devices;
 mod command_doctor;
 mod command_errors;
+mod command_exec;
 mod command_exercise;
 mod command_expose;
 mod command_memory;
@@ -39,6 +41,7 @@ mod command_values;
 mod crowds;
 mod dial_errors;
 mod dialing;
+mod dmabuf;
 mod draining;
 mod echo_sample;
 mod faults;
@@ -46,6 +49,8 @@ mod fsync;
 mod getting_started;
 mod growth;
 mod innova;
+mod io_grants;
+mod io_uring;
 mod kernel_clients;
 mod late_refusals;
 mod leaks;
@@ -100,6 +105,8 @@ mod unreliable;
 mod violations;
 mod waiting;
 mod wire;
+mod zero_copy;
+mod zero_copy_users;
 
 /// In the order of running: the simple before the slow, and unloading last.
 pub const ALL: &[&[crate::runner::Test]] = &[
@@ -177,6 +184,13 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     protection::TESTS,
     pinning::TESTS,
     shared_buffers::TESTS,
+    zero_copy::TESTS,
+    zero_copy_users::TESTS,
+    dmabuf::TESTS,
+    byte_stream::TESTS,
+    command_exec::TESTS,
+    io_uring::TESTS,
+    io_grants::TESTS,
     c_api::TESTS,
     page_store::TESTS,
     accelerator::TESTS,

@@ -14,6 +14,7 @@ use crate::{
     mem::Grant,
     queue::{
         Config,
+        IoMode,
         MAX_COPY, //
     },
     setup::Selector,
@@ -51,6 +52,12 @@ pub(crate) fn config(raw: &uapi::ferry_config) -> Result<Config> {
         peer_timeout_ms: raw.peer_timeout_ms,
         max_segments: raw.max_segments,
         busy_poll_us: raw.busy_poll_us,
+        io_mode: match raw.io_mode {
+            uapi::FERRY_IO_MESSAGES => IoMode::Messages,
+            uapi::FERRY_IO_STREAM => IoMode::Stream,
+            uapi::FERRY_IO_ZERO_COPY => IoMode::ZeroCopy,
+            _ => return Err(EOPNOTSUPP),
+        },
         raw: true,
         ..Config::default()
     })

@@ -43,6 +43,7 @@ fn config(config: &Config) -> uapi::ferry_config {
         peer_timeout_ms: config.peer_timeout_ms,
         max_segments: config.max_segments,
         busy_poll_us: config.busy_poll_us,
+        io_mode: config.io_mode as u32,
         ..Default::default()
     }
 }

@@ -61,6 +61,19 @@ const MAX_CHUNKS: u32 = uapi::FERRY_MAX_MESSAGE / MAX_CHUNK as u32 + 1;
 /// About what Ferry and a provider spend on one slot of a queue, besides its buffer.
 const SLOT_OVERHEAD: u64 = 512;
 
+/// How a program gives and takes its data.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(u32)]
+pub enum IoMode {
+    /// A write or a read is one message.
+    #[default]
+    Messages = uapi::FERRY_IO_MESSAGES,
+    /// They carry bytes, with no boundaries.
+    Stream = uapi::FERRY_IO_STREAM,
+    /// Messages land in the program's regions.
+    ZeroCopy = uapi::FERRY_IO_ZERO_COPY,
+}
+
 /// Sizes and times of a connection. In each field, 0 asks for the default.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Config {
@@ -98,6 +111,8 @@ pub struct Config {
     pub completion_vector: Option<u32>,
     /// For how long [`crate::Watch::wait`] polls before it sleeps, up to 10 ms. Default: not at all.
     pub busy_poll_us: u32,
+    /// For `/dev/ferry` alone. The type is not exported, so a module has the default.
+    pub io_mode: IoMode,
 }
 
 /// The most chunks in a buffer. The paced wire needs one more segment, for its header.

@@ -35,7 +35,8 @@ pub use config::Config;
 pub(crate) use config::{
     depth_limit,
     message_limit,
-    segment_limit, //
+    segment_limit,
+    IoMode, //
 };
 pub use failure::Failure;
 pub(crate) use lifecycle::Phase;

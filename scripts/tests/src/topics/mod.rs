@@ -47,6 +47,7 @@ mod echo_sample;
 mod faults;
 mod fsync;
 mod getting_started;
+mod given_back;
 mod growth;
 mod innova;
 mod io_grants;
@@ -183,6 +184,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     unreliable::TESTS,
     protection::TESTS,
     pinning::TESTS,
+    given_back::TESTS,
     shared_buffers::TESTS,
     zero_copy::TESTS,
     zero_copy_users::TESTS,

@@ -226,6 +226,14 @@ pub(crate) fn operation(raw: &uapi::ferry_op) -> Result<Operation> {
     })
 }
 
+pub(crate) fn check_receive(raw: &uapi::ferry_op) -> Result {
+    check_flags(raw.flags, (uapi::FERRY_QUIET << 1) - 1)?;
+    (raw.flags == 0).then_some(()).ok_or(EINVAL)?;
+    check_zero(&[raw.rkey, raw.immediate, raw.reserved])?;
+    check_zero(&[raw.remote_address, raw.operand, raw.swap])?;
+    used_if(raw.more_count != 0, raw.more).map(drop)
+}
+
 /// The length of a sound, plain SEND of a few bytes of plain memory.
 #[inline(always)]
 pub(crate) fn small_send(raw: &uapi::ferry_op) -> Option<usize> {

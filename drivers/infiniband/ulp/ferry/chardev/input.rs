@@ -11,6 +11,8 @@ use crate::{
     os::chardev::Wait,
     queue::{
         Channel,
+        IoMode,
+        Landed,
         Outcome,
         Parcel, //
     },
@@ -46,7 +48,9 @@ fn begin(held: &FileConnection, wanted: Wanted, wait: Wait) -> Result<Reader<'_>
 
 #[inline]
 pub(super) fn read(held: &FileConnection, to: &mut IovIterDest<'_>, wait: Wait) -> Result<usize> {
-    if to.is_empty() {
+    if held.connection.config().io_mode == IoMode::ZeroCopy {
+        return Err(EOPNOTSUPP);
+    } else if to.is_empty() {
         return Ok(0);
     }
     let mut reader = begin(
@@ -112,6 +116,29 @@ pub(super) fn reap(held: &FileConnection, request: &uapi::ferry_reap, wait: Wait
     Ok(batch.count)
 }
 
+/// The event for a message of `length` bytes, or for the WRITE that came in its place.
+#[inline(always)]
+fn arrival(kind: u32, length: u32, extra: Extra) -> uapi::ferry_event {
+    let (kind, length, flags, value) = match extra {
+        Extra::None => (kind, length, 0, 0),
+        Extra::Immediate(value) => (kind, length, uapi::FERRY_WITH_IMMEDIATE, value),
+        Extra::Invalidated(rkey) => (kind, length, uapi::FERRY_WITH_INVALIDATE, rkey),
+        Extra::Written { value, len } => (
+            uapi::FERRY_EVENT_WRITTEN,
+            len,
+            uapi::FERRY_WITH_IMMEDIATE,
+            value,
+        ),
+    };
+    uapi::ferry_event {
+        kind,
+        length,
+        flags,
+        value,
+        ..Default::default()
+    }
+}
+
 /// The caller's arrays, as they are filled.
 struct Reaped {
     events: Array<uapi::ferry_event>,
@@ -142,6 +169,10 @@ impl Reaped {
                 ..Default::default()
             })?;
             channel.acknowledge_end();
+        }
+        if channel.config().io_mode == IoMode::ZeroCopy {
+            while wanted.messages && !self.is_full() && self.take_landed(reader)? {}
+            return Ok(());
         }
         while wanted.messages && !self.is_full() {
             let Some(parcel) = reader.message() else {
@@ -185,21 +216,27 @@ impl Reaped {
         pushed.map(|()| self.count > before)
     }
 
+    /// As [`Reaped::take_outcomes`], for the program's receives.
+    fn take_landed(&mut self, reader: &mut Reader<'_>) -> Result<bool> {
+        let (mut room, before) = ([Landed::default(); OUTCOMES_AT_ONCE], self.count);
+        let pushed = (reader.landed(&mut room).iter())
+            .take(self.events.len() - before)
+            .try_for_each(|&Landed { tag, len, extra }| {
+                self.push(uapi::ferry_event {
+                    tag,
+                    error: len.map_or(ECANCELED.to_errno().unsigned_abs(), |_| 0),
+                    ..arrival(uapi::FERRY_EVENT_RECEIVED, len.unwrap_or(0), extra)
+                })
+            });
+        if self.count > before {
+            reader.consume_landed(self.count - before);
+        }
+        pushed.map(|()| self.count - before == OUTCOMES_AT_ONCE)
+    }
+
     fn push_message(&mut self, parcel: &Parcel) -> Result {
-        let mut event = uapi::ferry_event {
-            kind: uapi::FERRY_EVENT_MESSAGE,
-            length: parcel.len().try_into()?,
-            ..Default::default()
-        };
-        (event.flags, event.value) = match parcel.extra() {
-            Extra::None => (0, 0),
-            Extra::Immediate(value) => (uapi::FERRY_WITH_IMMEDIATE, value),
-            Extra::Invalidated(rkey) => (uapi::FERRY_WITH_INVALIDATE, rkey),
-            Extra::Written { value, len } => {
-                (event.kind, event.length) = (uapi::FERRY_EVENT_WRITTEN, len);
-                (uapi::FERRY_WITH_IMMEDIATE, value)
-            }
-        };
+        let len = parcel.len().try_into()?;
+        let mut event = arrival(uapi::FERRY_EVENT_MESSAGE, len, parcel.extra());
         if !parcel.is_empty() {
             let start = self.data_used.next_multiple_of(MESSAGE_ALIGN);
             if start + parcel.len() > self.data_size {

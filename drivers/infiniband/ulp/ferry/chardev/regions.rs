@@ -24,6 +24,7 @@ use kernel::{
     rbtree::RBTree,
     sync::{
         new_mutex,
+        rcu::synchronize_rcu,
         Mutex, //
     },
     task::Kuid, //
@@ -44,6 +45,15 @@ impl Held {
         self.region
             .revoke()
             .inspect_err(|&error| connection.link.fail(Failure::Verb(error)))
+    }
+}
+
+/// siw gives a key up while it may be copying a packet to that region. It does so with preemption off,
+/// and looks at the key again for the next.
+fn outwait_copies(connection: &Connection) {
+    let domain = connection.domain();
+    if domain.is_ok_and(|domain| domain.device().limits().provider.uses_sockets) {
+        synchronize_rcu();
     }
 }
 
@@ -75,6 +85,7 @@ impl RegionTable {
         let now = connection.snapshot();
         let has_unsent = now.backlog + now.sends_in_flight > 0;
         let mut handles = self.handles.lock();
+        let has_writable = handles.entries.values().any(|held| !held.is_only_a_source);
         let mut next = handles.entries.cursor_front_mut();
         while let Some(cursor) = next {
             next = if has_unsent && cursor.current().1.is_only_a_source {
@@ -85,6 +96,9 @@ impl RegionTable {
                 let _ = node.to_key_value().1.revoke(connection);
                 rest
             };
+        }
+        if has_writable {
+            outwait_copies(connection);
         }
     }
 
@@ -145,11 +159,16 @@ impl RegionTable {
     pub(super) fn revoke(&self, connection: &Connection, handle: u32) -> Result {
         // Under the lock, so that a second caller's `ENOENT` also means that it is gone.
         let mut handles = self.handles.lock();
-        handles
-            .entries
-            .remove(&handle)
-            .ok_or(ENOENT)?
-            .revoke(connection)
+        let entry = handles.entries.remove(&handle).ok_or(ENOENT)?;
+        let (key, is_writable) = (entry.region.range(0, 0)?, !entry.is_only_a_source);
+        connection.stop_receives_into(&key);
+        let revoked = entry.revoke(connection);
+        // Another thread may have posted one meanwhile. From here on none is.
+        connection.stop_receives_into(&key);
+        if is_writable {
+            outwait_copies(connection);
+        }
+        revoked
     }
 
     pub(super) fn payload(&self, segments: &[uapi::ferry_segment]) -> Result<Payload> {

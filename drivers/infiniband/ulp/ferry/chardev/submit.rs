@@ -13,6 +13,7 @@ use crate::{
     },
     os::chardev::Wait,
     queue::{
+        IoMode,
         Recipient,
         MAX_COPY, //
     },
@@ -22,6 +23,7 @@ use crate::{
         Array, //
     },
     verbs::{
+        Landing,
         Operation,
         BATCH, //
     }, //
@@ -48,17 +50,22 @@ pub(super) fn submit(
         connection: &held.connection,
         patience,
     };
+    let connection = &held.connection;
+    let post = |writer: Writer<'_>| match connection.config().io_mode {
+        IoMode::ZeroCopy => connection.post_queued(),
+        _ => writer.post(),
+    };
     let (mut taken, mut posted, mut result) = (0, 0, Ok(()));
     while taken < ops.len() && result.is_ok() {
         result = submit_next(held, writer, &ops, taken).map(|count| taken += count);
         writer.patience = Patience::None;
         // The device need not wait for the whole of a long batch.
         if taken - posted >= BATCH && taken < ops.len() {
-            writer.post();
+            post(writer);
             posted = taken;
         }
     }
-    writer.post();
+    post(writer);
     match result {
         Err(error) if taken == 0 => Err(error),
         _ => Ok(taken),
@@ -108,13 +115,19 @@ fn submit_copies(writer: Writer<'_>, ops: &Array<uapi::ferry_op>, first: usize) 
 
 #[inline(never)]
 fn submit_one(held: &FileConnection, writer: Writer<'_>, op: &uapi::ferry_op) -> Result {
-    let operation = decode::operation(op)?;
+    let operation = match op.opcode {
+        uapi::FERRY_OP_RECEIVE => decode::check_receive(op).map(|()| None),
+        _ => decode::operation(op).map(Some),
+    }?;
     let mut storage;
     let segments = if op.more_count == 0 {
         core::slice::from_ref(&op.local)
     } else {
         storage = [uapi::ferry_segment::default(); uapi::FERRY_MAX_SEGMENTS as usize];
         decode::segments(op, held.connection.max_segments(), &mut storage)?
+    };
+    let Some(operation) = operation else {
+        return submit_receive(held, op.tag, segments);
     };
     let place = if segments.iter().all(|segment| segment.region == 0) {
         copy_segments(writer, &operation, segments)?
@@ -125,6 +138,19 @@ fn submit_one(held: &FileConnection, writer: Writer<'_>, op: &uapi::ferry_op) ->
         place
     };
     place.submit((Recipient::Reaper, op.tag), &operation, false)
+}
+
+fn submit_receive(held: &FileConnection, tag: u64, segments: &[uapi::ferry_segment]) -> Result {
+    let connection = &held.connection;
+    if connection.config().io_mode != IoMode::ZeroCopy {
+        return Err(EOPNOTSUPP);
+    }
+    let landing = Landing {
+        ranges: held.handler.regions.payload(segments)?.ranges,
+        tag,
+        ..Landing::default()
+    };
+    connection.receiver.lock().accept(&connection.link, landing)
 }
 
 /// Reserves a place in the backlog, and copies plain memory into its payload.

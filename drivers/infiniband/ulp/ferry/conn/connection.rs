@@ -32,6 +32,9 @@ use crate::{
     },
     queue::{
         Channel,
+        Failure,
+        LinkState,
+        Phase,
         Sent,
         State, //
     },
@@ -42,6 +45,7 @@ use crate::{
         Pages,
         Payload,
         Region,
+        RegionRange,
         Side,
         BATCH, //
     },
@@ -116,6 +120,16 @@ impl Connection {
         // A poller that has just ended saw none of these, and no event would bring another.
         if found.count() > 0 || self.sender.lock().queue().in_flight() > 0 {
             self.poll();
+        }
+    }
+
+    /// Ends the connection if the device has a receive into the region of `range`, and waits until it
+    /// has none. Nothing else takes a receive back, and its key could come to name another region.
+    pub(crate) fn stop_receives_into(&self, range: &RegionRange) {
+        if self.receiver.lock().queue.lands_in(range) {
+            self.link.fail(Failure::Local);
+            let is_flushing = |link: &LinkState| matches!(link.life.phase(), Phase::Flushing(_));
+            (self.link.events.progress).wait_uninterruptible(None, || !self.link.read(is_flushing));
         }
     }
 

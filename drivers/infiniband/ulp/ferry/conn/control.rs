@@ -21,16 +21,19 @@ use crate::{
         Supply, //
     },
     verbs::{
+        Buffer,
         Capacity,
         CmId,
         FastRegs,
         ProtectionDomain,
         QueuePair,
         BATCH, //
-    }, //
+    },
+    wire::FRAME_OVERHEAD, //
 };
 use core::mem;
 use kernel::{
+    dma::DataDirection,
     prelude::*,
     sync::{
         Arc,
@@ -128,10 +131,23 @@ impl<'a> Control<'a> {
                 .arrivals
                 .keep(resources.alloc_receive_buffer(unforeseen.then_some(Need::Correctness))?);
         }
+        if let Some(landings) = &mut receiver.landings {
+            let claim = resources.claim()?;
+            for _ in 0..config.heads() {
+                let head = Buffer::new(
+                    &claim,
+                    FRAME_OVERHEAD as usize,
+                    1,
+                    DataDirection::FromDevice,
+                );
+                landings.heads.push(head?, GFP_KERNEL_ACCOUNT)?;
+            }
+        }
         // What they replace holds nothing.
         mem::swap(&mut channel.sender.lock().backlog, &mut backlog);
         let mut placed = channel.receiver.lock();
         (placed.queue, placed.arrivals) = (receiver.queue, receiver.arrivals);
+        placed.landings = receiver.landings;
         drop(placed);
         self.attach(true);
         Ok(())
@@ -158,7 +174,7 @@ impl<'a> Control<'a> {
 
     /// Posts every receive buffer, before the queue pair is connected.
     pub(crate) fn fill_receive_queue(&self) -> Result {
-        while self.channel().receiver.lock().fill()? {}
+        while self.channel().receiver.lock().fill(&self.channel().link)? {}
         Ok(())
     }
 
@@ -230,7 +246,7 @@ impl<'a> Control<'a> {
         drop(self);
         let sending = channel.sender.lock().dismantle();
         let mut receiver = channel.receiver.lock();
-        let queue = mem::take(&mut receiver.queue);
+        let queue = (mem::take(&mut receiver.queue), receiver.landings.take());
         let (mut spare, supply, parcels) = receiver.arrivals.dismantle(resources.for_program);
         drop(receiver);
         if let Supply::Shared(share) = supply {

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     os::deadline_in,
     queue::{
+        Landed,
         Outcome,
         Parcel,
         State, //
@@ -144,13 +145,16 @@ impl<'a> Reader<'a> {
 
     /// Copies the oldest outcomes to `room`, and returns those.
     pub(crate) fn outcomes<'b>(&self, room: &'b mut [Outcome]) -> &'b [Outcome] {
-        let mut sender = self.connection.sender.lock();
-        let count = room
-            .iter_mut()
-            .zip(sender.backlog.outcomes.iter_mut())
-            .map(|(to, from)| *to = *from)
-            .count();
-        room.get(..count).unwrap_or_default()
+        (self.connection.sender.lock().backlog.outcomes).copy_front(room)
+    }
+
+    /// The same for the program's receives.
+    pub(crate) fn landed<'b>(&self, room: &'b mut [Landed]) -> &'b [Landed] {
+        (self.connection.receiver.lock().arrivals.landed).copy_front(room)
+    }
+
+    pub(crate) fn consume_landed(&mut self, count: usize) {
+        (self.connection.receiver.lock().arrivals).consume_landed(count);
     }
 
     pub(crate) fn consume_outcomes(&mut self, count: usize) {

@@ -87,7 +87,7 @@ impl Resources {
     /// The device, the size of the largest buffer, and the most chunks in one.
     pub(super) fn buffer_shape(&self) -> Result<(Claim, usize, usize)> {
         let shape = |rules: &Rules| {
-            let segments = rules.capacity.recv_segments as usize;
+            let segments = rules.config.chunks(rules.device.limits()) as usize;
             (rules.device.clone(), rules.config.receive_size(), segments)
         };
         let shape = self.channel.sender.lock().rules.as_ref().map(shape);

@@ -119,6 +119,17 @@ impl<T, A: Allocator> Ring<T, A> {
         Iterator::chain(front.iter_mut(), wrapped).map_while(Option::as_mut)
     }
 
+    /// Copies as many from the front as fit in `room`, and returns those.
+    #[inline]
+    pub(crate) fn copy_front<'a>(&mut self, room: &'a mut [T]) -> &'a [T]
+    where
+        T: Copy,
+    {
+        let pairs = room.iter_mut().zip(self.iter_mut());
+        let count = pairs.map(|(to, from)| *to = *from).count();
+        room.get(..count).unwrap_or_default()
+    }
+
     /// The index of the first element that `wanted` picks.
     pub(crate) fn position(&mut self, mut wanted: impl FnMut(&T) -> bool) -> Option<usize> {
         self.iter_mut().position(|value| wanted(value))

@@ -17,6 +17,7 @@ use crate::{
     verbs::{
         Buffer,
         Extra,
+        Landing,
         Status, //
     },
     wire::{
@@ -29,10 +30,21 @@ use crate::{
 use core::mem;
 use kernel::prelude::*;
 
+/// How a program's receive has ended.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Landed {
+    pub(crate) tag: u64,
+    /// The message's length, or `None` if it was cancelled.
+    pub(crate) len: Option<u32>,
+    pub(crate) extra: Extra,
+}
+
 #[derive(Default)]
 pub(crate) struct Arrivals {
     /// The filled ones, oldest first. Both lists have room for every receive buffer.
     parcels: Ring<Parcel>,
+    /// In place of those, where the program gives the memory.
+    pub(crate) landed: Ring<Landed>,
     /// Those that wait to be posted.
     pub(super) spare: KVVec<Buffer>,
     /// Buffers that are new credits for a paced peer, once they are posted.
@@ -58,13 +70,43 @@ impl Arrivals {
         })
     }
 
+    /// For a program that has up to `depth` receives of its own.
+    pub(super) fn for_landings(depth: u32) -> Result<Self> {
+        Ok(Self {
+            landed: Ring::with_capacity(depth as usize)?,
+            ..Self::default()
+        })
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
-        self.parcels.is_empty()
+        self.parcels.is_empty() && self.landed.is_empty()
     }
 
     /// The length of the oldest message.
     pub(crate) fn next_len(&mut self) -> usize {
-        self.parcels.get_mut(0).map_or(0, |parcel| parcel.len())
+        let landed = self.landed.get_mut(0).and_then(|landed| landed.len);
+        (self.parcels.get_mut(0)).map_or(landed.unwrap_or(0) as usize, |parcel| parcel.len())
+    }
+
+    pub(super) fn land(&mut self, tag: u64, len: u32, extra: Extra) {
+        self.count(1, len as usize);
+        let len = Some(len);
+        self.landed.push_with(|| Landed { tag, len, extra });
+    }
+
+    pub(super) fn cancel(&mut self, tag: u64) {
+        // It is news, although it is no message.
+        self.announced = u64::MAX;
+        self.landed.push_with(|| Landed {
+            tag,
+            ..Landed::default()
+        });
+    }
+
+    pub(crate) fn consume_landed(&mut self, count: usize) {
+        for landed in (0..count).map_while(|_| self.landed.pop_front()) {
+            self.unread = self.unread.wrapping_sub(landed.len.is_some().into());
+        }
     }
 
     #[inline(always)]
@@ -99,7 +141,7 @@ impl Arrivals {
                 self.recycle(parcel);
             }
         }
-        !self.is_empty()
+        !self.parcels.is_empty()
     }
 
     /// Keeps a buffer that is no new credit.
@@ -148,11 +190,7 @@ impl Arrivals {
     ) {
         let len = buffer.len();
         trace::receive_done(link.id, len, status);
-        if now.is(Summary::RAW)
-            && status.is_success()
-            && !self.discarding
-            && len <= now.max_message()
-        {
+        if self.is_raw_message(now, status, len) {
             self.count(1, len);
             return self
                 .parcels
@@ -178,12 +216,8 @@ impl Arrivals {
         extra: Extra,
     ) {
         let (count, bytes) = self
-            .inspect(link, now, &buffer, status, extra)
-            .unwrap_or_else(|failure| {
-                link.fail(failure);
-                self.discarding = true;
-                (0, 0)
-            });
+            .inspect(link, now, (Some(&buffer), buffer.len()), status, extra)
+            .unwrap_or_else(|failure| self.refuse(link, failure));
         self.count(count, bytes);
         match extra {
             _ if count == 0 => self.keep(buffer),
@@ -196,12 +230,44 @@ impl Arrivals {
         }
     }
 
-    /// How many messages a receive brought for the owner, and how many bytes they have.
+    /// The length of the message that `landing` has for the owner, if it has one.
+    pub(super) fn inspect_landing(
+        &mut self,
+        link: &Link,
+        now: Summary,
+        landing: &Landing,
+        status: Status,
+        extra: Extra,
+    ) -> Option<u32> {
+        let frame = (landing.head.as_ref(), landing.len as usize);
+        trace::receive_done(link.id, frame.1, status);
+        if self.is_raw_message(now, status, frame.1) {
+            return Some(landing.len);
+        }
+        let (count, bytes) = self
+            .inspect(link, now, frame, status, extra)
+            .unwrap_or_else(|failure| self.refuse(link, failure));
+        (count > 0).then_some(bytes as u32)
+    }
+
+    #[inline(always)]
+    fn is_raw_message(&self, now: Summary, status: Status, len: usize) -> bool {
+        now.is(Summary::RAW) && status.is_success() && !self.discarding && len <= now.max_message()
+    }
+
+    fn refuse(&mut self, link: &Link, failure: Failure) -> (u16, usize) {
+        link.fail(failure);
+        self.discarding = true;
+        (0, 0)
+    }
+
+    /// How many messages a receive brought for the owner, and how many bytes they have. `frame` is
+    /// the part of it that the kernel has, and its whole length.
     fn inspect(
         &mut self,
         link: &Link,
         now: Summary,
-        frame: &Buffer,
+        frame: (Option<&Buffer>, usize),
         status: Status,
         extra: Extra,
     ) -> Result<(u16, usize), Failure> {
@@ -256,13 +322,15 @@ impl Arrivals {
     }
 }
 
-/// Returns the header, and the bytes of the messages.
+/// Returns the header, and the bytes of the messages. Every length field must be in `frame`, so a
+/// head passes only with one record.
 fn check_frame(
     link: &Link,
     now: Summary,
-    frame: &Buffer,
+    (frame, len): (Option<&Buffer>, usize),
     extra: Extra,
 ) -> Result<(Header, usize), Violation> {
+    let frame = frame.ok_or(Violation::Header)?;
     let mut header = [0; HEADER_SIZE];
     frame
         .read_at(0, &mut header)
@@ -274,11 +342,8 @@ fn check_frame(
     if extra != Extra::None && header.count != 1 {
         return Err(Violation::Header);
     }
-    let bytes = check_records(
-        header.count,
-        frame.len(),
-        now.max_message() as u32,
-        |offset| length_at(frame, offset),
-    )?;
+    let bytes = check_records(header.count, len, now.max_message() as u32, |offset| {
+        length_at(frame, offset)
+    })?;
     Ok((header, bytes))
 }

@@ -303,6 +303,9 @@ impl Backlog {
     /// The peer's buffers hold a header, and the record of its largest message.
     #[inline(always)]
     fn most_packed(&self, link: Summary) -> u32 {
+        if link.is(Summary::UNPACKED) {
+            return 0;
+        }
         ((link.max_message() + LENGTH_SIZE) as u32)
             .min(MAX_PACKED)
             .min(self.copies.longest())

@@ -208,6 +208,15 @@ impl Config {
         if (self.unreliable && !limits.features.unreliable) || (self.receive_only && !self.raw) {
             return Err(EOPNOTSUPP.into());
         }
+        let zero_copy = self.io_mode == IoMode::ZeroCopy;
+        if zero_copy && self.shared {
+            return Err(Field::IoMode.error(EINVAL));
+        } else if zero_copy && !self.raw && limits.recv_segments < 2 {
+            // A frame's header needs a segment of its own.
+            return Err(Field::IoMode.error(EOPNOTSUPP));
+        } else if zero_copy && !self.raw && (1..=CONTROL_WINDOW).contains(&self.recv_depth) {
+            return Err(Field::RecvDepth.error(EINVAL));
+        }
         let message = message_limit(limits, self.raw);
         let max_message = choose(
             Field::MaxMessage,
@@ -221,11 +230,11 @@ impl Config {
         } else {
             DEFAULT_DEPTH
         });
-        let receives = within_bytes(if self.shared {
-            SHARED_RECV_DEPTH
-        } else {
-            DEFAULT_DEPTH
-        });
+        let receives = match self.shared {
+            true => within_bytes(SHARED_RECV_DEPTH),
+            false if zero_copy => DEFAULT_DEPTH,
+            false => within_bytes(DEFAULT_DEPTH),
+        };
         let pages = Limit::Device(limits.pages_per_operation.max(page_segments(limits)).into());
         ours(MAX_PAGES)
             .or(pages)
@@ -292,11 +301,11 @@ impl Config {
     }
 
     fn receive_slots(&self) -> usize {
-        (self.recv_depth + self.control_buffers()) as usize
+        (self.recv_depth + CONTROL_WINDOW * u32::from(!self.raw)) as usize
     }
 
     pub(crate) fn control_buffers(&self) -> u32 {
-        if self.raw {
+        if self.raw || self.io_mode == IoMode::ZeroCopy {
             0
         } else {
             CONTROL_WINDOW
@@ -320,6 +329,11 @@ impl Config {
         self.footprint_with((data + self.control_buffers()) as usize + 1)
     }
 
+    /// How many buffers for a frame's header a zero-copy connection needs.
+    pub(crate) fn heads(&self) -> usize {
+        usize::from(self.io_mode == IoMode::ZeroCopy && !self.raw) * self.receive_slots()
+    }
+
     fn footprint_with(&self, buffers: usize) -> u64 {
         let slots = (self.send_capacity() + self.receive_slots()) as u64;
         buffers as u64 * self.receive_size() as u64
@@ -335,6 +349,7 @@ impl Config {
     /// The data frames that the peer may send at the start.
     pub(crate) fn first_credits(&self) -> u32 {
         match (FIRST_RECEIVE_BYTES / self.receive_size().max(1)).max(2) {
+            _ if self.io_mode == IoMode::ZeroCopy => 0,
             _ if self.shared => 1,
             few if !self.raw => self.recv_depth.min(few as u32),
             _ => self.recv_depth,
@@ -359,6 +374,7 @@ impl Config {
             credits: self.first_credits(),
             raw_rules: self.raw,
             close_notice: true,
+            unpacked: self.io_mode == IoMode::ZeroCopy,
         }
     }
 
@@ -372,7 +388,8 @@ impl Config {
         }
     }
 
-    fn chunks(&self, limits: &Limits) -> u32 {
+    /// The most chunks in one of its buffers.
+    pub(crate) fn chunks(&self, limits: &Limits) -> u32 {
         let segments = buffer_segments(limits, self.raw) as usize;
         Buffer::chunk_count(self.receive_size(), segments) as u32
     }
@@ -384,13 +401,22 @@ impl Config {
         wanted.min(limits.send_segments).max(pages)
     }
 
+    fn recv_segments(&self, limits: &Limits) -> u32 {
+        match self.io_mode {
+            IoMode::ZeroCopy => {
+                (self.max_segments + u32::from(!self.raw)).min(limits.recv_segments)
+            }
+            _ => self.chunks(limits),
+        }
+    }
+
     pub(crate) fn capacity(&self, limits: &Limits) -> Capacity {
         Capacity {
             unreliable: self.unreliable,
             sends: self.send_depth + u32::from(!self.raw),
             receives: self.receive_slots() as u32,
             send_segments: self.send_segments(limits),
-            recv_segments: self.chunks(limits),
+            recv_segments: self.recv_segments(limits),
             prefixes: !self.raw,
             page_lists: self.max_pages > 0,
             fast_reg_pages: self.fast_reg_pages(limits),

@@ -50,6 +50,8 @@ pub(crate) struct Terms {
     /// While the wire is undecided: we have offered that.
     pub(crate) raw_rules: bool,
     pub(crate) iwarp: bool,
+    /// The peer takes one record in a frame.
+    pub(crate) unpacked: bool,
     /// Whether the peer serves READs and atomics at all.
     pub(crate) may_read: bool,
     /// Whether it came from a listener.
@@ -195,6 +197,7 @@ impl LinkState {
             (Summary::MAY_READ, terms.may_read),
             (Summary::INPUT_ENDING, peer_ended && !self.input_ended),
             (Summary::CHANGED, self.changed),
+            (Summary::UNPACKED, terms.unpacked),
         ];
         let flags = flags
             .iter()
@@ -225,6 +228,7 @@ impl Summary {
     /// The peer's end has arrived, and the owner has yet to see it.
     const INPUT_ENDING: u64 = 1 << 8;
     const CHANGED: u64 = 1 << 9;
+    pub(crate) const UNPACKED: u64 = 1 << 10;
 
     /// Whether it has all of `flags`.
     #[inline]

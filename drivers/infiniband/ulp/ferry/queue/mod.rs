@@ -13,6 +13,7 @@ mod events;
 mod failure;
 mod keep_alive;
 mod knock;
+mod landings;
 mod lifecycle;
 mod link;
 mod outcome;
@@ -25,6 +26,7 @@ mod snapshot;
 mod supply;
 mod transmit;
 
+pub(crate) use arrivals::Landed;
 pub(crate) use backlog::{
     Backlog,
     BufferSource,

@@ -4,16 +4,19 @@
 
 use super::{
     arrivals::Arrivals,
+    landings::Landings,
     polled::{
         note_arming,
         Polled, //
     },
     Config,
     Failure,
+    IoMode,
     Link,
     LinkState,
     Parcel,
     Phase,
+    State,
     Summary,
     Supply, //
 };
@@ -21,7 +24,9 @@ use crate::{
     mem::Ring,
     os::now_ms,
     verbs::{
+        Buffer,
         Extra,
+        Landing,
         QueuePair,
         ReceiveQueue,
         Status,
@@ -39,6 +44,8 @@ use kernel::prelude::*;
 pub(crate) struct Receiver {
     pub(crate) queue: ReceiveQueue,
     pub(crate) arrivals: Arrivals,
+    /// With [`IoMode::ZeroCopy`], what is posted in place of buffers.
+    pub(crate) landings: Option<KBox<Landings>>,
     armed: bool,
     /// The poller has parcels with the handler, and posts what that recycles as one chain.
     delivering: bool,
@@ -58,17 +65,51 @@ pub(crate) struct Receiver {
 impl Receiver {
     /// Makes the ring for `qp`, with no buffers yet. Sleeps.
     pub(crate) fn new(qp: &QueuePair, config: &Config, supply: Supply) -> Result<Self> {
+        if config.io_mode == IoMode::ZeroCopy {
+            let queue = ReceiveQueue::new::<Landing>(qp)?;
+            return Ok(Self {
+                arrivals: Arrivals::for_landings(config.recv_depth)?,
+                landings: Some(Landings::new(config, queue.segments())?),
+                queue,
+                ..Self::default()
+            });
+        }
         Ok(Self {
-            queue: ReceiveQueue::new(qp)?,
+            queue: ReceiveQueue::new::<Buffer>(qp)?,
             arrivals: Arrivals::new(config.receive_buffers(), supply)?,
             ..Self::default()
         })
     }
 
     /// Posts one chain of spare buffers, whatever the state. Returns whether more are left.
-    pub(crate) fn fill(&mut self) -> Result<bool> {
-        self.queue.post(&mut self.arrivals.spare)?;
+    pub(crate) fn fill(&mut self, link: &Link) -> Result<bool> {
+        if let Some(landings) = &mut self.landings {
+            return landings.fill(link, &mut self.queue, &mut self.arrivals);
+        }
+        self.queue.post(|| self.arrivals.spare.pop())?;
         Ok(!self.arrivals.spare.is_empty())
+    }
+
+    /// Takes a program's receive, for [`Receiver::advance`] to post.
+    pub(crate) fn accept(&mut self, link: &Link, landing: Landing) -> Result {
+        let now = link.summary();
+        let state = (!now.is(Summary::CONNECTED)).then(|| link.read(|link| link.life.state()));
+        if let Some(State::Failed(failure)) = state {
+            return Err(failure.errno());
+        }
+        // A dial has none until it has a queue pair.
+        let landings = self.landings.as_mut().ok_or(EAGAIN)?;
+        landings.accept(now, landing, self.arrivals.landed.len())?;
+        // The worker may be past cancelling those that wait.
+        if state == Some(State::Draining) {
+            self.cancel_waiting();
+        }
+        Ok(())
+    }
+
+    /// Cancels some of the program's receives that were never posted. Returns whether more are left.
+    pub(crate) fn cancel_waiting(&mut self) -> bool {
+        (self.landings.as_mut()).is_some_and(|landings| landings.cancel(&mut self.arrivals, BATCH))
     }
 
     /// Posts spare buffers, unless the poller will. Returns whether the peer is due a frame for that.
@@ -80,7 +121,8 @@ impl Receiver {
     #[inline(always)]
     fn repost(&mut self, link: &Link, now: Summary) -> bool {
         let is_due = !self.arrivals.spare.is_empty()
-            || (now.is(Summary::PACED) && self.arrivals.ungranted > 0);
+            || (now.is(Summary::PACED) && self.arrivals.ungranted > 0)
+            || (self.landings.as_ref()).is_some_and(|landings| landings.is_due);
         is_due
             && now.is(Summary::CONNECTED)
             && self.queue.is_attached()
@@ -94,9 +136,12 @@ impl Receiver {
         }
         let room = self.arrivals.messages + self.queue.posted() as u64;
         let unfinished = self
-            .fill()
+            .fill(link)
             .inspect_err(|&error| link.fail(Failure::Verb(error)))
             == Ok(true);
+        if let Some(landings) = &mut self.landings {
+            landings.is_due = unfinished;
+        }
         if now.is(Summary::RAW | Summary::IWARP) {
             // If the earlier receives are used up by now, these may have come too late.
             self.low_water =
@@ -109,7 +154,12 @@ impl Receiver {
             link.events.schedule();
         }
         // A header must not report a buffer that is not posted.
-        !unfinished && now.is(Summary::PACED) && link.count(|link| self.arrivals.grant(link))
+        !unfinished
+            && now.is(Summary::PACED)
+            && link.count(|link| match &mut self.landings {
+                Some(landings) => landings.grant(link),
+                None => self.arrivals.grant(link),
+            })
     }
 
     /// iWARP has no RNR: a message that finds no receive ends the connection, and no provider says
@@ -126,9 +176,12 @@ impl Receiver {
             return 0;
         }
         let (before, arrivals) = (self.arrivals.messages, &mut self.arrivals);
-        let polled = self.queue.poll(most, |buffer, status, extra| {
-            arrivals.file(link, now, buffer, status, extra)
-        });
+        let polled = match &mut self.landings {
+            Some(landings) => landings.collect(link, now, (&mut self.queue, most), arrivals),
+            None => self.queue.poll(most, |buffer, status, extra| {
+                arrivals.file(link, now, buffer, status, extra)
+            }),
+        };
         let polled = polled
             .inspect_err(|&error| link.fail(Failure::Verb(error)))
             .unwrap_or(0);
@@ -212,6 +265,16 @@ impl Receiver {
     /// count as flushed. Returns whether there are more.
     pub(crate) fn reclaim(&mut self, link: &Link, qp: &QueuePair, quietly: bool) -> bool {
         let (now, flushed) = (link.summary(), Status::new(Status::FLUSHED));
+        if let Some(landings) = &mut self.landings {
+            return self.queue.reclaim(qp, BATCH, |landing| {
+                if quietly {
+                    landings.keep(landing)
+                } else {
+                    let ended = (landing, flushed, Extra::None);
+                    landings.file(link, now, &mut self.arrivals, ended)
+                }
+            });
+        }
         self.queue.reclaim(qp, BATCH, |buffer| {
             if quietly {
                 self.arrivals.keep(buffer)

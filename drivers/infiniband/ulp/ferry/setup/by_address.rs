@@ -187,7 +187,7 @@ impl ByAddress {
         Ok(cm_id)
     }
 
-    /// Makes the queue pair, and posts its receives.
+    /// Makes the queue pair.
     pub(super) fn equip(
         &self,
         control: &mut Control<'_>,
@@ -202,8 +202,7 @@ impl ByAddress {
             .update(|link| link.terms.iwarp = iwarp);
         control.equip(domain, share, |pd, capacity, events| {
             QueuePair::with_cm_id(pd, cm_id, capacity, events)
-        })?;
-        Ok(control.fill_receive_queue().map_err(from_provider)?)
+        })
     }
 
     /// iWARP has no RNR, so there even a raw connection offers credits. An owner whose private data
@@ -263,8 +262,8 @@ impl ByAddress {
             // The peer may turn out not to be Ferry, and then a missing buffer ends the connection.
             self.resources
                 .add_receive_buffers(true, Need::Correctness)?;
-            control.fill_receive_queue().map_err(from_provider)?;
         }
+        control.fill_receive_queue().map_err(from_provider)?;
         let data = self.request_data(&dialing.private_data, iwarp)?;
         let params = conn_params(claim.device(), self.resources.channel.config(), data);
         Ok(control

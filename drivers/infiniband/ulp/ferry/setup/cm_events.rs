@@ -77,6 +77,7 @@ impl ConnectionEvents {
         terms.raw_rules = terms.iwarp && peer.is_some_and(|peer| config.raw || peer.raw_rules);
         link.wire = peer.map_or(Wire::Raw, |peer| {
             terms.max_message = terms.max_message.min(peer.max_message);
+            terms.unpacked = peer.unpacked;
             let mut pacer = Pacer::new(config.hello().credits, peer.credits, self.connector);
             pacer.close_notice = peer.close_notice;
             Wire::Paced(pacer)

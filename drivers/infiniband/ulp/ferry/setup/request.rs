@@ -18,6 +18,7 @@ use crate::{
         OwnedConnection, //
     },
     error::{
+        from_provider,
         Field,
         Limit,
         SetupError, //
@@ -145,15 +146,17 @@ impl Request {
         let (mut control, link) = (Control::lock(&connection.resources), &connection.link);
         cm_id.redirect(setup.events.clone());
         let ended = cm_id.has_ended();
-        let equipped = Domain::choose(domain, &device)
-            .and_then(|domain| setup.equip(&mut control, domain, cm_id, share));
+        let equipped = Domain::choose(domain, &device).and_then(|domain| {
+            setup.equip(&mut control, domain, cm_id, share)?;
+            link.update(|link| setup.events.agree(link, hello, params.reads_out));
+            Ok(control.fill_receive_queue().map_err(from_provider)?)
+        });
         // What befalls one request must not look like a fault of its listener.
         let accepted = match equipped {
             Err(_) if device.is_removed() => Err(Failure::DeviceRemoved),
             Err(error) if error.errno == ECONNRESET => Err(Failure::Abandoned),
             Err(error) => Err(Failure::Refused(error)),
             Ok(()) => {
-                link.update(|link| setup.events.agree(link, hello, params.reads_out));
                 match (!ended)
                     .then(|| control.with_qp(|qp| qp.cm_id().ok_or(EINVAL)?.accept(params)))
                 {

@@ -18,7 +18,10 @@ use crate::{
     },
     mem::Ring,
     os::Worker,
-    queue::Config,
+    queue::{
+        Config,
+        IoMode, //
+    },
     verbs::{
         CmEvent,
         CmEvents,
@@ -226,6 +229,10 @@ impl RequestQueue {
         };
         if config.layout_on(device).is_err() {
             return refuse(incoming, "the listener's sizes exceed this device's limits");
+        }
+        // Its first message would come before the program could give a receive, and be fatal.
+        if iwarp && hello.is_none() && config.io_mode == IoMode::ZeroCopy {
+            return refuse(incoming, "on iWARP a zero-copy listener needs credits");
         }
         if self.traffic_class.is_some() && !incoming.can_mark_packets() {
             return refuse(

@@ -25,6 +25,7 @@ mod dma;
 mod dma_list;
 mod gid;
 mod handshake;
+mod landing;
 mod leaks;
 mod limits;
 mod mr;
@@ -91,6 +92,8 @@ pub use gid::{
     GidEntry,
     GidType, //
 };
+pub use landing::Extra;
+pub(crate) use landing::Landing;
 pub use leaks::Leaks;
 pub use limits::Features;
 pub(crate) use limits::Limits;
@@ -139,7 +142,6 @@ pub(crate) use qp::{
     QueuePair,
     FAST_REG_REQUESTS, //
 };
-pub use recv::Extra;
 pub(crate) use recv::ReceiveQueue;
 pub(crate) use send::{
     Completed,

@@ -9,12 +9,16 @@ use super::{
         Attachment,
         Attachments, //
     },
-    dma::SyncFor,
+    landing::{
+        Destination,
+        Extra,
+        Slots, //
+    },
     qp::Stopped,
     Buffer,
-    Device,
     ProtectionDomain,
     QueuePair,
+    RegionRange,
     Side,
     Status, //
 };
@@ -24,57 +28,18 @@ use core::{
     ptr, //
 };
 use kernel::{
-    dma::DataDirection,
     error::to_result,
     prelude::*,
     sync::Arc, //
 };
 
-/// What came with a message, or in place of one.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Extra {
-    /// A plain SEND.
-    #[default]
-    None,
-    /// A SEND's immediate value, in host order.
-    Immediate(u32),
-    /// The SEND has invalidated this key of ours.
-    Invalidated(u32),
-    /// No message: the peer has written `len` bytes of a region, with an immediate `value`.
-    Written {
-        /// In host order.
-        value: u32,
-        /// Of the WRITE.
-        len: u32,
-    },
-}
-
-impl Extra {
-    /// Only for a receive that succeeded.
-    fn of(completion: &sys::ib_wc) -> Self {
-        // SAFETY: Both members of the union are 32 plain bits.
-        let raw = unsafe { completion.ex.imm_data };
-        let has = |flag: u32| completion.wc_flags.unsigned_abs() & flag != 0;
-        let (value, len) = (u32::from_be(raw), completion.byte_len);
-        if completion.opcode == sys::IB_WC_RECV_RDMA_WITH_IMM {
-            Self::Written { value, len }
-        } else if has(sys::IB_WC_WITH_IMM) {
-            Self::Immediate(value)
-        } else if has(sys::IB_WC_WITH_INVALIDATE) {
-            Self::Invalidated(raw)
-        } else {
-            Self::None
-        }
-    }
-}
-
-/// The buffers that are posted on one queue pair. The default has no room, and no queue pair.
+/// The receives that are posted on one queue pair. The default has no room, and no queue pair.
 ///
 /// Making and dropping it sleep. The other methods work in any context.
 #[derive(Default)]
 pub(crate) struct ReceiveQueue {
     /// A power of two. A request's place is the low bits of its `wr_id`, which is never used twice.
-    slots: KVVec<Option<Buffer>>,
+    slots: Slots,
     next_wr_id: u64,
     /// A lower one was reclaimed, and its completion is late.
     first_wr_id: u64,
@@ -95,15 +60,15 @@ pub(crate) struct ReceiveQueue {
 unsafe impl Send for ReceiveQueue {}
 
 impl ReceiveQueue {
-    /// It starts detached.
-    pub(crate) fn new(qp: &QueuePair) -> Result<Self> {
+    /// It starts detached, and takes destinations of one kind.
+    pub(crate) fn new<D: Destination>(qp: &QueuePair) -> Result<Self> {
         let (depth, flags) = (qp.capacity.receives, GFP_KERNEL_ACCOUNT);
         let (batch, row) = (batch_for(depth), qp.capacity.recv_segments.max(1) as usize);
         let mut this = Self::default();
-        this.slots
-            .reserve(depth.next_power_of_two() as usize, flags)?;
+        let slots = D::slots(&mut this.slots);
+        slots.reserve(depth.next_power_of_two() as usize, flags)?;
         for _ in 0..depth.next_power_of_two() {
-            this.slots.push(None, flags)?;
+            slots.push(None, flags)?;
         }
         let lkey = qp.pd().local_key();
         this.chain = KVec::from_elem(Default::default(), batch, flags)?;
@@ -147,43 +112,50 @@ impl ReceiveQueue {
         self.posted <= self.refused
     }
 
+    /// The most segments in one receive.
+    pub(crate) fn segments(&self) -> usize {
+        self.row
+    }
+
     /// The most completions that one poll takes.
     pub(crate) fn batch(&self) -> usize {
         self.completions.len()
     }
 
-    /// Posts one chain of `buffers`, from their end.
+    /// Whether the device has a receive into the region that `range` is of.
+    pub(crate) fn lands_in(&self, range: &RegionRange) -> bool {
+        (self.slots.landings.iter().flatten()).any(|landing| landing.shares_region_with(range))
+    }
+
+    /// Posts one chain of what `next` gives.
     ///
     /// After a failure the queue pair is of no more use. What it refused comes back with
-    /// [`ReceiveQueue::reclaim`]. A buffer that does not fit it is dropped.
+    /// [`ReceiveQueue::reclaim`]. One that does not fit it is dropped.
     #[inline(always)]
-    pub(crate) fn post(&mut self, buffers: &mut KVVec<Buffer>) -> Result {
+    pub(crate) fn post<D: Destination>(&mut self, mut next: impl FnMut() -> Option<D>) -> Result {
         let (Some(attachment), Some((pd, _))) = (&self.attachment, &self.owner) else {
             return Err(ENODEV);
         };
-        let claim = pd.claim();
-        let mask = self.slots.len().wrapping_sub(1);
+        let slots = D::slots(&mut self.slots);
+        let mask = slots.len().wrapping_sub(1);
         let first = self.next_wr_id;
         let (mut wr_id, mut built) = (first, Ok(()));
         let mut rows = &mut *self.segments;
         for request in self.chain.iter_mut() {
-            let (Some((row, rest)), Some(mut buffer)) = (
-                mem::take(&mut rows).split_at_mut_checked(self.row),
-                buffers.pop(),
-            ) else {
+            let (Some((row, rest)), Some(mut destination)) =
+                (mem::take(&mut rows).split_at_mut_checked(self.row), next())
+            else {
                 break;
             };
             rows = rest;
             let (Some(slot @ None), Some(segments)) = (
-                self.slots.get_mut(wr_id as usize & mask),
-                describe(&buffer, claim, row),
+                slots.get_mut(wr_id as usize & mask),
+                destination.lend(pd, row),
             ) else {
                 built = Err(ENOSPC);
                 break;
             };
-            // The CPU has touched no more than the last message.
-            buffer.sync(claim, SyncFor::Device);
-            *slot = Some(buffer);
+            *slot = Some(destination);
             (request.__bindgen_anon_1.wr_id, request.num_sge) = (wr_id, segments);
             wr_id = wr_id.wrapping_add(1);
         }
@@ -197,7 +169,7 @@ impl ReceiveQueue {
         // Some error paths leave this as it is.
         let mut bad = first;
         // SAFETY: The attachment keeps the queue pair. The chain and its lists are valid for the
-        // call, and their buffers stay in slots until the device has finished.
+        // call, and their destinations stay in slots until the device has finished.
         let status = unsafe { sys::ferry_shim_post_recv(attachment.qp(), first, &mut bad) };
         let posted = to_result(status);
         if posted.is_err() {
@@ -214,46 +186,34 @@ impl ReceiveQueue {
         posted.and(built)
     }
 
-    /// Gives `take` the buffers of up to `most` completions, and returns how many those were. A
-    /// buffer's length is its message's, and 0 if there is none.
+    /// Gives `take` the destinations of up to `most` completions, and returns how many those were.
     #[inline(always)]
-    pub(crate) fn poll(
+    pub(crate) fn poll<D: Destination>(
         &mut self,
         most: usize,
-        mut take: impl FnMut(Buffer, Status, Extra),
+        mut take: impl FnMut(D, Status, Extra),
     ) -> Result<usize> {
         let (Some(attachment), Some((pd, _))) = (&self.attachment, &self.owner) else {
             return Ok(0);
         };
         let completions = attachment.poll(&mut self.completions, most)?;
-        let places = self.slots.len();
+        let slots = D::slots(&mut self.slots);
+        let places = slots.len();
         let live = self
             .first_wr_id
             .max(self.next_wr_id.saturating_sub(places as u64))..self.next_wr_id;
         for completion in completions {
-            let (wr_id, mut status) = (wr_id_of(completion), Status::of(completion));
-            let slot = self.slots.get_mut(wr_id as usize & places.wrapping_sub(1));
-            let Some(mut buffer) = slot
+            let wr_id = wr_id_of(completion);
+            let slot = slots.get_mut(wr_id as usize & places.wrapping_sub(1));
+            let Some(mut destination) = slot
                 .filter(|_| live.contains(&wr_id))
                 .and_then(Option::take)
             else {
                 continue;
             };
             self.posted = self.posted.wrapping_sub(1);
-            let is_plain = completion.opcode == sys::IB_WC_RECV
-                && completion.wc_flags.unsigned_abs()
-                    & (sys::IB_WC_WITH_IMM | sys::IB_WC_WITH_INVALIDATE)
-                    == 0;
-            let extra = if status.is_success()
-                && is_plain
-                && buffer.set_len(completion.byte_len as usize).is_ok()
-            {
-                Extra::None
-            } else {
-                examine(completion, &mut buffer, &mut status)
-            };
-            buffer.sync(pd.claim(), SyncFor::Cpu);
-            take(buffer, status, extra);
+            let (status, extra) = destination.complete(completion, pd);
+            take(destination, status, extra);
         }
         Ok(completions.len())
     }
@@ -263,13 +223,13 @@ impl ReceiveQueue {
         self.attachment.as_ref().map(Attachment::arm)
     }
 
-    /// Takes back up to `most` of the buffers that `qp` had when it stopped. Returns whether there
+    /// Takes back up to `most` of the receives that `qp` had when it stopped. Returns whether there
     /// are more.
-    pub(crate) fn reclaim(
+    pub(crate) fn reclaim<D: Destination>(
         &mut self,
         qp: &QueuePair,
         most: usize,
-        mut take: impl FnMut(Buffer),
+        mut take: impl FnMut(D),
     ) -> bool {
         let is_ours = self
             .owner
@@ -278,19 +238,20 @@ impl ReceiveQueue {
         let Some(stopped) = qp.stopped.filter(|_| is_ours) else {
             return false;
         };
-        let places = self.slots.len() as u64;
+        let slots = D::slots(&mut self.slots);
+        let places = slots.len() as u64;
         let start = self.first_wr_id.max(self.next_wr_id.saturating_sub(places));
         (self.first_wr_id, self.refused) = (self.next_wr_id.min(start + most as u64), 0);
         for wr_id in start..self.first_wr_id {
-            let slot = self.slots.get_mut((wr_id & (places - 1)) as usize);
-            let Some(mut buffer) = slot.and_then(Option::take) else {
+            let slot = slots.get_mut((wr_id & (places - 1)) as usize);
+            let Some(mut destination) = slot.and_then(Option::take) else {
                 continue;
             };
             self.posted -= 1;
-            buffer.clear();
+            destination.buffer().into_iter().for_each(Buffer::clear);
             match stopped {
-                Stopped::Cleanly => take(buffer),
-                Stopped::Leaking => qp.pd().claim().leaks.add_bytes(buffer.0.leak()),
+                Stopped::Cleanly => take(destination),
+                Stopped::Leaking => leak(qp.pd(), &mut destination),
             }
         }
         self.first_wr_id < self.next_wr_id
@@ -301,43 +262,15 @@ impl Drop for ReceiveQueue {
     fn drop(&mut self) {
         // Nothing has shown that the device has finished with these.
         if let Some((pd, _)) = &self.owner {
-            self.slots
-                .iter()
-                .flatten()
-                .for_each(|buffer| pd.claim().leaks.add_bytes(buffer.0.leak()));
+            let Slots { buffers, landings } = &mut self.slots;
+            (buffers.iter_mut().flatten()).for_each(|buffer| leak(pd, buffer));
+            (landings.iter_mut().flatten()).for_each(|landing| leak(pd, landing));
         }
     }
 }
 
-/// Points `row` at the whole of `buffer`, and returns how many segments that takes.
-#[inline(always)]
-fn describe(buffer: &Buffer, device: &Device, row: &mut [sys::ib_sge]) -> Option<c_int> {
-    let writable = !matches!(buffer.0.direction, DataDirection::ToDevice);
-    (writable && buffer.is_for(device)).then_some(())?;
-    if let (Some(whole), Some(entry)) = (
-        buffer.0.in_first_chunk(&(0..buffer.size())),
-        row.first_mut(),
-    ) {
-        (entry.addr, entry.length) = (whole.dma, whole.len as u32);
-        return Some(1);
+fn leak(pd: &ProtectionDomain, destination: &mut impl Destination) {
+    if let Some(buffer) = destination.buffer() {
+        pd.claim().leaks.add_bytes(buffer.0.leak());
     }
-    let mut count = 0;
-    for segment in buffer.0.segments(0..buffer.size()) {
-        let entry = row.get_mut(count)?;
-        (entry.addr, entry.length) = (segment.dma, segment.len as u32);
-        count += 1;
-    }
-    Some(count as c_int)
-}
-
-/// Sets the length of a buffer that has more, or less, than a plain message.
-#[cold]
-fn examine(completion: &sys::ib_wc, buffer: &mut Buffer, status: &mut Status) -> Extra {
-    buffer.clear();
-    let extra = status.is_success().then(|| Extra::of(completion));
-    let has_message = extra.is_some_and(|extra| !matches!(extra, Extra::Written { .. }));
-    if has_message && buffer.set_len(completion.byte_len as usize).is_err() {
-        *status = Status::new(Status::LOCAL_LENGTH);
-    }
-    extra.unwrap_or_default()
 }

@@ -18,6 +18,7 @@ const MAGIC: [u8; 4] = *b"\xf3FRY";
 const VERSION: u8 = 1;
 const RAW_RULES: u32 = 1;
 const CLOSE_NOTICE: u32 = 2;
+const UNPACKED: u32 = 4;
 
 /// Where a trailing hello starts. InfiniBand and RoCE pad every request to this length.
 const TRAILER_AT: usize = uapi::FERRY_MAX_DIAL_DATA as usize;
@@ -48,6 +49,8 @@ pub(crate) struct Hello {
     pub(crate) raw_rules: bool,
     /// Frames may have the flag `CLOSED`.
     pub(crate) close_notice: bool,
+    /// It takes one record in a frame, and starts with no credits.
+    pub(crate) unpacked: bool,
 }
 
 impl Hello {
@@ -63,8 +66,9 @@ impl Hello {
     }
 
     fn as_raw(&self, user: &[u8]) -> Result<RawHello> {
-        let features =
-            u32::from(self.raw_rules) * RAW_RULES + u32::from(self.close_notice) * CLOSE_NOTICE;
+        let features = u32::from(self.raw_rules) * RAW_RULES
+            + u32::from(self.close_notice) * CLOSE_NOTICE
+            + u32::from(self.unpacked) * UNPACKED;
         Ok(RawHello {
             magic: MAGIC,
             version: VERSION,
@@ -98,12 +102,13 @@ impl Hello {
             credits: u32::from_le(raw.credits),
             raw_rules: u32::from_le(raw.features) & RAW_RULES != 0,
             close_notice: u32::from_le(raw.features) & CLOSE_NOTICE != 0,
+            unpacked: u32::from_le(raw.features) & UNPACKED != 0,
         };
         let room = hello.max_frame.saturating_sub(FRAME_OVERHEAD);
         let sound = (raw.magic, raw.version) == (MAGIC, VERSION)
             && usize::from(raw.hello_length) >= size_of::<RawHello>()
             && (1..=room).contains(&hello.max_message)
-            && (1..=MAX_CREDITS).contains(&hello.credits);
+            && (u32::from(!hello.unpacked)..=MAX_CREDITS).contains(&hello.credits);
         sound.then_some(hello)
     }
 
@@ -132,6 +137,7 @@ mod tests {
         credits: 2,
         raw_rules: false,
         close_notice: false,
+        unpacked: false,
     };
     const WIRE: [u8; 28] = *b"\xf3FRY\x01\x18\x02\0\0\x01\0\0\x14\x01\0\0\x02\0\0\0\0\0\0\0hi\0\0";
 

@@ -101,7 +101,8 @@ impl Pacer {
             current: with_limit(our_credits),
             told: with_limit(our_credits),
             may_send: connector,
-            reposting: false,
+            // A side that starts with no credits may have no receive posted yet.
+            reposting: our_credits == 0,
             answer_due: connector,
             probe_due: false,
             end: Notice::Unwanted,

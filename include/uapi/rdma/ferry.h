@@ -201,7 +201,8 @@ enum ferry_io_mode {
  * @send_depth: Sends that the device holds at once. Default 128, or fewer to
  *	stay within 4 MiB.
  * @recv_depth: Receive buffers. Default as for @send_depth. The paced wire
- *	allocates them as it needs them.
+ *	allocates them as it needs them. With %FERRY_IO_ZERO_COPY, the most
+ *	receives that are not reaped yet, and by default 128.
  * @backlog: Sends that may wait for the device. Default as for @send_depth.
  * @poll_budget: Completions of each queue that one run of the tasklet handles.
  *	Default 64.
@@ -606,8 +607,9 @@ struct ferry_region {
  * @handle: From FERRY_REGISTER
  *
  * Once it returns, no operation starts on the region. One of our own that is
- * still unfinished may fail, and end the connection. If the device does not give
- * the key up, the call fails with EIO and ends the connection.
+ * still unfinished may fail, and end the connection; a receive always does. If
+ * the device does not give the key up, the call fails with EIO and ends the
+ * connection.
  */
 struct ferry_revoke {
 	__u32 size;
@@ -786,7 +788,7 @@ enum ferry_cause {
 	FERRY_CAUSE_EVENT = 3,		/* an enum ibv_event_type */
 	FERRY_CAUSE_VERB = 4,		/* the errno of a call to the device */
 	FERRY_CAUSE_DEVICE_REMOVED = 5,
-	FERRY_CAUSE_LOCAL = 6,		/* a reset, or close */
+	FERRY_CAUSE_LOCAL = 6,		/* a reset, close, or a revoked receive */
 	FERRY_CAUSE_MANAGER = 7,	/* an enum rdma_cm_event_type */
 	FERRY_CAUSE_DISCONNECTED = 8,	/* the peer closed or died */
 	FERRY_CAUSE_TIMEOUT = 9,	/* of the attempt to connect */

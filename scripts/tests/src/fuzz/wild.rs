@@ -175,6 +175,7 @@ impl Arena {
             idle_timeout_ms: rng.u32(..3),
             linger_ms: rng.u32(1..200),
             peer_timeout_ms: pick(rng, &[(1, FERRY_MIN_PEER_TIMEOUT_MS), (7, 0)]),
+            io_mode: rng.u32(..4).saturating_sub(1),
             ..SMALL
         };
         match command {
@@ -278,7 +279,7 @@ impl Arena {
             };
             let word = segment(ours, 0, 8);
             let local = pick(rng, &[(2, plain), (1, word), (1, whole(ours))]);
-            let op = match rng.u32(..12) {
+            let op = match rng.u32(..15) {
                 0 => write_op(local, theirs),
                 1 => write_op(local, theirs).with_immediate(1),
                 2 => read_op(word, theirs),
@@ -289,6 +290,8 @@ impl Arena {
                 ),
                 4 => send_op(word).but(|op| (op.more, op.more_count) = (more.address, 1)),
                 5 => send_op(local).flagged(1 << rng.u32(..5)),
+                6 | 7 => receive_op(whole(ours)),
+                8 => receive_op(word).but(|op| (op.more, op.more_count) = (more.address, 1)),
                 _ => send_op(local),
             };
             Argument::of(op).mutated(rng)

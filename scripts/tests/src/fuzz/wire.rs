@@ -39,9 +39,10 @@ fn any_hello(rng: &mut Rng, room: usize) -> Vec<u8> {
         rng,
         &[(1, 1), (1, 100), (5, MAX_MESSAGE), (1, u32::MAX - 99)],
     );
-    let credits = pick(rng, &[(1, 1), (2, PEER_CREDITS), (1, MAX_CREDITS)]);
+    let credits = pick(rng, &[(1, 0), (2, 1), (4, PEER_CREDITS), (2, MAX_CREDITS)]);
     let mut bytes = hello(max_message, max_message + rng.u32(20..99), credits);
     let (longer, user) = (rng.u8(..8), rng.u8(..=room as u8 - 32));
+    bytes[20] = 4 * u8::from(credits == 0);
     (bytes[5], bytes[6]) = (bytes[5] + longer, user);
     bytes.extend(pattern(rng.u64(..), (longer + user).into()));
     for _ in 0..pick(rng, &[(2, 0), (1, 1), (1, 3)]) {
@@ -53,13 +54,20 @@ fn any_hello(rng: &mut Rng, room: usize) -> Vec<u8> {
 
 /// Greets Ferry, as the side that dials or the side that listens, and goes on if the wire is paced.
 pub fn session(rng: &mut Rng, provider: Provider, frames: u32) {
+    let (io_mode, recv_depth) = match pick(rng, &[(1, 1), (1, 3), (8, 16), (3, 0)]) {
+        0 => (FERRY_IO_ZERO_COPY, ZERO_COPY.recv_depth),
+        depth => (FERRY_IO_MESSAGES, depth),
+    };
     let config = ferry_config {
         max_message: MAX_MESSAGE,
-        recv_depth: pick(rng, &[(1, 1), (1, 3), (8, 16)]),
+        recv_depth,
+        io_mode,
         peer_timeout_ms: 60_000,
         ..SMALL
     };
-    let peer_dials = rng.bool();
+    let zero_copy = io_mode == FERRY_IO_ZERO_COPY;
+    // Such a listener would turn away a stranger on iWARP, and cannot share.
+    let peer_dials = !zero_copy && rng.bool();
     let room = if peer_dials {
         FERRY_MAX_DIAL_DATA
     } else {
@@ -121,9 +129,11 @@ pub fn session(rng: &mut Rng, provider: Provider, frames: u32) {
     let mut talk = Talk {
         rng,
         peer,
-        ferry,
+        ferry: &ferry,
+        inbox: zero_copy.then(|| Inbox::open(&ferry)),
         max_message,
         close_notice: ours.close_notice && theirs.close_notice,
+        unpacked: ours.unpacked,
         out: Direction::after_hello(ours.credits),
         back: Direction::after_hello(theirs.credits),
         for_ferry: VecDeque::new(),
@@ -155,9 +165,13 @@ fn expect_cause(ferry: &Ferry, violation: ferry_violation, bytes: &[u8]) {
 struct Talk<'a> {
     rng: &'a mut Rng,
     peer: Ferry,
-    ferry: Ferry,
+    ferry: &'a Ferry,
+    /// Where its messages land, if it is a zero-copy connection.
+    inbox: Option<Inbox<'a>>,
     max_message: u32,
     close_notice: bool,
+    /// The peer takes one record in a frame.
+    unpacked: bool,
     /// From the peer to Ferry.
     out: Direction,
     back: Direction,
@@ -197,7 +211,7 @@ impl Talk<'_> {
             }
         };
         self.peer.write(&bytes).unwrap();
-        expect_cause(&self.ferry, violation, &bytes);
+        expect_cause(self.ferry, violation, &bytes);
         self.read_messages();
         assert_eq!(
             self.for_ferry.len(),
@@ -239,6 +253,7 @@ impl Talk<'_> {
         let is_data = must_be_data || (self.may_send_data() && !one_in(self.rng, 8));
         let (rng, told) = (&mut *self.rng, self.out.told);
         let count = pick(rng, &[(150, 1), (40, 3), (9, 12), (1, MAX_RECORDS)]);
+        let count = if self.inbox.is_some() { 1 } else { count };
         let mut room = (MAX_MESSAGE + 4) as usize - 4 * count;
         let message = |_| {
             let most = room.min(self.max_message as usize);
@@ -272,10 +287,15 @@ impl Talk<'_> {
         damage(self.rng, &mut bytes, FRAME_HEADER + 4);
         // This peer never closes with data left, so it has no rules for that.
         let closes = self.close_notice && bytes.first().is_some_and(|flags| flags & CLOSED != 0);
-        if closes || bytes.len() > MAX_MESSAGE as usize + 20 {
+        // A zero-copy end that has granted nothing may have room for no more than a header.
+        let has_room = self.inbox.is_none() || self.back.told.data_limit > 0;
+        if closes || bytes.len() > MAX_MESSAGE as usize * usize::from(has_room) + 20 {
             return None;
         }
         let mutant = match Frame::parse(&bytes, self.max_message) {
+            Ok(packed) if packed.messages.len() > 1 && self.inbox.is_some() => {
+                return Some((bytes, Err(FERRY_VIOLATION_RECORD)))
+            }
             Ok(mutant) => mutant,
             Err(violation) => return Some((bytes, Err(violation))),
         };
@@ -317,7 +337,7 @@ impl Talk<'_> {
 
     /// Waits for news on either side, and takes it.
     fn wait(&mut self) {
-        let mut files = [&self.peer, &self.ferry].map(|file| PollFd::new(file, PollFlags::IN));
+        let mut files = [&self.peer, self.ferry].map(|file| PollFd::new(file, PollFlags::IN));
         // After its end, Ferry's side is always readable.
         let watched = if self.for_ferry.is_empty() { 1 } else { 2 };
         let ready = poll(
@@ -347,7 +367,16 @@ impl Talk<'_> {
 
     fn read_messages(&mut self) {
         while let Ok(events) = self.ferry.reap(FERRY_DONT_WAIT, 64, 2 * PAGE) {
-            for arrival in events.into_iter().map(Arrival::of) {
+            let arrivals = events.into_iter().filter_map(|event| match &self.inbox {
+                Some(inbox) if event.0.kind == FERRY_EVENT_RECEIVED => {
+                    let message = (event.0.error == 0).then(|| inbox.message(&event.0))?;
+                    // It fails once the connection has.
+                    _ = self.ferry.submit(&[inbox.op(event.0.tag)]);
+                    Some(Arrival::Message(message, None))
+                }
+                _ => Some(Arrival::of(event)),
+            });
+            for arrival in arrivals {
                 let expected = self
                     .for_ferry
                     .pop_front()
@@ -371,6 +400,7 @@ impl Talk<'_> {
             let frame = frame.unwrap_or_else(|rule| {
                 panic!("{} in {bytes:x?}: {:?}", name(rule), self.ferry.status())
             });
+            assert!(frame.messages.len() <= 1 || !self.unpacked, "{bytes:x?}");
             self.back.note(&frame);
             for message in frame.messages {
                 assert_eq!(Some(message), self.for_peer.pop_front());

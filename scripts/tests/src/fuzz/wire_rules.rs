@@ -17,6 +17,7 @@ pub struct Hello {
     pub credits: u32,
     pub raw_rules: bool,
     pub close_notice: bool,
+    pub unpacked: bool,
     pub user: Vec<u8>,
 }
 
@@ -37,11 +38,14 @@ impl Hello {
                 .get(..bytes[6].into())?
                 .to_vec();
             let fits = max_message > 0 && max_message.checked_add(20)? <= max_frame;
-            (bytes[5] >= 24 && fits && (1..=MAX_CREDITS).contains(&credits)).then_some(Self {
+            let unpacked = word(bytes, 20)? & 4 != 0;
+            let has_credits = credits <= MAX_CREDITS && (credits > 0 || unpacked);
+            (bytes[5] >= 24 && fits && has_credits).then_some(Self {
                 max_message,
                 credits,
                 raw_rules: word(bytes, 20)? & 1 != 0,
                 close_notice: word(bytes, 20)? & 2 != 0,
+                unpacked,
                 user,
             })
         };

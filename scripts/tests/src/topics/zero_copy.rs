@@ -20,6 +20,7 @@ tests![
     revoking_ends_the_connection,
     close_still_delivers,
     the_wire_is_that_of_the_specification per Provider,
+    data_before_the_first_credit_is_a_violation,
     a_stranger_on_iwarp_is_rejected,
     each_allocation_fails_in_turn long on Debug,
     each_verb_fails_in_turn long on Stock,
@@ -322,6 +323,16 @@ fn the_wire_is_that_of_the_specification(provider: Provider) {
     }
     assert_eq!(inbox.expect_end(Some(Errno::PROTO)), 1);
     assert_eq!(file.status().cause_code, FERRY_VIOLATION_RECORD);
+}
+
+fn data_before_the_first_credit_is_a_violation() {
+    let listener = Ferry::listening(short_listen(RXE_ADDRESS, ZERO_COPY, 0));
+    let (peer, file) = listener.pair(dial_by_hand(&listener, &sound_hello()));
+    peer.write(&frame(0, [PEER_CREDITS, 0, 0], &[b"early"]))
+        .unwrap();
+    let status = file.status_when(|status| status.state == FERRY_STATE_FAILED);
+    let cause = (status.cause, status.cause_code);
+    assert_eq!(cause, (FERRY_CAUSE_PROTOCOL, FERRY_VIOLATION_OVERRUN));
 }
 
 fn a_stranger_on_iwarp_is_rejected() {

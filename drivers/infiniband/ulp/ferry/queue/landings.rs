@@ -26,7 +26,10 @@ use crate::{
         ReceiveQueue,
         Status, //
     },
-    wire::CONTROL_WINDOW, //
+    wire::{
+        Violation,
+        CONTROL_WINDOW, //
+    }, //
 };
 use kernel::prelude::*;
 
@@ -179,6 +182,10 @@ impl Landings {
         arrivals: &mut Arrivals,
         (landing, status, extra): (Landing, Status, Extra),
     ) {
+        let is_bare = matches!(landing.ranges, Ranges::None);
+        if is_bare && Failure::Receive(status).errno() == EOVERFLOW {
+            link.fail(Failure::Protocol(Violation::Overrun));
+        }
         let message = arrivals.inspect_landing(link, now, &landing, status, extra);
         match (self.take_back(landing), message) {
             (Some(landing), Some(len)) => {

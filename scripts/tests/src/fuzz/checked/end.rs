@@ -27,6 +27,8 @@ pub struct End {
     stay: Stay,
     /// Not on siw, which may unpin pages in a softirq if a region goes in mid-operation.
     memory: Option<(Buffer, ferry_region)>,
+    /// Where messages land, if the kernel has no buffers for them. A receive's tag is its place.
+    inbox: Option<(Buffer, ferry_region)>,
     /// What the peer sends here.
     messages: Ledger,
     /// What is submitted here.
@@ -56,17 +58,49 @@ impl End {
                 let request = region_request(buffer, READ_WRITE | FERRY_REMOTE_ATOMIC);
                 file.try_register(request).map(|region| (buffer, region))
             });
-            Ok(Self {
+            let config = file.status().config;
+            let places = u64::from(config.io_mode == FERRY_IO_ZERO_COPY) * config.recv_depth as u64;
+            let inbox = (places > 0).then(|| {
+                let buffer = Buffer::zeroed(places as usize * MAX_MESSAGE);
+                let request = region_request(buffer, FERRY_LOCAL_WRITE);
+                file.try_register(request).map(|region| (buffer, region))
+            });
+            let end = Self {
                 memory: memory.transpose()?,
+                inbox: inbox.transpose()?,
                 held: Held::new(file, stay.site),
                 stay,
                 messages: Ledger::default(),
                 operations: Ledger::default(),
                 additions: 0.into(),
                 may_end: raw.into(),
-            })
+            };
+            (0..places).for_each(|place| end.receive_into(place));
+            Ok(end)
         });
         Ok([a?, b?])
+    }
+
+    /// Only an end that has stopped may refuse.
+    fn receive_into(&self, place: u64) {
+        let (_, region) = self.inbox.unwrap();
+        let local = segment(&region, place as usize * MAX_MESSAGE, MAX_MESSAGE);
+        let ops = [receive_op(local).tagged(place)];
+        let mut request = ferry_submit {
+            ops: ops.as_ptr() as u64,
+            ..Self::batch_of(1)
+        };
+        let result = self.held.file.call(FERRY_CMD_SUBMIT, &mut request);
+        let excused = || self.has_stopped() || self.stay.is_over();
+        assert!(called("receive", result).is_ok() || excused(), "{self:?}");
+    }
+
+    fn batch_of(count: usize) -> ferry_submit {
+        ferry_submit {
+            op_size: size_of::<ferry_op>() as u32,
+            count: count as u32,
+            ..Plain::sized()
+        }
     }
 
     /// Nothing but the device's removal excuses an error that is not `expected`.
@@ -105,6 +139,9 @@ impl End {
             let (head, tail) = buffer[..room].split_at_mut(rng.usize(..64));
             called("readv", readv(file, &mut [head, tail].map(IoSliceMut::new)))
         };
+        if self.inbox.is_some() {
+            return assert_eq!(result, Err(Errno::OPNOTSUPP));
+        }
         match self.allow(result, &[Errno::MSGSIZE][..usize::from(room == 64)]) {
             Some(0) => assert!(self.may_end.load(SeqCst) && self.stay.is_over(), "{self:?}"),
             Some(size) => {
@@ -117,7 +154,7 @@ impl End {
 
     /// A read or a write that gets part of the way through `memory`, and must change nothing.
     pub fn fault(&self, rng: &mut Rng, memory: &Memory) {
-        let result = if rng.bool() {
+        let result = if rng.bool() && self.inbox.is_none() {
             called("read", self.held.file.read_into(memory))
         } else {
             called("write", self.held.file.write_from(memory))
@@ -149,9 +186,7 @@ impl End {
         }
         let mut request = ferry_submit {
             ops: ops.as_ptr() as u64,
-            op_size: size_of::<ferry_op>() as u32,
-            count: ops.len() as u32,
-            ..Plain::sized()
+            ..Self::batch_of(ops.len())
         };
         let result = called(
             "submit",
@@ -188,7 +223,17 @@ impl End {
     /// Returns whether the input has ended.
     fn take_events(&self, flags: u32, capacity: usize, room: usize) -> Result<bool> {
         let (mut messages, mut operations) = (self.messages.turn(), self.operations.turn());
-        for (event, bytes) in self.held.file.reap(flags, capacity, room)? {
+        for (event, mut bytes) in self.held.file.reap(flags, capacity, room)? {
+            if let (FERRY_EVENT_RECEIVED, Some((inbox, _))) = (event.kind, self.inbox) {
+                // The audit finds a message that was lost with it.
+                if event.error == libc::ECANCELED as u32 {
+                    continue;
+                }
+                bytes =
+                    (inbox.part(event.tag as usize * MAX_MESSAGE, event.length as usize)).bytes();
+                self.receive_into(event.tag);
+                RESULTS.add("checked", "receives", 1);
+            }
             let (entered, kind) = match event.kind {
                 FERRY_EVENT_DONE => {
                     let was_reset =
@@ -200,7 +245,7 @@ impl End {
                     let name = ((event.tag >> 32) as u32, event.tag as u32);
                     (operations.take(name), "operations")
                 }
-                FERRY_EVENT_MESSAGE => {
+                FERRY_EVENT_MESSAGE | FERRY_EVENT_RECEIVED => {
                     let name = verify(&bytes);
                     assert!(event.flags == 0 || event.value == name.1, "{event:?}");
                     (messages.take(name), "messages")

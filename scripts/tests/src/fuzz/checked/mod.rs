@@ -82,10 +82,14 @@ fn pair_by_address(ip: &str, config: ferry_config, flags: u32) -> Result<[Ferry;
 impl Pair {
     /// Returns `None` if the device went meanwhile.
     pub fn new(rng: &mut Rng, stay: Stay, kind: Kind) -> Option<Self> {
+        // It needs a region, which an end on siw does without.
+        let zero_copy = kind != Kind::Shared && !stay.site.is_iwarp() && one_in(rng, 3);
+        let spare = u32::from(zero_copy && kind != Kind::Fixed) * FERRY_SPARE_RECEIVES;
         let config = ferry_config {
+            io_mode: u32::from(zero_copy) * FERRY_IO_ZERO_COPY,
             max_message: end::MAX_MESSAGE as u32,
             send_depth: rng.u32(1..=6),
-            recv_depth: rng.u32(1..=8),
+            recv_depth: rng.u32(1..=8) + spare,
             backlog: rng.u32(1..=8),
             poll_budget: rng.u32(..4),
             busy_poll_us: pick(rng, &[(3, 0), (1, 200)]),

@@ -59,6 +59,7 @@ pub use queue::{
     Counters,
     Failure,
     Flow,
+    IoMode,
     Parcel,
     Refused,
     Sent,

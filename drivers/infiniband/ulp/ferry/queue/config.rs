@@ -61,7 +61,7 @@ const MAX_CHUNKS: u32 = uapi::FERRY_MAX_MESSAGE / MAX_CHUNK as u32 + 1;
 /// About what Ferry and a provider spend on one slot of a queue, besides its buffer.
 const SLOT_OVERHEAD: u64 = 512;
 
-/// How a program gives and takes its data.
+/// How a program gives and takes its data. A module can name only the default.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(u32)]
 pub enum IoMode {
@@ -69,8 +69,10 @@ pub enum IoMode {
     #[default]
     Messages = uapi::FERRY_IO_MESSAGES,
     /// They carry bytes, with no boundaries.
+    #[non_exhaustive]
     Stream = uapi::FERRY_IO_STREAM,
     /// Messages land in the program's regions.
+    #[non_exhaustive]
     ZeroCopy = uapi::FERRY_IO_ZERO_COPY,
 }
 
@@ -111,7 +113,7 @@ pub struct Config {
     pub completion_vector: Option<u32>,
     /// For how long [`crate::Watch::wait`] polls before it sleeps, up to 10 ms. Default: not at all.
     pub busy_poll_us: u32,
-    /// For `/dev/ferry` alone. The type is not exported, so a module has the default.
+    /// For `/dev/ferry` alone.
     pub io_mode: IoMode,
 }
 

@@ -33,11 +33,13 @@ pub(crate) use backlog::{
     MAX_COPY, //
 };
 pub use channel::Channel;
-pub use config::Config;
 pub(crate) use config::{
     depth_limit,
     message_limit,
-    segment_limit,
+    segment_limit, //
+};
+pub use config::{
+    Config,
     IoMode, //
 };
 pub use failure::Failure;

@@ -25,6 +25,7 @@ const NARROW: Config = Config {
     max_pages: 0,
     completion_vector: None,
     busy_poll_us: 0,
+    io_mode: crate::IoMode::Messages,
 };
 
 /// With [`NARROW`], on either wire, and a peer that does not recycle, message 0 arrives and

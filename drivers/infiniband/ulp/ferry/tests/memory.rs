@@ -28,6 +28,7 @@ pub(super) const SMALL: Config = Config {
     max_pages: 0,
     completion_vector: None,
     busy_poll_us: 0,
+    io_mode: crate::IoMode::Messages,
 };
 
 pub(super) const EVERYTHING: Rights = Rights {

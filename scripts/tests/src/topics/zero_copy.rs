@@ -2,6 +2,7 @@
 
 //! Receives into a program's regions.
 
+use super::command_peers::start_server;
 use crate::fixture::*;
 
 tests![
@@ -19,6 +20,8 @@ tests![
     the_end_cancels_what_is_left,
     revoking_ends_the_connection,
     close_still_delivers,
+    two_closed_ends_do_not_wait_for_each_other,
+    a_closed_end_discards_and_goes_on_sending,
     the_wire_is_that_of_the_specification per Provider,
     data_before_the_first_credit_is_a_violation,
     a_stranger_on_iwarp_is_rejected,
@@ -185,13 +188,25 @@ fn receives_may_come_before_the_connection() {
         assert_eq!(inbox.expect_end(Some(Errno::NOTCONN)), 2);
         assert_eq!(verify(&inbox.buffer.part(Inbox::ROOM, 64).bytes()), (0, 1));
     }
-    // One whose region goes first never reaches the device.
-    assert_eq!(b.submit(&[inbox.op(5)]), Ok(1));
+    inbox.submit_all();
     b.revoke(inbox.region.handle).unwrap();
+    assert_eq!(inbox.expect_end(Some(Errno::NOTCONN)), 0);
     join(&a, &b);
-    let (event, _) = inbox.try_take().unwrap();
-    assert_eq!((event.tag, event.error), (5, libc::ECANCELED as u32));
-    assert_eq!(b.status().state, FERRY_STATE_CONNECTED);
+
+    // So they may by address, in all the segments that the wire leaves.
+    let mut single = ZERO_COPY;
+    single.max_segments = 1;
+    for flags in [0, FERRY_RAW] {
+        let listener = Provider::Rxe.listener();
+        let request = ferry_dial {
+            config: single,
+            flags,
+            ..dial_to(&listener)
+        };
+        let client = listener.caller(request).unwrap();
+        let inbox = Inbox::open(&client);
+        stream_into(&inbox, &listener.accept_from(&client), 10);
+    }
 }
 
 fn bad_receives_are_refused() {
@@ -300,6 +315,33 @@ fn close_still_delivers() {
     }
 }
 
+fn two_closed_ends_do_not_wait_for_each_other() {
+    for way in Way::ALL {
+        let (a, b) = way.pair_with(ZERO_COPY);
+        a.write_numbered(0..2);
+        b.write_numbered(0..2);
+        drop((a, b));
+        assert!(module_becomes_unused(), "{way:?}");
+    }
+}
+
+/// The peer reads only once its own send has ended.
+fn a_closed_end_discards_and_goes_on_sending() {
+    for provider in Provider::ALL {
+        let listener = provider.listener();
+        let (ours, theirs) = listener.pair(ferry_dial {
+            config: ZERO_COPY,
+            ..dial_to(&listener)
+        });
+        assert_eq!(ours.submit(&[Inbox::closed(&ours).op(0)]), Ok(1));
+        theirs.write_numbered(0..3);
+        ours.use_up_credits();
+        drop(ours);
+        assert_eq!(theirs.fsync(), Err(Errno::PIPE));
+        theirs.read_numbered(0..CAPACITY);
+    }
+}
+
 fn the_wire_is_that_of_the_specification(provider: Provider) {
     let listener = Ferry::listening(short_listen(provider.ip(), ZERO_COPY, 0));
     let peer = Ferry::dialing(dial_by_hand(&listener, &sound_hello()));
@@ -342,6 +384,17 @@ fn a_stranger_on_iwarp_is_rejected() {
     let stranger = Ferry::open();
     assert_eq!(stranger.dial(request), Err(Errno::PERM));
     assert!(String::from_utf8_lossy(&stranger.peers_data()).contains("zero-copy"));
+
+    let mut server = start_server(Provider::Siw, &format!("rdma_server -s {SIW_ADDRESS}"));
+    let client = Ferry::dialing(ferry_dial {
+        config: ZERO_COPY,
+        ..dial_at(address(SIW_ADDRESS, 7471))
+    });
+    let status = client.status_when(|status| status.state == FERRY_STATE_FAILED);
+    let refusal = (status.error, status.refused_field);
+    assert_eq!(refusal, (libc::EOPNOTSUPP as u32, FERRY_FIELD_IO_MODE));
+    server.kill().unwrap();
+    server.wait().unwrap();
 }
 
 fn each_allocation_fails_in_turn() {

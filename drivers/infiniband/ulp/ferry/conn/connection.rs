@@ -123,14 +123,23 @@ impl Connection {
         }
     }
 
-    /// Ends the connection if the device has a receive into the region of `range`, and waits until it
-    /// has none. Nothing else takes a receive back, and its key could come to name another region.
+    /// Ends all receives if one names the region of `range`, and with them the connection. Nothing else
+    /// takes a receive back, and its key could come to name another region.
     pub(crate) fn stop_receives_into(&self, range: &RegionRange) {
-        if self.receiver.lock().queue.lands_in(range) {
-            self.link.fail(Failure::Local);
-            let is_flushing = |link: &LinkState| matches!(link.life.phase(), Phase::Flushing(_));
-            (self.link.events.progress).wait_uninterruptible(None, || !self.link.read(is_flushing));
+        if !range.is_writable() || !self.receiver.lock().lands_in(range) {
+            return;
         }
+        // An earlier failure says more.
+        self.link.update(|link| {
+            if matches!(link.life.phase(), Phase::Connecting | Phase::Connected) {
+                link.life.fail(Failure::Local);
+            }
+        });
+        let is_flushing = |link: &LinkState| matches!(link.life.phase(), Phase::Flushing(_));
+        (self.link.events.progress).wait_uninterruptible(None, || !self.link.read(is_flushing));
+        // Those of an idle connection.
+        drop(self.cancel_waiting_receives());
+        self.link.events.schedule();
     }
 
     /// Ends its charge early, so that the owner's next connection need not wait for the worker to

@@ -59,8 +59,7 @@ pub(super) fn drain(control: &mut Control<'_>) {
         .rules
         .as_ref()
         .is_some_and(|rules| rules.device.limits().provider.uses_sockets);
-    while channel.receiver.lock().cancel_waiting() {}
-    let receiver = channel.receiver.lock();
+    let receiver = channel.cancel_waiting_receives();
     channel.link.update(|link| {
         if let Phase::Flushing(failure) = link.life.phase() {
             let cause = match broken {

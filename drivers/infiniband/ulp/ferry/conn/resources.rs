@@ -12,7 +12,8 @@ use crate::{
     },
     queue::{
         Channel,
-        Rules, //
+        Rules,
+        SINKS, //
     },
     verbs::{
         Buffer,
@@ -114,6 +115,25 @@ impl Resources {
             || Ok(allocate()?),
             |need| self.account.grow(size, need, allocate),
         )
+    }
+
+    /// Gives a closed zero-copy connection its sinks, which were charged for when it was made.
+    pub(super) fn add_sinks(&self) -> Result {
+        let channel = &self.channel;
+        if (channel.receiver.lock().landings.as_ref()).is_none_or(|landings| landings.has_sinks) {
+            return Ok(());
+        }
+        let mut sinks = KVec::with_capacity(SINKS, GFP_KERNEL_ACCOUNT)?;
+        for _ in 0..SINKS {
+            sinks.push_within_capacity(self.alloc_receive_buffer(None)?)?;
+        }
+        let mut receiver = channel.cancel_waiting_receives();
+        if let Some(landings) = &mut receiver.landings {
+            landings.add_sinks(sinks.drain_all());
+        }
+        drop(receiver);
+        channel.post_queued();
+        Ok(())
     }
 
     /// Adds the receive buffers that the peer has shown a use for, or with `all` every one that the

@@ -114,6 +114,10 @@ fn step(connection: &Arc<Connection>) -> Due {
         let _ = connection
             .resources
             .add_receive_buffers(link.summary().is(Summary::RAW), Need::Speed);
+        if connection.is_closed() && !connection.sender.lock().backlog.is_empty() {
+            // Without them only a peer that sends has to wait, and the next step tries again.
+            let _ = connection.resources.add_sinks();
+        }
         // The peer's READs and WRITEs do not show here, and on siw a knock amid them is fatal.
         let may_be_busy = link.summary().is(Summary::RAW)
             && control.qp().map(QueuePair::pd).is_some_and(|pd| {

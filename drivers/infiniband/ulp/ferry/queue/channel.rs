@@ -233,6 +233,16 @@ impl Channel {
         }
     }
 
+    /// Cancels the program's receives that were never posted. There are none while the result is held.
+    pub(crate) fn cancel_waiting_receives(&self) -> SpinLockIrqGuard<'_, Receiver> {
+        loop {
+            let mut receiver = self.receiver.lock();
+            if !receiver.cancel_waiting() {
+                return receiver;
+            }
+        }
+    }
+
     /// Ends our direction of the paced wire, after the sends that were accepted. It does not wait.
     ///
     /// Fails with `ENOPROTOOPT` on the raw wire, and with `EAGAIN` until the wire is agreed.

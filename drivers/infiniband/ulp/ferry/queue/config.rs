@@ -60,6 +60,10 @@ const MAX_CHUNKS: u32 = uapi::FERRY_MAX_MESSAGE / MAX_CHUNK as u32 + 1;
 
 /// About what Ferry and a provider spend on one slot of a queue, besides its buffer.
 const SLOT_OVERHEAD: u64 = 512;
+const SEGMENT_OVERHEAD: u64 = 64;
+
+/// The buffers that a zero-copy connection receives into after it is closed: enough for one credit.
+pub(crate) const SINKS: usize = CONTROL_WINDOW as usize + 1;
 
 /// How a program gives and takes its data. A module can name only the default.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -328,7 +332,13 @@ impl Config {
         } else {
             self.first_credits()
         };
-        self.footprint_with((data + self.control_buffers()) as usize + 1)
+        let first = self.footprint_with((data + self.control_buffers()) as usize + 1);
+        if self.io_mode != IoMode::ZeroCopy {
+            return first;
+        }
+        // A head, and for each segment a range and the provider's entry, which it rounds up.
+        let landing = SLOT_OVERHEAD + SEGMENT_OVERHEAD * u64::from(self.max_segments);
+        first + self.receive_footprint(SINKS as u32) + landing * self.receive_slots() as u64
     }
 
     /// How many buffers for a frame's header a zero-copy connection needs.
@@ -404,12 +414,8 @@ impl Config {
     }
 
     fn recv_segments(&self, limits: &Limits) -> u32 {
-        match self.io_mode {
-            IoMode::ZeroCopy => {
-                (self.max_segments + u32::from(!self.raw)).min(limits.recv_segments)
-            }
-            _ => self.chunks(limits),
-        }
+        let landing = (self.max_segments + u32::from(!self.raw)).min(limits.recv_segments);
+        (self.chunks(limits)).max(landing * u32::from(self.io_mode == IoMode::ZeroCopy))
     }
 
     pub(crate) fn capacity(&self, limits: &Limits) -> Capacity {

@@ -36,7 +36,8 @@ pub use channel::Channel;
 pub(crate) use config::{
     depth_limit,
     message_limit,
-    segment_limit, //
+    segment_limit,
+    SINKS, //
 };
 pub use config::{
     Config,

@@ -16,7 +16,6 @@ use super::{
     LinkState,
     Parcel,
     Phase,
-    State,
     Summary,
     Supply, //
 };
@@ -29,6 +28,7 @@ use crate::{
         Landing,
         QueuePair,
         ReceiveQueue,
+        RegionRange,
         Status,
         BATCH, //
     }, //
@@ -84,7 +84,7 @@ impl Receiver {
     /// Posts one chain of spare buffers, whatever the state. Returns whether more are left.
     pub(crate) fn fill(&mut self, link: &Link) -> Result<bool> {
         if let Some(landings) = &mut self.landings {
-            return landings.fill(link, &mut self.queue, &mut self.arrivals);
+            return landings.fill(link.summary(), &mut self.queue);
         }
         self.queue.post(|| self.arrivals.spare.pop())?;
         Ok(!self.arrivals.spare.is_empty())
@@ -93,18 +93,24 @@ impl Receiver {
     /// Takes a program's receive, for [`Receiver::advance`] to post.
     pub(crate) fn accept(&mut self, link: &Link, landing: Landing) -> Result {
         let now = link.summary();
-        let state = (!now.is(Summary::CONNECTED)).then(|| link.read(|link| link.life.state()));
-        if let Some(State::Failed(failure)) = state {
+        let phase = (!now.is(Summary::CONNECTED)).then(|| link.read(|link| link.life.phase()));
+        if let Some(Phase::Failed(failure)) = phase {
             return Err(failure.errno());
         }
         // A dial has none until it has a queue pair.
         let landings = self.landings.as_mut().ok_or(EAGAIN)?;
         landings.accept(now, landing, self.arrivals.landed.len())?;
-        // The worker may be past cancelling those that wait.
-        if state == Some(State::Draining) {
+        // The worker is past cancelling those that wait.
+        if let Some(Phase::Settling(_)) = phase {
             self.cancel_waiting();
         }
         Ok(())
+    }
+
+    /// Whether an unfinished receive names the region that `range` is of.
+    pub(crate) fn lands_in(&mut self, range: &RegionRange) -> bool {
+        (self.landings.as_mut())
+            .is_some_and(|landings| landings.waits_for(range) || self.queue.lands_in(range))
     }
 
     /// Cancels some of the program's receives that were never posted. Returns whether more are left.

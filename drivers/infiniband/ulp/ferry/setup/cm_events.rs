@@ -4,9 +4,11 @@
 
 use crate::{
     conn::Addresses,
+    error::Field,
     queue::{
         Channel,
         Failure,
+        IoMode,
         LinkState,
         Phase,
         Wire, //
@@ -106,8 +108,14 @@ impl ConnectionEvents {
 
     fn established(&self, answer: &Offer) -> Result<(), Violation> {
         let hello = self.connector.then(|| self.answered(answer)).transpose()?;
+        let zero_copy = self.channel.config().io_mode == IoMode::ZeroCopy;
         self.channel.link.update(|link| {
             link.terms.awaits_rtu = false;
+            // With no credits, a message that came before the program's receive would be fatal.
+            if zero_copy && link.terms.iwarp && matches!(hello, Some(None)) {
+                link.life
+                    .fail(Failure::Refused(Field::IoMode.error(EOPNOTSUPP)));
+            }
             if link.life.phase() == Phase::Connecting {
                 if let Some(hello) = hello {
                     self.agree(link, hello, answer.reads_out);

@@ -73,7 +73,7 @@ impl Landing {
         self.ranges.iter().any(|range| !range.is_valid())
     }
 
-    pub(super) fn shares_region_with(&self, other: &RegionRange) -> bool {
+    pub(crate) fn shares_region_with(&self, other: &RegionRange) -> bool {
         (self.ranges.iter()).any(|range| Arc::ptr_eq(&range.mr, &other.mr))
     }
 }
@@ -167,8 +167,8 @@ fn examine(completion: &sys::ib_wc, buffer: &mut Buffer, status: &mut Status) ->
     extra
 }
 
-// SAFETY: The head is a buffer. The rest goes by the keys of regions that the device may write, and
-// that are not of kernel pages, which their owner may be reading.
+// SAFETY: The head is a buffer. The rest goes by the keys of a program's regions, which the device may
+// write and no kernel code reads. The device checks a key as it uses it, so a revoked one writes nothing.
 unsafe impl Destination for Landing {
     fn slots(all: &mut Slots) -> &mut KVVec<Option<Self>> {
         &mut all.landings
@@ -184,7 +184,8 @@ unsafe impl Destination for Landing {
             entry.lkey = pd.local_key();
         }
         for range in self.ranges.iter().filter(|range| !range.is_empty()) {
-            (pd.registry().holds(range) && !range.is_of_kernel_pages()).then_some(())?;
+            let is_programs = pd.registry().holds(range) && !range.is_of_kernel_pages();
+            (is_programs && range.is_writable()).then_some(())?;
             *row.get_mut(count)? = sys::ib_sge {
                 addr: range.address(),
                 length: range.len() as u32,

@@ -36,7 +36,7 @@ const MESSAGE_ALIGN: usize = 8;
 const OUTCOMES_AT_ONCE: usize = 16;
 
 #[inline(always)]
-fn begin(held: &FileConnection, wanted: Wanted, wait: Wait) -> Result<Reader<'_>> {
+pub(super) fn begin(held: &FileConnection, wanted: Wanted, wait: Wait) -> Result<Reader<'_>> {
     let timeout_ms = (wait == Wait::Allowed).then_some(held.idle_timeout_ms);
     Reader::begin(
         &held.connection,

@@ -15,6 +15,7 @@ mod output;
 mod refusals;
 mod regions;
 mod status;
+mod stream;
 mod submit;
 mod survey;
 

@@ -143,6 +143,13 @@ impl<'a> Reader<'a> {
         self.spent = self.parcel.as_mut().is_some_and(|parcel| !parcel.advance());
     }
 
+    /// Leaves the rest of the message, which must not be empty, as a shorter one.
+    pub(crate) fn consume_bytes(&mut self, count: usize) {
+        if let Some(parcel) = &mut self.parcel {
+            parcel.skip(count);
+        }
+    }
+
     /// Copies the oldest outcomes to `room`, and returns those.
     pub(crate) fn outcomes<'b>(&self, room: &'b mut [Outcome]) -> &'b [Outcome] {
         (self.connection.sender.lock().backlog.outcomes).copy_front(room)

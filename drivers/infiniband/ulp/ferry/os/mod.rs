@@ -4,6 +4,7 @@
 
 pub(crate) mod chardev;
 mod context;
+mod iov;
 mod memcg;
 mod module;
 mod net;
@@ -26,6 +27,7 @@ pub(crate) use context::{
     without_io,
     without_softirqs, //
 };
+pub(crate) use iov::write_up_to;
 pub(crate) use memcg::MemoryCgroup;
 pub use module::ModuleRef;
 pub(crate) use module::{

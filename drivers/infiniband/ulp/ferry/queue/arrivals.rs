@@ -58,6 +58,8 @@ pub(crate) struct Arrivals {
     pub(crate) bytes: u64,
     /// `messages`, when readers were last told.
     announced: u64,
+    /// What [`Arrivals::tell_of`] last had, counting messages from 1.
+    told: u64,
 }
 
 impl Arrivals {
@@ -107,6 +109,18 @@ impl Arrivals {
         for landed in (0..count).map_while(|_| self.landed.pop_front()) {
             self.unread = self.unread.wrapping_sub(landed.len.is_some().into());
         }
+    }
+
+    /// Counting from the oldest.
+    pub(crate) fn get(&mut self, index: usize) -> Option<&Parcel> {
+        self.parcels.get_mut(index).map(|parcel| &*parcel)
+    }
+
+    /// Returns whether this is the first call for the message of the parcel that was last popped.
+    pub(crate) fn tell_of(&mut self, popped: &Parcel) -> bool {
+        let later = self.unread + popped.remaining() - 1;
+        let number = self.messages.wrapping_sub(later as u64);
+        mem::replace(&mut self.told, number) != number
     }
 
     #[inline(always)]

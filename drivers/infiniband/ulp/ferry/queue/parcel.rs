@@ -113,6 +113,17 @@ impl Parcel {
         usize::from(self.behind) + 1
     }
 
+    /// The bytes of all the messages that are left.
+    pub(crate) fn bytes_left(&self) -> usize {
+        self.buffer.len() - self.start as usize - usize::from(self.behind) * LENGTH_SIZE
+    }
+
+    /// Takes up to `count` bytes off the front of the message.
+    pub(crate) fn skip(&mut self, count: usize) {
+        let count = count.min(self.len()) as u32;
+        (self.start, self.len) = (self.start + count, self.len - count);
+    }
+
     /// Moves on to the next message. Returns false if there is none.
     #[inline(always)]
     pub fn advance(&mut self) -> bool {

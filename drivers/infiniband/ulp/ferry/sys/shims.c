@@ -77,6 +77,21 @@ bool ferry_shim_is_nowait(const struct kiocb *request)
 	return request->ki_flags & IOCB_NOWAIT;
 }
 
+void ferry_shim_iov_iter_truncate(struct iov_iter *iter, size_t count)
+{
+	iov_iter_truncate(iter, count);
+}
+
+bool ferry_shim_pipe_is_full(const struct pipe_inode_info *pipe)
+{
+	return pipe_is_full(pipe);
+}
+
+int ferry_shim_restart_syscall(void)
+{
+	return restart_syscall();
+}
+
 struct mem_cgroup *ferry_shim_get_current_memcg(void)
 {
 	return get_mem_cgroup_from_mm(current->mm);

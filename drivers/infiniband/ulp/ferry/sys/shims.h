@@ -6,12 +6,15 @@
 #ifndef FERRY_SHIMS_H
 #define FERRY_SHIMS_H
 
+#include <asm/ioctls.h>
 #include <linux/interrupt.h>
 #include <linux/kthread.h>
 #include <linux/memcontrol.h>
 #include <linux/module.h>
 #include <linux/pagemap.h>
+#include <linux/pipe_fs_i.h>
 #include <linux/sched/stat.h>
+#include <linux/splice.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_cm.h>
@@ -21,6 +24,9 @@
 #include "events.h"
 
 struct ib_umem;
+
+/* On some architectures it is an expression that bindgen cannot evaluate. */
+static const unsigned int FERRY_FIONREAD = FIONREAD;
 
 void ferry_shim_tasklet_schedule(struct tasklet_struct *tasklet);
 struct workqueue_struct *ferry_shim_alloc_unbound_workqueue(const char *name, bool reclaim);
@@ -35,6 +41,9 @@ struct file *ferry_shim_anon_inode_getfile(const char *name, const struct file_o
 					   void *data, int flags);
 void ferry_shim_allow_nowait(struct file *file);
 bool ferry_shim_is_nowait(const struct kiocb *request);
+void ferry_shim_iov_iter_truncate(struct iov_iter *iter, size_t count);
+bool ferry_shim_pipe_is_full(const struct pipe_inode_info *pipe);
+int ferry_shim_restart_syscall(void);
 
 struct mem_cgroup *ferry_shim_get_current_memcg(void);
 void ferry_shim_put_memcg(struct mem_cgroup *memcg);

@@ -9,7 +9,8 @@ use super::{
     },
     input,
     ioctl,
-    output, //
+    output,
+    stream, //
 };
 use crate::{
     mem::Quotas,
@@ -41,11 +42,28 @@ impl CharFile for FerryFile {
     }
 
     fn read(&self, to: &mut IovIterDest<'_>, wait: Wait) -> Result<usize> {
-        input::read(self.connected()?, to, wait)
+        match self.connected()? {
+            held if stream::is_stream(held) => stream::read(held, to, wait),
+            held => input::read(held, to, wait),
+        }
     }
 
     fn write(&self, from: &mut IovIterSource<'_>, wait: Wait) -> Result<usize> {
-        output::write(self.connected()?, from, wait)
+        match self.connected()? {
+            held if stream::is_stream(held) => stream::write(held, from, wait),
+            held => output::write(held, from, wait),
+        }
+    }
+
+    fn check_splice(&self) -> Result {
+        // A pipe would cut and join messages.
+        stream::is_stream(self.connected()?)
+            .then_some(())
+            .ok_or(EINVAL)
+    }
+
+    fn await_input(&self, wait: Wait) -> Result {
+        stream::begin(self.connected()?, wait).map(drop)
     }
 
     fn poll(&self, file: &File, table: &PollTable<'_>) -> u32 {

@@ -7,6 +7,7 @@ use super::{
     file::FerryFile,
     input,
     status,
+    stream,
     submit,
     survey, //
 };
@@ -15,9 +16,18 @@ use crate::{
         decode,
         encode, //
     },
-    error::SetupError,
-    os::chardev::Wait,
-    queue::Config,
+    error::{
+        Field,
+        SetupError, //
+    },
+    os::chardev::{
+        Wait,
+        FIONREAD, //
+    },
+    queue::{
+        Config,
+        IoMode, //
+    },
     setup::{
         list_gids,
         list_ports,
@@ -34,7 +44,8 @@ use kernel::{
         _IO,
         _IOC_NR, //
     },
-    prelude::*, //
+    prelude::*,
+    uaccess::UserSlice, //
 };
 
 /// The commands with large arguments are kept out of line, so that the data path runs on a small frame.
@@ -46,7 +57,7 @@ pub(super) fn dispatch(
 ) -> Result<usize> {
     let number = _IOC_NR(command);
     if command != _IO(uapi::FERRY_IOCTL_TYPE, number) {
-        return Err(ENOTTY);
+        return common(file, command, argument).map(|()| 0);
     }
     match number {
         uapi::FERRY_CMD_LIST => return list(file, &uapi::read(argument)?),
@@ -90,6 +101,16 @@ pub(super) fn dispatch(
     Ok(0)
 }
 
+/// What programs ask of any file.
+#[inline(never)]
+fn common(file: &FerryFile, command: u32, argument: UserPtr) -> Result {
+    (command == FIONREAD).then_some(()).ok_or(ENOTTY)?;
+    let count = c_int::try_from(stream::readable_bytes(file.connected()?)).unwrap_or(c_int::MAX);
+    UserSlice::new(argument, size_of::<c_int>())
+        .writer()
+        .write(&count)
+}
+
 #[inline(never)]
 fn list(file: &FerryFile, list: &uapi::ferry_list) -> Result<usize> {
     match list.kind {
@@ -122,6 +143,10 @@ fn create(file: &FerryFile, argument: UserPtr) -> Result<(), SetupError> {
         receive_only: request.flags & uapi::FERRY_RECEIVE_ONLY != 0,
         ..decode::config(&request.config)?
     };
+    // UC drops messages untold, which would leave holes that no reader can find.
+    if config.unreliable && config.io_mode == IoMode::Stream {
+        return Err(Field::IoMode.error(EINVAL));
+    }
     let device = decode::device_name(&request.device)?;
     let selector = decode::selector(&request)?;
     let _setup = file.begin_setup()?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A stream-like misc device with `poll` and `fsync`, which `kernel::miscdevice` lacks.
+//! A stream-like misc device with `poll`, `fsync` and `splice`, which `kernel::miscdevice` lacks.
 
 use crate::sys;
 use core::marker::PhantomData;
@@ -47,6 +47,8 @@ pub(crate) const ERROR: u32 = bindings::POLLERR;
 pub(crate) const HUNG_UP: u32 = bindings::POLLHUP;
 pub(crate) const INPUT_ENDED: u32 = bindings::POLLRDHUP;
 
+pub(crate) const FIONREAD: u32 = sys::FERRY_FIONREAD;
+
 /// Whether a call may wait, going by the file's `O_NONBLOCK` and the request's `IOCB_NOWAIT`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wait {
@@ -81,6 +83,10 @@ pub(crate) trait CharFile: Send + Sync + Sized + 'static {
     fn open(file: &File) -> Result<Pin<KBox<Self>>>;
     fn read(&self, to: &mut IovIterDest<'_>, wait: Wait) -> Result<usize>;
     fn write(&self, from: &mut IovIterSource<'_>, wait: Wait) -> Result<usize>;
+    /// Fails unless `splice` and `sendfile` may call `read` and `write`, with lengths of their own.
+    fn check_splice(&self) -> Result;
+    /// Waits and fails as `read` would, but takes no byte.
+    fn await_input(&self, wait: Wait) -> Result;
     fn poll(&self, file: &File, table: &PollTable<'_>) -> u32;
     fn fsync(&self) -> Result;
     /// The argument is always a pointer, to a structure with one layout for 32 and 64 bits.
@@ -187,6 +193,8 @@ impl<T: CharFile> Operations<T> {
         release: Some(Self::release),
         read_iter: Some(Self::read_iter),
         write_iter: Some(Self::write_iter),
+        splice_read: Some(Self::splice_read),
+        splice_write: Some(Self::splice_write),
         poll: Some(Self::poll),
         fsync: Some(Self::fsync),
         unlocked_ioctl: Some(Self::ioctl),
@@ -261,6 +269,60 @@ impl<T: CharFile> Operations<T> {
         // SAFETY: The request is valid.
         let hurried = unsafe { sys::ferry_shim_is_nowait(request) };
         count_or_errno(state.write(from, Wait::of(file).unless(hurried)))
+    }
+
+    /// Waits with the pipe unlocked, or else its reader could not get at what is in it already.
+    ///
+    /// # Safety
+    ///
+    /// Only the VFS may call this, as `file_operations::splice_read`.
+    unsafe extern "C" fn splice_read(
+        raw: *mut bindings::file,
+        position: *mut bindings::loff_t,
+        pipe: *mut bindings::pipe_inode_info,
+        len: usize,
+        flags: c_uint,
+    ) -> isize {
+        // SAFETY: The caller holds the file open.
+        let (state, file) = unsafe { Self::borrow(raw) };
+        let wait = Wait::of(file).unless(flags & sys::SPLICE_F_NONBLOCK != 0);
+        from_result(|| {
+            state.check_splice()?;
+            // SAFETY: The caller holds the pipe open and locked. It keeps nothing of the pipe's state
+            // across this call, since its own wait for room unlocks it too.
+            unsafe { sys::pipe_unlock(pipe) };
+            let waited = state.await_input(wait);
+            // SAFETY: The pipe is open, and we have unlocked it.
+            unsafe { sys::pipe_lock(pipe) };
+            waited?;
+            // SAFETY: The pipe is locked.
+            if unsafe { sys::ferry_shim_pipe_is_full(pipe) } {
+                // Another writer has taken the room, and only our caller can wait for more.
+                // SAFETY: This only sets a flag of the running task.
+                return Ok(unsafe { sys::ferry_shim_restart_syscall() } as isize);
+            }
+            // SAFETY: These are the VFS's arguments, and the pipe is locked again.
+            Ok(unsafe { bindings::copy_splice_read(raw, position, pipe, len, flags) })
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only the VFS may call this, as `file_operations::splice_write`.
+    unsafe extern "C" fn splice_write(
+        pipe: *mut bindings::pipe_inode_info,
+        raw: *mut bindings::file,
+        position: *mut bindings::loff_t,
+        len: usize,
+        flags: c_uint,
+    ) -> isize {
+        // SAFETY: The caller holds the file open.
+        let (state, _) = unsafe { Self::borrow(raw) };
+        from_result(|| {
+            state.check_splice()?;
+            // SAFETY: These are the VFS's arguments.
+            Ok(unsafe { sys::iter_file_splice_write(pipe, raw, position, len, flags) })
+        })
     }
 
     /// # Safety

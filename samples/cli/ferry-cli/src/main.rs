@@ -13,6 +13,7 @@ mod counters;
 mod devices;
 mod doctor;
 mod dump;
+mod exec;
 mod generate;
 mod iproute;
 mod link;
@@ -64,6 +65,8 @@ enum Command {
     ///
     /// On the raw wire, --quit-after is 2 unless --count or --recv-only is given.
     Connect(connect::Args),
+    /// In a command of --exec: end its output, so that it can go on to read the peer's answer
+    Shutdown,
     /// Join a fixed queue pair, such as an FPGA's, to standard input and output
     ///
     /// Prints this end as one line of JSON on standard error. The peer's end comes from --setup,
@@ -107,6 +110,7 @@ fn main() -> ExitCode {
         Ok(Command::Doctor(args)) => doctor::run(&args),
         Ok(Command::Listen(args)) => listen::run(&args),
         Ok(Command::Connect(args)) => connect::run(&args),
+        Ok(Command::Shutdown) => exec::shutdown(),
         Ok(Command::Qp(args)) => qp::run(&args),
         Ok(Command::Read(args)) => remote::read(&args),
         Ok(Command::Write(args)) => remote::write(&args),

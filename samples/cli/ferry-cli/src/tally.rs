@@ -40,6 +40,11 @@ impl Count {
         self.bytes.fetch_add(length as u64, Ordering::Release);
     }
 
+    pub fn set(&self, messages: u64, bytes: u64) {
+        self.messages.store(messages, Ordering::Release);
+        self.bytes.store(bytes, Ordering::Release);
+    }
+
     pub fn messages(&self) -> u64 {
         self.messages.load(Ordering::Acquire)
     }

@@ -133,6 +133,7 @@ mod query;
 mod region;
 mod socket_address;
 mod status;
+mod stream;
 mod survey;
 
 /// The ABI as the C header declares it.
@@ -155,6 +156,7 @@ pub use op::{Op, Remote, Segment};
 pub use region::{Region, Rights};
 pub use rustix::io::Errno;
 pub use status::{Cause, Field, LimitOwner, State, Status, Violation, Wire};
+pub use stream::Stream;
 pub use survey::{abort, grants, survey, Detail, Entry, Grant, Kind, LastError, Owner, Position};
 
 /// The release of Ferry that this crate belongs to.

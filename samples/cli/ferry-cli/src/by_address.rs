@@ -2,10 +2,11 @@
 
 //! What `ferry listen` and `ferry connect` have in common.
 
+use std::ffi::OsString;
 use std::sync::Arc;
 
 use anyhow::Result;
-use ferry::{Config, Connection};
+use ferry::{Config, Connection, IoMode};
 
 use crate::link::Link;
 use crate::output;
@@ -16,6 +17,11 @@ use crate::values::{number, positive_seconds_as_ms};
 
 #[derive(clap::Args)]
 pub struct CommonArgs {
+    /// Run this shell command with the connection, a byte stream, as its input and output
+    #[arg(long, value_name = "CMD", conflicts_with_all = [
+        "count", "quit_after_ms", "recv_only", "fill", "peer_first", "idle_timeout_ms"
+    ])]
+    pub exec: Option<OsString>,
     /// Use the raw wire, even if the peer is Ferry too
     #[arg(long)]
     pub raw: bool,
@@ -38,6 +44,10 @@ impl CommonArgs {
     pub fn to_config(&self) -> Config {
         Config {
             peer_timeout_ms: self.peer_timeout_ms.unwrap_or(0),
+            io_mode: match self.exec {
+                Some(_) => IoMode::Stream,
+                None => IoMode::Messages,
+            },
             ..self.sizes.to_config()
         }
     }

@@ -10,7 +10,7 @@ use ferry::DialOptions;
 use crate::by_address::{self, CommonArgs};
 use crate::link::Ending;
 use crate::values::{self, positive_seconds_as_ms, Host};
-use crate::{relay, stdio};
+use crate::{exec, relay, stdio};
 
 /// The raw wire has no half-close, so one side must leave first, or two Ferry ends would wait for
 /// each other for ever.
@@ -44,6 +44,11 @@ pub fn run(args: &Args) -> Result<()> {
         options.local_addr(local.to_socket_addr());
     }
     let connection = options.connect(&args.address)?;
+    if let Some(command) = &args.common.exec {
+        return by_address::converse(connection, args.common.verbose, |link| {
+            exec::run(link, command)
+        });
+    }
 
     let mut relay = args.common.relay;
     by_address::converse_alone(connection, args.common.verbose, |link| {

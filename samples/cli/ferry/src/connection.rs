@@ -6,6 +6,8 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
 
+use rustix::event::PollFlags;
+
 use crate::operation::Operation;
 use crate::plain_state::{Bounces, Unseen};
 use crate::{
@@ -14,6 +16,9 @@ use crate::{
 };
 
 /// A connection that carries whole messages in order, reliably unless its [`Mode`] says otherwise.
+///
+/// With [`IoMode::Stream`](crate::IoMode::Stream) it carries bytes instead, and
+/// [`Stream`](crate::Stream) gives it the traits of `std::io`.
 ///
 /// Threads may share it. A signal that has a handler ends a wait with [`Errno::INTR`], unless
 /// the method says otherwise.
@@ -119,10 +124,29 @@ impl Connection {
     }
 
     /// Queues one whole message, waiting while the backlog is full. An empty one sends nothing.
+    ///
+    /// A byte stream takes any length. Once it has taken a part, this waits to queue the rest, also
+    /// in non-blocking mode and whatever signals come.
     pub fn send(&self, message: &[u8]) -> Result<()> {
-        rustix::io::write(self, message)
-            .map(drop)
-            .map_err(|errno| self.error(Operation::Send, errno))
+        match rustix::io::write(self, message) {
+            Ok(taken) if taken < message.len() => self.send_rest(&message[taken..]),
+            result => result.map(drop),
+        }
+        .map_err(|errno| self.error(Operation::Send, errno))
+    }
+
+    #[cold]
+    fn send_rest(&self, mut rest: &[u8]) -> rustix::io::Result<()> {
+        while !rest.is_empty() {
+            match rustix::io::retry_on_intr(|| {
+                query::wait_for(self.as_fd(), PollFlags::OUT, None)?;
+                rustix::io::write(self, rest)
+            }) {
+                Err(Errno::AGAIN) => {}
+                taken => rest = &rest[taken?..],
+            }
+        }
+        Ok(())
     }
 
     /// Waits for one whole message and returns its length, or 0 when the peer has ended. If
@@ -130,6 +154,8 @@ impl Connection {
     ///
     /// So does one with no bytes, or a WRITE with an immediate value, with [`Errno::NOMSG`]. Take
     /// that with [`recv_event`](Self::recv_event) or [`reap`](Self::reap).
+    ///
+    /// A byte stream gives what has arrived and fits, and keeps the rest.
     pub fn recv(&self, buffer: &mut [u8]) -> Result<usize> {
         rustix::io::read(self, buffer).map_err(|errno| self.error(Operation::Receive, errno))
     }

@@ -11,7 +11,7 @@ use crate::by_address::{self, CommonArgs};
 use crate::link::{is_disconnect, Ending, Link};
 use crate::relay::{self, RelayArgs};
 use crate::values::{self, positive};
-use crate::{output, stdio};
+use crate::{acceptor, exec, output, stdio};
 
 /// With --keep, small enough that hundreds of clients fit in a user's quota of buffers.
 const KEEP_DEPTH: u32 = 16;
@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(value_name = "ADDR:PORT", value_parser = values::local_and_port)]
     address: String,
     /// Send each message back, and use neither standard input nor output
-    #[arg(long, conflicts_with_all = ["recv_only", "fill", "peer_first"])]
+    #[arg(long, conflicts_with_all = ["exec", "recv_only", "fill", "peer_first"])]
     echo: bool,
     /// Serve any number of clients at once until stopped; takes no input, and --depth is 16
     #[arg(long, conflicts_with_all = ["fill", "peer_first"])]
@@ -50,7 +50,7 @@ pub fn run(args: &Args) -> Result<()> {
         relay,
         ..
     } = args.common;
-    if !args.echo {
+    if !args.echo && args.common.exec.is_none() {
         stdio::check_output()?;
     }
     let mut config = args.common.to_config();
@@ -76,13 +76,22 @@ pub fn run(args: &Args) -> Result<()> {
         .queue_length(args.queue)
         .bind(&args.address)?;
     output::line(&format!("listening on {}", listener.local_addr()?));
+    let execute = args.common.exec.clone().map(|command| {
+        move |client| by_address::converse(client, verbose, |link| exec::run(link, &command))
+    });
     if args.keep {
-        return clients::serve(listener, args.echo, verbose, relay);
+        return match execute {
+            Some(execute) => acceptor::serve_each(&listener, execute),
+            None => clients::serve(listener, args.echo, verbose, relay),
+        };
     }
 
     let (connection, _) = listener.accept()?;
     // Later clients are refused at once, not left to time out.
     drop(listener);
+    if let Some(execute) = execute {
+        return execute(connection);
+    }
     by_address::converse_alone(connection, verbose, |link| {
         if args.echo {
             answer(link, relay, |message| link.send(message), || Ok(()))

@@ -5,17 +5,18 @@ import ctypes
 import errno
 import mmap
 import os
+import select
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 from . import _abi
 from ._errors import Error
-from ._file import sized
+from ._file import PATH, sized
 from ._memory import Buffer, RemoteMemory, address_of, copying, writable_view
 from ._values import number
 
@@ -89,15 +90,35 @@ class Connection(RemoteMemory):
     def send(self, message: Buffer, *, immediate: int | str | None = None) -> None:
         """Queues one message, and waits while the backlog is full.
 
-        An empty one is sent only if it has an `immediate` value.
+        An empty one is sent only if it has an `immediate` value. A byte stream takes any length,
+        and once it has taken a part this waits to queue the rest, also without blocking.
         """
         if immediate is None:
-            with self._explaining("send"):
-                os.write(self.fileno(), message)
+            rest = self._send_some(message)
+            while rest:
+                self._poll(select.POLLOUT)
+                with suppress(BlockingIOError):
+                    rest = self._send_some(rest)
         else:
             data = memoryview(message).tobytes()
             op = copying(_abi.FERRY_OP_SEND, data, immediate)
             self._submit(op, wait=os.get_blocking(self.fileno()))
+
+    def _send_some(self, message: Buffer) -> memoryview | None:
+        """Returns what a byte stream has left."""
+        with self._explaining("send"):
+            taken = os.write(self.fileno(), message)
+        view = memoryview(message)
+        return view.cast("B")[taken:] if taken < view.nbytes else None
+
+    def makefile(self, mode: str = "r", **options: Any) -> IO[Any]:
+        """A byte stream as a file to read or to write, with the arguments of `open`.
+
+        It keeps the connection open. Closing it is no end: flush it, and then call `shutdown`.
+        """
+        if self._status().config.io_mode != IoMode.STREAM:
+            raise ValueError("the connection is no byte stream; set io_mode in its Config")
+        return open(PATH, mode, opener=lambda *_: os.dup(self.fileno()), **options)
 
     def recv(self) -> bytes:
         """Waits for one message. Returns b"" at the end of the input.

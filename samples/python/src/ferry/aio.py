@@ -6,8 +6,8 @@
         print(await connection.recv())
 
 Tasks of one loop may share a connection, and take turns in each direction. A receive or an accept
-that is cancelled has taken nothing, and a send has sent nothing. After `close`, every call raises
-EBADF, including those that were waiting.
+that is cancelled has taken nothing, and a send has sent nothing, or on a byte stream perhaps its
+start. After `close`, every call raises EBADF, including those that were waiting.
 """
 
 import asyncio
@@ -178,7 +178,13 @@ class Connection(_AsyncFile[_C]):
 
     async def send(self, message: Buffer, *, immediate: int | str | None = None) -> None:
         async with self._sending():
-            await self._when("writable", lambda file: file.send(message, immediate=immediate))
+            if immediate is not None:
+                await self._when("writable", lambda file: file.send(message, immediate=immediate))
+                return
+            rest: Buffer | None = message
+            while rest is not None:
+                send = partial(_connection.Connection._send_some, message=rest)
+                rest = await self._when("writable", send)
 
     async def flush(self) -> None:
         async with self._sending():

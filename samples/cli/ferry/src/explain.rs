@@ -303,6 +303,7 @@ fn refusal(status: &Status) -> Option<String> {
         Field::PathMtu => "; use 256, 512, 1024, 2048 or 4096, up to the MTU in `ferry devices`",
         Field::PeerGid => "; it must be a unicast address of the same family as the local one",
         Field::PeerTimeout => "; it must be at least 100, and UC or receive-only can have none",
+        Field::IoMode => "; a byte stream cannot be on UC, and zero copy cannot share buffers",
         Field::PeerAddress => "; it must be one host's address, with a port other than 0",
         Field::LocalAddress => {
             "; it must be of the peer's family, with a scope if it is link-local"

@@ -11,6 +11,8 @@ mod addressing;
 mod allocations;
 mod batches;
 mod byte_stream;
+mod byte_stream_faults;
+mod byte_stream_splice;
 mod c_api;
 mod c_samples;
 mod capture_faults;
@@ -190,6 +192,8 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     zero_copy_users::TESTS,
     dmabuf::TESTS,
     byte_stream::TESTS,
+    byte_stream_faults::TESTS,
+    byte_stream_splice::TESTS,
     command_exec::TESTS,
     io_uring::TESTS,
     io_grants::TESTS,

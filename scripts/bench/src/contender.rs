@@ -9,6 +9,7 @@ use anyhow::{ensure, Result};
 
 use crate::capture::{self, Recorder};
 use crate::clock::Clock;
+use crate::file_copy::{self, Copier};
 use crate::idle::{self, Sizes};
 use crate::kernel::{self, Device, Loaded};
 use crate::link::Link;
@@ -32,6 +33,7 @@ pub enum Contender {
     PageStore,
     /// The memory of Ferry's idle connections.
     Idle(Sizes),
+    FileCopy(Copier),
     /// A detector's frames, saved to a file.
     Capture(Recorder),
     /// The memory of `ferry capture` in a run of this many times a short one.
@@ -105,6 +107,7 @@ impl Contender {
                 bytes: idle::bytes_each(sizes, run.connections(sizes.connections()))?,
                 ..Default::default()
             }),
+            Self::FileCopy(copier) => file_copy::rate(copier, run),
             Self::Capture(recorder) => capture::rate(recorder, run),
             Self::CaptureMemory(times) => Ok(Reading {
                 bytes: capture::peak_bytes(times, run)?,
@@ -227,6 +230,8 @@ impl fmt::Display for Contender {
             Self::Idle(Sizes::Unshared) => "Ferry, no shared buffers".into(),
             Self::Idle(Sizes::Default) => "Ferry, paced wire".into(),
             Self::Idle(Sizes::DefaultRaw) => "Ferry, raw wire".into(),
+            Self::FileCopy(Copier::Ferry) => "ferry --exec cat".into(),
+            Self::FileCopy(Copier::Rcopy) => "rcopy".into(),
             Self::Capture(Recorder::Ferry) => "ferry capture".into(),
             Self::Capture(Recorder::Bare) => "receiver.c".into(),
             Self::CaptureMemory(times) => format!("ferry capture, {times} x 1,000 frames"),

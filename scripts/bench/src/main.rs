@@ -7,6 +7,7 @@ mod chart;
 mod clock;
 mod contender;
 mod counters;
+mod file_copy;
 mod idle;
 mod kernel;
 mod link;

@@ -8,6 +8,7 @@ use crate::capture::{Recorder, FRAME};
 use crate::clock::Clock;
 use crate::contender::Contender::{self, *};
 use crate::contender::Reading;
+use crate::file_copy::{Copier, BLOCK};
 use crate::idle::Sizes;
 use crate::kernel::Device::{self, Rxe, Simulator};
 
@@ -241,6 +242,13 @@ pub const ROWS: &[Row] = &[
             Perftest("ib_read_bw -e", LARGE),
             Perftest("ib_read_bw -e -l 32", LARGE),
         ]],
+    },
+    Row {
+        name: "stream-file",
+        title: "A file through cat and a byte stream",
+        unit: Unit::MibPerSecond(BLOCK),
+        ferry: FileCopy(Copier::Ferry),
+        peers: &[&[FileCopy(Copier::Rcopy)]],
     },
     Row {
         name: "capture-64k",

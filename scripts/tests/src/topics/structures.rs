@@ -192,10 +192,14 @@ fn bad_pointers() {
 
 fn sizes_out_of_range() {
     for call in INPUTS.into_iter().chain(OUTPUTS).map(Call::valid) {
-        for size in [0, 4, call.argument.len() - 1, 4097] {
+        let first_version = match call.command {
+            FERRY_CMD_REGISTER => std::mem::offset_of!(ferry_region, dmabuf),
+            _ => call.argument.len(),
+        };
+        for size in [0, 4, first_version - 1, 4097] {
             call.refuses(&Memory::with(&call.resized(size)), Errno::BADMSG);
         }
-        call.accepts(&call.argument);
+        call.accepts(&call.resized(first_version));
     }
 }
 

@@ -16,18 +16,12 @@ use crate::{
         decode,
         encode, //
     },
-    error::{
-        Field,
-        SetupError, //
-    },
+    error::SetupError,
     os::chardev::{
         Wait,
         FIONREAD, //
     },
-    queue::{
-        Config,
-        IoMode, //
-    },
+    queue::Config,
     setup::{
         list_gids,
         list_ports,
@@ -143,10 +137,6 @@ fn create(file: &FerryFile, argument: UserPtr) -> Result<(), SetupError> {
         receive_only: request.flags & uapi::FERRY_RECEIVE_ONLY != 0,
         ..decode::config(&request.config)?
     };
-    // UC drops messages untold, which would leave holes that no reader can find.
-    if config.unreliable && config.io_mode == IoMode::Stream {
-        return Err(Field::IoMode.error(EINVAL));
-    }
     let device = decode::device_name(&request.device)?;
     let selector = decode::selector(&request)?;
     let _setup = file.begin_setup()?;

@@ -215,7 +215,8 @@ impl Config {
             return Err(EOPNOTSUPP.into());
         }
         let zero_copy = self.io_mode == IoMode::ZeroCopy;
-        if zero_copy && self.shared {
+        // UC drops messages untold, which would leave holes in a stream that no reader can find.
+        if (zero_copy && self.shared) || (self.io_mode == IoMode::Stream && self.unreliable) {
             return Err(Field::IoMode.error(EINVAL));
         } else if zero_copy && !self.raw && limits.recv_segments < 2 {
             // A frame's header needs a segment of its own.

@@ -23,7 +23,7 @@ tests![
     an_arrival_with_no_bytes_is_told_once on Both,
     the_batch_calls_share_the_stream on Stock,
     writers_keep_their_order_and_their_records per Provider on Stock,
-    uc_is_refused on Stock,
+    what_would_leave_holes_is_refused on Stock,
     the_rust_library on Stock,
 ];
 
@@ -341,7 +341,7 @@ fn writers_keep_their_order_and_their_records(provider: Provider) {
     });
 }
 
-fn uc_is_refused() {
+fn what_would_leave_holes_is_refused() {
     let file = Ferry::open();
     let request = ferry_create {
         flags: FERRY_UNRELIABLE,
@@ -350,6 +350,9 @@ fn uc_is_refused() {
     assert_eq!(file.create(request), Err(Errno::INVAL));
     assert_eq!(file.status().refused_field, FERRY_FIELD_IO_MODE);
     assert_eq!(file.create(from_ip(RXE_ADDRESS, STREAM)), Ok(()));
+    assert_eq!(file.reset(), Ok(()));
+    file.connect(towards(&file)).unwrap();
+    assert_eq!(file.reset(), Err(Errno::OPNOTSUPP));
 }
 
 fn library_pair(io_mode: IoMode) -> (Connection, Connection) {

@@ -165,5 +165,10 @@ fn register(file: &FerryFile, argument: UserPtr) -> Result<(), SetupError> {
 
 fn reset(file: &FerryFile, request: &uapi::ferry_reset) -> Result {
     check_flags(request.flags, 0)?;
-    file.connected()?.connection.reset()
+    let held = file.connected()?;
+    // A reader that is behind would run from one peer's bytes into the next's, and see no error.
+    if stream::is_stream(held) && held.connection.link.read(|link| link.connects > 0) {
+        return Err(EOPNOTSUPP);
+    }
+    held.connection.reset()
 }

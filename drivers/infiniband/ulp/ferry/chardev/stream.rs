@@ -36,7 +36,7 @@ pub(super) fn is_stream(held: &FileConnection) -> bool {
 }
 
 /// Sends the largest messages that the connection takes. An error that follows some is left for the
-/// next call to meet.
+/// next call to meet. A signal ends only a wait, since pollers take a short count for a full backlog.
 #[inline(never)]
 pub(super) fn write(
     held: &FileConnection,
@@ -54,9 +54,10 @@ pub(super) fn write(
             Err(error) if done == 0 => return Err(error),
             Err(_) => return Ok(done),
         }
-        if from.is_empty() || !may_go_on() {
+        if from.is_empty() {
             return Ok(done);
         }
+        might_sleep();
     }
 }
 
@@ -85,9 +86,10 @@ pub(super) fn read(held: &FileConnection, to: &mut IovIterDest<'_>, wait: Wait) 
             break;
         }
         reader.consume_message();
-        if to.is_empty() || !may_go_on() {
+        if to.is_empty() {
             break;
         }
+        might_sleep();
     }
     match room - to.len() {
         0 => Err(EFAULT),
@@ -113,7 +115,6 @@ pub(super) fn begin(held: &FileConnection, wait: Wait) -> Result<Reader<'_>> {
             return Err(ENOMSG);
         }
         reader.consume_message();
-        may_go_on().then_some(()).ok_or(ERESTARTSYS)?;
     }
 }
 
@@ -127,10 +128,4 @@ pub(super) fn readable_bytes(held: &FileConnection) -> usize {
     (0..)
         .map_while(|index| receiver.lock().arrivals.get(index).map(Parcel::bytes_left))
         .fold(0, usize::saturating_add)
-}
-
-/// A peer that keeps up must not make a long call hog its CPU, or deaf to signals.
-fn may_go_on() -> bool {
-    might_sleep();
-    !current!().signal_pending()
 }

@@ -89,7 +89,8 @@ bool ferry_shim_pipe_is_full(const struct pipe_inode_info *pipe)
 
 int ferry_shim_restart_syscall(void)
 {
-	return restart_syscall();
+	/* A worker of io_uring's has no system call to restart. */
+	return current->flags & PF_IO_WORKER ? -EINTR : restart_syscall();
 }
 
 struct mem_cgroup *ferry_shim_get_current_memcg(void)

@@ -74,15 +74,10 @@ impl Model {
     }
 
     /// Starts the list of pages for the next registration.
-    pub(crate) fn begin_mapping(
-        &mut self,
-        number: u32,
-        page_size: usize,
-        may_sleep: bool,
-    ) -> Result {
+    pub(crate) fn begin_mapping(&mut self, number: u32, page_size: u64, may_sleep: bool) -> Result {
         self.monitor.verb("map_mr_sg")?;
         self.monitor.require(
-            page_size == self.profile.page_size,
+            page_size.is_power_of_two() && page_size & self.profile.page_sizes != 0,
             EINVAL,
             "a region is mapped with a page size that the device lacks",
         )?;
@@ -91,9 +86,11 @@ impl Model {
             EINVAL,
             "a region is mapped by a caller that cannot sleep",
         )?;
-        // The model itself knows only the host's pages.
-        (page_size as u64 == PAGE).then_some(()).ok_or(EOPNOTSUPP)?;
-        self.mapped_list(number)?.0.pages.clear();
+        // The model itself knows no pages smaller than the host's.
+        (page_size >= PAGE).then_some(()).ok_or(EOPNOTSUPP)?;
+        let (list, _) = self.mapped_list(number)?;
+        list.pages.clear();
+        list.page_size = page_size;
         Ok(())
     }
 
@@ -148,11 +145,12 @@ impl Model {
             attr.base == mapped.first || !self.profile.has(Quirk::BaseIsDmaAddress),
             "a region's base is not its DMA address",
         )?;
+        let size = mapped.page_size;
         require(
-            attr.base % PAGE == mapped.first % PAGE,
+            attr.base % size == mapped.first % size,
             "a region's base has lost its page offset",
         )?;
-        let room = (mapped.pages.len() as u64 * PAGE).saturating_sub(mapped.first % PAGE);
+        let room = (mapped.pages.len() as u64 * size).saturating_sub(mapped.first % size);
         require(
             attr.len <= room && attr.base.checked_add(attr.len).is_some(),
             "a region ends past its pages or its address space",
@@ -171,7 +169,7 @@ impl Model {
         if self.profile.has(Quirk::FastRegionsLackAtomics) {
             attr.rights &= !sys::IB_ACCESS_REMOTE_ATOMIC;
         }
-        (region.attr, region.valid) = (attr, true);
+        (region.attr, region.page_size, region.valid) = (attr, size, true);
         self.monitor.reused_keys += u64::from(self.old_keys.open(region));
         self.monitor.registrations += 1;
         Ok(())

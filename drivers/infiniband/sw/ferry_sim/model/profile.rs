@@ -23,6 +23,8 @@ pub(crate) const MAX_QUEUES: u32 = 8192;
 /// Entries in a RoCE port's table of partition keys.
 pub(crate) const PKEYS: u16 = 2;
 
+const FROM_HOST_PAGE_TO_1_GIB: u64 = (2 << 30) - PAGE_SIZE as u64;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Atomics {
     Absent,
@@ -51,8 +53,8 @@ pub(crate) struct Profile {
     pub(crate) inline_bytes: u32,
     /// As advertised. With 0 there is no fast registration and no invalidation.
     pub(crate) pages_per_region: u32,
-    /// The one size that `page_size_cap` has.
-    pub(crate) page_size: usize,
+    /// `page_size_cap`, which has a bit for each size.
+    pub(crate) page_sizes: u64,
     pub(crate) gids: u16,
     pub(crate) atomics: Atomics,
     pub(crate) fatal: Fatal,
@@ -81,7 +83,7 @@ impl Profile {
             read_segments: segments[2],
             inline_bytes,
             pages_per_region: 512,
-            page_size: PAGE_SIZE,
+            page_sizes: FROM_HOST_PAGE_TO_1_GIB,
             gids: 32,
             atomics: Atomics::Working,
             fatal: Fatal::Event(sys::IB_EVENT_QP_FATAL),
@@ -302,7 +304,7 @@ const OTHERS: &[Profile] = &[
     ),
     Profile {
         name: c"small_pages",
-        page_size: PAGE_SIZE / 16,
+        page_sizes: PAGE_SIZE as u64 / 16,
         ..MLX5
     },
     Profile {

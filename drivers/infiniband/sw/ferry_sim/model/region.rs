@@ -32,6 +32,7 @@ pub(super) fn misplace(pages: &mut [u64]) {
 /// The DMA addresses of pages, and that of the first byte.
 pub(super) struct PageList {
     pub(super) pages: KVVec<u64>,
+    pub(super) page_size: u64,
     pub(super) first: u64,
 }
 
@@ -52,6 +53,7 @@ pub(crate) struct Region {
     pub(super) kind: Kind,
     /// The DMA addresses of the pages that were last registered.
     pub(super) pages: KVVec<u64>,
+    pub(super) page_size: u64,
 }
 
 impl Region {
@@ -68,6 +70,7 @@ impl Region {
             attr,
             kind: Kind::Bus,
             pages: KVVec::new(),
+            page_size: PAGE,
         }
     }
 
@@ -76,6 +79,7 @@ impl Region {
         let list = || KVVec::with_capacity(max_pages, GFP_KERNEL);
         let mapped = PageList {
             pages: list()?,
+            page_size: PAGE,
             first: 0,
         };
         Ok(Self {
@@ -84,6 +88,7 @@ impl Region {
             attr: Registration::default(),
             kind: Kind::Fast { mapped, max_pages },
             pages: list()?,
+            page_size: PAGE,
         })
     }
 
@@ -110,6 +115,7 @@ impl Region {
             attr,
             kind: Kind::User { room: pages.len() },
             pages,
+            page_size: PAGE,
         })
     }
 
@@ -138,8 +144,9 @@ impl Region {
         if let Kind::Bus = self.kind {
             return Some((address, u64::MAX));
         }
-        let offset = address - (self.attr.base & !(PAGE - 1));
-        let page = self.pages.get((offset / PAGE) as usize)?;
-        Some((page + offset % PAGE, PAGE - offset % PAGE))
+        let size = self.page_size;
+        let offset = address - (self.attr.base & !(size - 1));
+        let page = self.pages.get((offset / size) as usize)?;
+        Some((page + offset % size, size - offset % size))
     }
 }

@@ -222,7 +222,7 @@ unsafe extern "C" fn query_device(
         max_qp_rd_atom: MAX_READ_DEPTH.into(),
         max_qp_init_rd_atom: MAX_READ_DEPTH.into(),
         max_mr_size: u64::MAX,
-        page_size_cap: profile.page_size as u64,
+        page_size_cap: profile.page_sizes,
         max_fast_reg_page_list_len: profile.pages_per_region,
         max_pkeys: if profile.iwarp { 0 } else { PKEYS },
         ..Default::default()

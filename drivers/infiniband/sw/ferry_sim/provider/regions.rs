@@ -189,7 +189,7 @@ pub(super) unsafe extern "C" fn map_mr_sg(
             // For the contexts that only a debug kernel can tell.
             kernel::task::might_sleep();
         }
-        adapter.with(|model| model.begin_mapping(number, page_size as usize, may_sleep))?;
+        adapter.with(|model| model.begin_mapping(number, page_size.into(), may_sleep))?;
         // SAFETY: These are the verb's own arguments, and the callback gets the same region.
         let (mapped, first) = unsafe {
             (

@@ -5,7 +5,10 @@
 use crate::{
     abi::decode,
     conn::Connection,
-    error::SetupError,
+    error::{
+        Field,
+        SetupError, //
+    },
     mem::{
         Charge,
         Usage, //
@@ -13,6 +16,7 @@ use crate::{
     queue::Failure,
     uapi,
     verbs::{
+        DmaBuf,
         Payload,
         Ranges,
         Region,
@@ -40,6 +44,45 @@ struct Held {
 }
 
 impl Held {
+    fn new(
+        connection: &Connection,
+        owner: Kuid,
+        request: &uapi::ferry_region,
+    ) -> Result<Self, SetupError> {
+        let grant = decode::grant(&uapi::ferry_region {
+            flags: request.flags & !uapi::FERRY_FROM_DMABUF,
+            ..*request
+        })?;
+        uapi::check_zero(&request.reserved)?;
+        let start = request.address.try_into().unwrap_or(usize::MAX);
+        let len = request.length.try_into().unwrap_or(usize::MAX);
+        let charge = |pinned_bytes| {
+            let usage = Usage {
+                regions: 1,
+                pinned_bytes,
+                ..Usage::default()
+            };
+            Charge::new(owner, usage).map(|charge| (pinned_bytes, charge))
+        };
+        let ((pinned_bytes, charge), region) = if request.flags & uapi::FERRY_FROM_DMABUF == 0 {
+            uapi::check_zero(&request.dmabuf)?;
+            let (domain, start) = (connection.domain()?, UserPtr::from_addr(start));
+            let paid = charge(domain.pinned_size(start, len, grant.rights)?)?;
+            (paid, domain.register_user(start, len, &grant)?)
+        } else {
+            let buffer = DmaBuf::get(request.dmabuf).map_err(|_| Field::Dmabuf.error(EINVAL))?;
+            let (domain, range) = (connection.domain()?, start..start.saturating_add(len));
+            let paid = charge(domain.dmabuf_size(&buffer, &range, grant.rights)?)?;
+            (paid, domain.register_dmabuf(buffer, range, &grant)?)
+        };
+        Ok(Self {
+            region,
+            is_only_a_source: grant.rights == Rights::default(),
+            pinned_bytes,
+            _charge: charge,
+        })
+    }
+
     /// After a failure the key may still work, so the peer must lose its way in.
     fn revoke(self, connection: &Connection) -> Result {
         self.region
@@ -116,25 +159,7 @@ impl RegionTable {
         argument: UserPtr,
     ) -> Result<(), SetupError> {
         let request: uapi::ferry_region = uapi::read(argument)?;
-        let grant = decode::grant(&request)?;
-        let start = UserPtr::from_addr(request.address.try_into().map_err(|_| EFAULT)?);
-        let len = request.length.try_into().unwrap_or(usize::MAX);
-
-        let domain = connection.domain()?;
-        let pinned_bytes = domain.pinned_size(start, len, grant.rights)?;
-        let usage = Usage {
-            regions: 1,
-            pinned_bytes,
-            ..Usage::default()
-        };
-        let charge = Charge::new(owner, usage)?;
-        let entry = Held {
-            region: domain.register_user(start, len, &grant)?,
-            is_only_a_source: grant.rights == Rights::default(),
-            pinned_bytes,
-            _charge: charge,
-        };
-        drop(domain);
+        let entry = Held::new(connection, owner, &request)?;
 
         let remote = entry.region.remote();
         let mut handles = self.handles.lock();

@@ -21,9 +21,11 @@ use crate::{
     verbs::{
         pages_spanned,
         Device,
+        DmaBuf,
         Pages,
         ProtectionDomain,
         Region,
+        RegionError,
         RegionRange,
         Rights, //
     }, //
@@ -52,6 +54,9 @@ pub struct Grant {
     /// The peer's address of the first byte. It must have that byte's page offset, and by default
     /// is just that. Without [`crate::Features::choose_base`], user memory has its own address and no
     /// other. So do kernel pages, by their DMA address, on a provider that Ferry does not know.
+    ///
+    /// An adapter that needs large pages for a region also needs the offset within those. For a large
+    /// region that starts past the first page of its [`Pages`], give the start as the base.
     pub base: Option<u64>,
 }
 
@@ -134,11 +139,13 @@ fn check_region(
     Ok(())
 }
 
-fn registration_error(error: Error) -> SetupError {
+fn registration_error(error: RegionError) -> SetupError {
     match error {
-        EINVAL => Field::Base.error(EINVAL),
-        EFAULT | EOPNOTSUPP => error.into(),
-        _ => from_provider(error).into(),
+        RegionError::LongerThan(most) => Limit::Device(most).refusal(Field::Length),
+        RegionError::Exporter => Field::Dmabuf.error(EOPNOTSUPP),
+        RegionError::Other(EINVAL) => Field::Base.error(EINVAL),
+        RegionError::Other(error @ (EFAULT | EOPNOTSUPP | ERESTARTSYS)) => error.into(),
+        RegionError::Other(error) => from_provider(error).into(),
     }
 }
 
@@ -231,8 +238,45 @@ impl Domain {
         self.register(region.map_err(registration_error)?)
     }
 
+    /// Checks a region of `buffer`, and returns how many bytes it would pin: an exporter pins them all.
+    pub(crate) fn dmabuf_size(
+        &self,
+        buffer: &DmaBuf,
+        range: &Range<usize>,
+        rights: Rights,
+    ) -> Result<u64, SetupError> {
+        if !self.device().features().dmabuf {
+            return Err(Field::Device.error(EOPNOTSUPP));
+        }
+        if !buffer.allows(rights.is_writable()) {
+            return Err(Field::Dmabuf.error(EACCES));
+        }
+        if range.end > buffer.size() {
+            return Err(Field::Dmabuf.error(ERANGE));
+        }
+        // The device's own limit depends on how the buffer lies, which only pinning it shows.
+        check_region(self.device(), range.len(), Limit::Device(u64::MAX), rights)?;
+        Ok(buffer.size() as u64)
+    }
+
+    /// Pins `buffer`, and makes a region of up to 1 GiB of it.
+    ///
+    /// It does not count against `RLIMIT_MEMLOCK`: the memory is the exporter's, and often not the host's.
+    pub(crate) fn register_dmabuf(
+        &self,
+        buffer: DmaBuf,
+        range: Range<usize>,
+        grant: &Grant,
+    ) -> Result<Region, SetupError> {
+        self.dmabuf_size(&buffer, &range, grant.rights)?;
+        let base = grant.base.unwrap_or((range.start % PAGE_SIZE) as u64);
+        let region = self.pd()?.prepare_dmabuf(buffer, range, base, grant.rights);
+        self.register(region.map_err(registration_error)?)
+    }
+
     /// Makes a region of a part of `pages`, with a new key, whether or not any connection is up.
     ///
+    /// It can have up to [`crate::PortInfo::max_region_pages`]. A refusal gives the limit for these pages.
     /// Fails with `EOPNOTSUPP` on iWARP, which needs [`crate::Connection::register_pages`].
     pub fn register_pages(
         &self,

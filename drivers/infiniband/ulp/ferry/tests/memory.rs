@@ -9,6 +9,10 @@ use super::testbed::{
 use crate::*;
 use kernel::{
     page::PAGE_SIZE,
+    sizes::{
+        SZ_1G,
+        SZ_64K, //
+    },
     sync::Arc, //
 };
 
@@ -47,6 +51,20 @@ fn region(end: &End, rights: Rights) -> Result<(Arc<Pages>, Region)> {
         .connection
         .register_pages(&pages, SPAN, &Grant { rights, base: None })?;
     Ok((pages, region))
+}
+
+/// The first length that is too much for a region `offset` bytes into a page, and its refusal.
+pub(super) fn too_long(adapter: Adapter, offset: u64) -> (usize, SetupError) {
+    // These two list more than they advertise.
+    let is_software = [Adapter::RXE, Adapter::SIW]
+        .map(|it| it.name)
+        .contains(&adapter.name);
+    let limit = match (is_software, offset) {
+        (true, 0) => Limit::Ferry(SZ_1G as u64),
+        (true, _) => Limit::Device(SZ_1G as u64 - offset),
+        (false, _) => Limit::Device((adapter.pages_per_region * PAGE_SIZE) as u64 - offset),
+    };
+    (limit.value() as usize + 1, limit.refusal(Field::Length))
 }
 
 fn byte_at(pages: &Pages, offset: usize) -> Result<u8> {
@@ -135,10 +153,68 @@ mod tests {
                     .register_pages(&pages, range, &Grant::default())
             };
             assert!(register(0..most).is_ok());
-            assert_eq!(
-                register(0..most + 1).err(),
-                Some(Limit::Device(most as u64).refusal(Field::Length))
-            );
+            let (len, refusal) = too_long(adapter, 0);
+            assert_eq!(register(0..len).err(), Some(refusal));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_region_is_longer_than_rxe_and_siw_advertise() -> Result {
+        for adapter in [Adapter::RXE, Adapter::SIW] {
+            let (ours, theirs) = adapter.pair(SMALL)?;
+            let range = 100..adapter.pages_per_region * PAGE_SIZE + SPAN.len();
+            let pages = Pages::new(theirs.connection.domain()?.device(), range.end)?;
+            let grant = Grant {
+                rights: EVERYTHING,
+                base: None,
+            };
+            let granted = (theirs.connection).register_pages(&pages, range.clone(), &grant)?;
+            let mut last = granted.remote();
+            last.address += range.len() as u64 - 1;
+            let (copy, into) = region(&ours, EVERYTHING)?;
+            pages.write(range.end - 1, &[7])?;
+            ours.run(Action::Read(last), into.range(0, 1)?)?;
+            assert_eq!(byte_at(&copy, SPAN.start)?, 7);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn siw_gathers_only_what_it_gets_right() -> Result {
+        const CHUNKS: usize = 16;
+        let (ours, theirs) = Adapter::SIW.pair(SMALL)?;
+        let (len, (_target, granted)) = (CHUNKS * SZ_64K, region(&theirs, EVERYTHING)?);
+        let pages = Pages::new(ours.connection.domain()?.device(), len)?;
+        pages.write(0, &pattern(len)?)?;
+        let source = (ours.connection).register_pages(&pages, 0..len, &Grant::default())?;
+        let (copy, into) = region(&ours, EVERYTHING)?;
+        for (first, second) in [
+            (100, 0),
+            (0, len - 64),
+            (len - 200, len - 64),
+            (len - 64, 0),
+        ] {
+            let mut ranges = KVec::new();
+            for offset in [first, second] {
+                ranges.push(source.range(offset, 64)?, GFP_KERNEL)?;
+            }
+            let payload = Payload {
+                ranges: Ranges::Many(ranges),
+                ..Payload::default()
+            };
+            let written = ours.run(Action::Write(granted.remote()), payload);
+            // That one is sound only if all the chunks happen to adjoin.
+            if first == len - 64 && written == Err(EOPNOTSUPP) {
+                continue;
+            }
+            written?;
+            ours.run(Action::Read(granted.remote()), into.range(0, 128)?)?;
+            let seen = [
+                word_at(&copy, SPAN.start)?,
+                word_at(&copy, SPAN.start + 64)?,
+            ];
+            assert_eq!(seen, [word_at(&pages, first)?, word_at(&pages, second)?]);
         }
         Ok(())
     }
@@ -224,8 +300,8 @@ mod tests {
                 Some(Field::Base.error(EINVAL))
             );
             assert!(register(0..large, None).is_ok());
-            let refusal = Limit::Device(most as u64 - 1).refusal(Field::Length);
-            assert_eq!(register(1..most + 1, None).err(), Some(refusal));
+            let (len, refusal) = too_long(adapter, 1);
+            assert_eq!(register(1..1 + len, None).err(), Some(refusal));
         }
         Ok(())
     }

@@ -4,6 +4,10 @@
 
 use super::{
     mtu::largest_mtu,
+    page_table::{
+        PageTable,
+        Unit, //
+    },
     provider::Pinner,
     Mtu,
     Provider, //
@@ -27,6 +31,8 @@ pub struct Features {
     pub serve_atomic: bool,
     /// Regions of user memory.
     pub user_memory: bool,
+    /// A program's regions from a dma-buf.
+    pub dmabuf: bool,
     /// Any base for a region of user memory.
     pub choose_base: bool,
     /// UC queue pairs.
@@ -53,9 +59,11 @@ pub(crate) struct Limits {
     pub(crate) reads_in: u32,
     pub(crate) mtu: Mtu,
     pub(crate) read_segments: u32,
-    /// Pages in one fast registration, or 0 if there is none.
+    /// That of a region's fast registration.
+    pub(crate) table: PageTable,
+    /// Host pages in a region of [`super::Pages`], or 0 if there is none.
     pub(crate) pages_per_region: u32,
-    /// The same, for the fast registration of one operation.
+    /// Scattered pages in the fast registration of one operation, or 0 if there is none.
     pub(crate) pages_per_operation: u32,
     /// Bytes of user memory in one region, counted from the start of its first page.
     pub(crate) user_span: u64,
@@ -87,16 +95,17 @@ impl Limits {
         let iwarp = u32::from(node_type) == sys::RDMA_NODE_RNIC;
         // A program and its peer use a region while it is mapped, and nobody syncs it.
         let in_place = coherent && !bounces;
-        let pages_per_region = fast_pages(attrs, provider, in_place);
-        let invalidate = pages_per_region > 0;
+        let fast_pages = fast_pages(attrs, provider, in_place);
+        let table = page_table(attrs, provider, fast_pages, bounces);
+        let invalidate = fast_pages > 0;
         let local_invalidate = invalidate && provider.local_invalidate;
         let bytes = |pages: u32| u64::from(pages) * PAGE_SIZE as u64;
+        // iWARP would need a connection that is up, and a base that stays would show a DMA address.
+        let fast_for_programs = invalidate && in_place && !iwarp && provider.moves_base;
         let user_span = match provider.pinner {
-            _ if !in_place => 0,
-            Pinner::Provider => attrs.max_mr_size.min(bytes(provider.user_pages)),
-            // The first would need a connection that is up, and the second show a DMA address.
-            Pinner::Ferry if iwarp || !provider.moves_base => 0,
-            Pinner::Ferry => bytes(pages_per_region),
+            Pinner::Provider if in_place => attrs.max_mr_size.min(bytes(provider.user_pages)),
+            Pinner::Ferry if fast_for_programs => bytes(fast_pages),
+            _ => 0,
         };
         let has_atomics = attrs.atomic_cap != sys::IB_ATOMIC_NONE && !iwarp;
         Self {
@@ -109,8 +118,9 @@ impl Limits {
             reads_in: attrs.max_qp_rd_atom,
             mtu,
             read_segments: attrs.max_sge_rd,
-            pages_per_region,
-            pages_per_operation: pages_per_region * u32::from(local_invalidate),
+            table,
+            pages_per_region: u32::try_from(table.reach() / PAGE_SIZE as u64).unwrap_or(u32::MAX),
+            pages_per_operation: fast_pages * u32::from(local_invalidate),
             user_span,
             iwarp,
             bounces,
@@ -122,6 +132,7 @@ impl Limits {
                 atomic: has_atomics && provider.posts_atomics,
                 serve_atomic: has_atomics && provider.serves_atomics,
                 user_memory: user_span > 0,
+                dmabuf: fast_for_programs,
                 choose_base: provider.any_base && !iwarp,
                 unreliable: provider.unreliable,
                 share_receives: true,
@@ -152,4 +163,27 @@ fn fast_pages(attrs: &sys::ib_device_attr, provider: &Provider, in_place: bool) 
         (true, false) => most.min(provider.unsynced_pages),
         (true, true) => most,
     }
+}
+
+fn page_table(
+    attrs: &sys::ib_device_attr,
+    provider: &Provider,
+    fast_pages: u32,
+    bounces: bool,
+) -> PageTable {
+    let unit = if provider.counts_extents {
+        Unit::Extent
+    } else if provider.large_pages && !bounces {
+        // Bounce buffers are neither large nor aligned.
+        Unit::Block(attrs.page_size_cap)
+    } else {
+        Unit::HostPage
+    };
+    let is_long = provider.long_tables && fast_pages > 0;
+    let entries = if is_long {
+        provider.user_pages
+    } else {
+        fast_pages
+    };
+    PageTable { entries, unit }
 }

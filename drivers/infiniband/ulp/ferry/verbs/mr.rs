@@ -6,6 +6,7 @@
 //! the last queue pair has gone.
 
 use super::{
+    dmabuf::Imported,
     pinned::Pinned,
     revoked::RevokedKeys,
     Device,
@@ -99,6 +100,7 @@ pub(super) enum Covered {
     /// That many bytes, which the provider pins for as long as it has the region.
     User(usize),
     Pinned(Pinned),
+    Imported(Imported),
     Kernel(Arc<Pages>),
 }
 
@@ -128,6 +130,10 @@ impl RawMr {
                 Covered::Pinned(pinned) => {
                     self.device.leaks.add_bytes(ManuallyDrop::new(pinned).len())
                 }
+                Covered::Imported(buffer) => self
+                    .device
+                    .leaks
+                    .add_bytes(ManuallyDrop::new(buffer).size()),
                 Covered::Kernel(pages) => self.device.leaks.add_bytes(pages.0 .0.leak()),
             }
         })
@@ -160,8 +166,11 @@ pub(super) struct Mr {
     pub(super) key: Key,
     pub(super) base: u64,
     pub(super) len: usize,
+    /// A segment that goes past this many bytes leaves the provider at a later entry of the table, where
+    /// it starts its search for the next one.
+    pub(super) sticks_past: usize,
     pub(super) rights: Rights,
-    /// `None` for user memory.
+    /// `None` for user memory and for a dma-buf.
     pub(super) pages: Option<Arc<Pages>>,
 }
 
@@ -395,6 +404,15 @@ impl RegionRange {
 
     pub(crate) fn address(&self) -> u64 {
         self.mr.base.wrapping_add(self.offset.into())
+    }
+
+    /// Whether the provider would send the right bytes for each of `ranges` in turn.
+    pub(crate) fn can_gather(ranges: &[Self]) -> bool {
+        Iterator::zip(ranges.iter(), ranges.iter().skip(1)).all(|(one, next)| {
+            let end = one.offset as usize + one.len();
+            end <= one.mr.sticks_past
+                || Arc::ptr_eq(&one.mr, &next.mr) && end <= next.offset as usize
+        })
     }
 
     pub(crate) fn is_writable(&self) -> bool {

@@ -25,11 +25,22 @@ pub struct Pages(pub(super) Buffer);
 
 impl Pages {
     /// Allocates `len` bytes, rounded up to whole pages. Sleeps.
+    ///
+    /// Where one region of it all needs that, it comes in contiguous chunks of up to 4 MiB. If the host
+    /// has too few of those it takes smaller ones, and a refused registration tells how much then fits.
     pub fn new(device: &Arc<Device>, len: usize) -> Result<Arc<Self>> {
         let len = page_align(len).filter(|&len| len > 0).ok_or(EINVAL)?;
-        // kmalloc aligns a multiple of the page size to a page.
-        let mut buffer =
-            Buffer::in_chunks(&device.claim()?, len, SZ_64K, DataDirection::Bidirectional)?;
+        let (claim, needed) = (device.claim()?, device.limits().table.chunk_for(len));
+        let mut buffer = Buffer::with_chunk_of_up_to(needed.max(SZ_64K), |step| {
+            // kmalloc aligns a chunk to the largest power of two that divides its size.
+            let size = len.checked_next_multiple_of(needed.min(step));
+            Buffer::in_chunks(
+                &claim,
+                size.ok_or(ENOMEM)?,
+                step,
+                DataDirection::Bidirectional,
+            )
+        })?;
         buffer.set_len(len)?;
         let this = Self(buffer);
         // The device may read at any time from here on, so it must see the zeros.

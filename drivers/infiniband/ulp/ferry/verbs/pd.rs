@@ -4,6 +4,10 @@
 
 use super::{
     dma_list::DmaList,
+    dmabuf::{
+        DmaBuf,
+        Imported, //
+    },
     mr::{
         Covered,
         Key,
@@ -47,6 +51,21 @@ use kernel::{
 
 /// A provider lists the pages of a fast registration in contiguous memory, which is scarce.
 const MODEST_PAGES: u32 = 4096;
+
+/// Why there is no region.
+pub(crate) enum RegionError {
+    /// The memory is too scattered for the device. That many bytes of it would fit.
+    LongerThan(u64),
+    /// The exporter of a dma-buf does not keep it where the device can reach it.
+    Exporter,
+    Other(Error),
+}
+
+impl From<Error> for RegionError {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
 
 /// The set of queue pairs and memory that may be used together. It has no global rkey.
 ///
@@ -123,7 +142,11 @@ impl ProtectionDomain {
         }
     }
 
-    fn region(&self, rights: Rights, key: impl Fn(Rights) -> Result<Arc<Mr>>) -> Result<Region> {
+    fn region(
+        &self,
+        rights: Rights,
+        key: impl Fn(Rights) -> Result<Arc<Mr>, RegionError>,
+    ) -> Result<Region, RegionError> {
         let (main, sink) = self.keys_for(rights);
         let mut region = Region {
             main: key(main)?,
@@ -143,28 +166,28 @@ impl ProtectionDomain {
         len: usize,
         base: u64,
         rights: Rights,
-    ) -> Result<Region> {
+    ) -> Result<Region, RegionError> {
         if !self.claim().features().user_memory {
-            return Err(EOPNOTSUPP);
+            return Err(EOPNOTSUPP.into());
         }
         let start = start.as_const_ptr().addr();
         check_base(base, start, len)?;
         if !self.claim().features().choose_base && base != start as u64 {
-            return Err(EINVAL);
+            return Err(EINVAL.into());
         }
         current!().mm().ok_or(EFAULT)?;
         self.region(rights, |access| {
             // SAFETY: The task has an `mm`, and the base has been checked.
             if let Some(raw) = unsafe { self.by_provider(start, len, base, access) }? {
-                return self.enter(raw, (base, len), (rights, access));
+                return Ok(self.enter(raw, (base, len), None, (rights, access))?);
             }
             // SAFETY: The task has an `mm`. The pages go after their region, and that before this
             // domain and its claim.
             let pinned = unsafe { Pinned::new(self.claim(), start, len, access.as_raw()) }?;
-            let list = DmaList::new(pinned.segments())?;
+            let list = pinned.list()?;
             // SAFETY: The list is of those pages, and the base has the start's page offset.
             let (raw, _) = unsafe { self.prepare(Covered::Pinned(pinned), &list, Some(base)) }?;
-            self.enter(raw, (base, len), (rights, access))
+            Ok(self.enter(raw, (base, len), Some(&list), (rights, access))?)
         })
     }
 
@@ -210,7 +233,7 @@ impl ProtectionDomain {
         let can_be_fast = !limits.iwarp
             && limits.provider.moves_base
             && !access.remote_atomic
-            && pages_spanned(start, len) <= limits.pages_per_region.min(MODEST_PAGES) as usize;
+            && pages_spanned(start, len) <= limits.table.entries.min(MODEST_PAGES) as usize;
         let revoked = self.registry.revoked.lock();
         if can_be_fast && !revoked.is_empty() {
             return Ok(None);
@@ -233,24 +256,53 @@ impl ProtectionDomain {
         range: Range<usize>,
         base: Option<u64>,
         rights: Rights,
-    ) -> Result<Region> {
+    ) -> Result<Region, RegionError> {
         let (len, offset) = (range.len(), (range.start % PAGE_SIZE) as u64);
         check_base(base.unwrap_or(offset), range.start, len)?;
         // Left alone it is a DMA address, which on rxe and siw is a kernel pointer.
         let base = match base {
             _ if self.claim().limits().provider.moves_base => base.or(Some(offset)),
             None => None,
-            Some(_) => return Err(EINVAL),
+            Some(_) => return Err(EINVAL.into()),
         };
         if !pages.0.is_for(self.claim().device()) || range.end > pages.size() {
-            return Err(EINVAL);
+            return Err(EINVAL.into());
         }
         let list = DmaList::new(pages.0.segments(range).map(|part| (part.dma, part.len)))?;
         self.region(rights, |access| {
             // SAFETY: The list is of those pages, which stay mapped for this device while its domain
             // exists. A base has the range's page offset.
             let (raw, base) = unsafe { self.prepare(Covered::Kernel(pages.clone()), &list, base) }?;
-            self.enter(raw, (base, len), (rights, access))
+            Ok(self.enter(raw, (base, len), Some(&list), (rights, access))?)
+        })
+    }
+
+    /// As [`ProtectionDomain::prepare_pages`], for a part of a dma-buf. It pins all of that.
+    pub(crate) fn prepare_dmabuf(
+        &self,
+        buffer: DmaBuf,
+        range: Range<usize>,
+        base: u64,
+        rights: Rights,
+    ) -> Result<Region, RegionError> {
+        if !self.claim().features().dmabuf || !buffer.allows(rights.is_writable()) {
+            return Err(EOPNOTSUPP.into());
+        }
+        let len = range.len();
+        check_base(base, range.start, len)?;
+        // SAFETY: The buffer goes after its region, and that before this domain and its claim.
+        let imported = match unsafe { Imported::new(self.claim(), buffer, rights.is_writable()) } {
+            Err(EOPNOTSUPP) => return Err(RegionError::Exporter),
+            other => other?,
+        };
+        let list = imported.list(range)?;
+        // SAFETY: The list is of that buffer, whose parts are whole pages, and the base has the range's
+        // page offset.
+        let (raw, _) = unsafe { self.prepare(Covered::Imported(imported), &list, Some(base)) }?;
+        // Only iWARP needs a second key.
+        Ok(Region {
+            main: self.enter(raw, (base, len), Some(&list), (rights, rights))?,
+            sink: None,
         })
     }
 
@@ -264,16 +316,18 @@ impl ProtectionDomain {
         memory: Covered,
         list: &DmaList,
         base: Option<u64>,
-    ) -> Result<(RawMr, u64)> {
+    ) -> Result<(RawMr, u64), RegionError> {
         if !list.starts_at_multiple_of(self.claim().limits().provider.fast_alignment) {
-            return Err(EINVAL);
+            return Err(EINVAL.into());
         }
+        let layout = self.claim().limits().table.lay_out(list.parts(), base);
+        let layout = layout.map_err(RegionError::LongerThan)?;
         // SAFETY: The domain is valid.
-        let raw = unsafe { sys::ib_alloc_mr(self.raw, sys::IB_MR_TYPE_MEM_REG, list.pages()?) };
+        let raw = unsafe { sys::ib_alloc_mr(self.raw, sys::IB_MR_TYPE_MEM_REG, layout.entries) };
         // INVARIANT: The region is new, and goes to the domain's registry or is dropped.
         let region = self.own(from_err_ptr(raw)?, memory);
         // SAFETY: We own the region, which is not valid yet, and the caller vouches for the list.
-        unsafe { list.map_into(raw) }?;
+        unsafe { list.map_into(raw, layout.page_size) }?;
         // The rest of the key is ours already, so whoever had that before is in the list by now.
         let revoked = self.registry.revoked.lock();
         let key = iter::repeat_with(|| (region.key() & !0xff) | u32::from(self.next_key()))
@@ -300,13 +354,17 @@ impl ProtectionDomain {
         &self,
         raw: RawMr,
         (base, len): (u64, usize),
+        list: Option<&DmaList>,
         (rights, access): (Rights, Rights),
     ) -> Result<Arc<Mr>> {
         let (state, pages) = match &raw.memory {
             Covered::User(_) => (VALID, None),
             Covered::Kernel(pages) => (NEW, Some(pages.clone())),
-            Covered::Pinned(_) | Covered::Nothing => (NEW, None),
+            Covered::Pinned(_) | Covered::Imported(_) | Covered::Nothing => (NEW, None),
         };
+        let sticky = list.filter(|_| !self.claim().limits().provider.rewinds_tables);
+        let first = sticky.and_then(|list| list.parts().next());
+        let sticks_past = first.map_or(len, |(_, len)| len);
         // SAFETY: We own the region.
         let (lkey, rkey) = unsafe { ((*raw.raw).lkey, (*raw.raw).rkey) };
         // INVARIANT: `raw` enters the registry with it.
@@ -322,6 +380,7 @@ impl ProtectionDomain {
             key,
             base,
             len,
+            sticks_past,
             rights,
             pages,
         };

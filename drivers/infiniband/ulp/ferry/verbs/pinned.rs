@@ -3,7 +3,10 @@
 //! A program's memory that we pin ourselves, for a fast registration.
 
 use super::{
-    page_list::walk,
+    dma_list::{
+        mapped_parts,
+        DmaList, //
+    },
     Claim, //
 };
 use crate::sys;
@@ -56,21 +59,11 @@ impl Pinned {
         self.bytes.len()
     }
 
-    /// The DMA address and the length of each part. Only the asked bytes are in them.
-    pub(super) fn segments(&self) -> impl Iterator<Item = (u64, usize)> + '_ {
-        // SAFETY: We own the table, which does not change, and the borrow keeps it and its entries.
-        let mapped = unsafe {
-            let table = sys::ferry_shim_umem_table(self.raw);
-            walk((*table).sgl, (*table).nents)
-                .map(|entry| ((*entry).dma_address, sys::ferry_shim_sg_dma_len(entry)))
-        };
-        let mut end = 0;
-        mapped.filter_map(move |(address, len)| {
-            let start = end;
-            end += len as usize;
-            let part = self.bytes.start.max(start)..self.bytes.end.min(end);
-            (!part.is_empty()).then(|| (address + (part.start - start) as u64, part.len()))
-        })
+    /// Where the device finds the asked bytes.
+    pub(super) fn list(&self) -> Result<DmaList> {
+        // SAFETY: We own the table, which is mapped and does not change.
+        let parts = unsafe { mapped_parts(sys::ferry_shim_umem_table(self.raw)) };
+        DmaList::within(parts, self.bytes.clone())
     }
 }
 

@@ -6,9 +6,9 @@
 //! kernel that shows it. `scripts/gen-providers` checks those names, and copies the rows and the
 //! comments of the facts to the manual.
 
+use super::page_table::LARGEST_CHUNK;
 use crate::sys;
 use kernel::{
-    bindings,
     page::PAGE_SIZE,
     sizes::SZ_2M, //
 };
@@ -59,6 +59,14 @@ pub(crate) struct Provider {
     pub(super) fast_pages: u32,
     /// The same, where DMA is bounced or not coherent.
     pub(super) unsynced_pages: u32,
+    /// Whether a fast registration can have the larger page sizes that the device advertises.
+    pub(super) large_pages: bool,
+    /// Whether a fast registration can have `user_pages`, whatever the device advertises.
+    pub(super) long_tables: bool,
+    /// Whether a fast registration counts contiguous memory of any length as one page.
+    pub(super) counts_extents: bool,
+    /// Whether it starts afresh in the table of a fast registration, for each segment that it sends.
+    pub(super) rewinds_tables: bool,
     /// A fast registration must start at a multiple of this many bytes.
     pub(crate) fast_alignment: u32,
     /// Whether it registers host pages of a size that it does not advertise.
@@ -80,7 +88,7 @@ pub(crate) struct Provider {
 
 const ANY: u32 = u32::MAX;
 /// rxe lists a region's pages in one `kmalloc`, at 16 bytes each.
-const ONE_KMALLOC: u32 = ((PAGE_SIZE << bindings::MAX_PAGE_ORDER) / 16) as u32;
+const ONE_KMALLOC: u32 = (LARGEST_CHUNK / 16) as u32;
 /// irdma's 512 pages are of 4 KiB on every host.
 const TWO_MIB: u32 = (SZ_2M / PAGE_SIZE) as u32;
 
@@ -104,6 +112,10 @@ const CAREFUL: Provider = Provider {
     user_pages: ANY,
     fast_pages: ANY,
     unsynced_pages: ANY,
+    large_pages: false,
+    long_tables: false,
+    counts_extents: false,
+    rewinds_tables: true,
     fast_alignment: 1,
     splits_pages: false,
     local_invalidate: true,
@@ -123,6 +135,7 @@ const BNXT_RE: Provider = Provider {
     any_base: true,           // __bnxt_re_user_reg_mr
     moves_base: true,         // bnxt_re_build_reg_wqe
     reuses_keys: true,        // bnxt_qplib_alloc_mrw: firmware chooses
+    large_pages: true,        // bnxt_re_build_reg_wqe
     ..CAREFUL
 };
 
@@ -133,6 +146,7 @@ const CXGB4: Provider = Provider {
     pinner: Pinner::Provider, // c4iw_reg_user_mr
     moves_base: true,         // build_memreg
     reuses_keys: false,       // write_tpt_entry
+    large_pages: true,        // build_memreg
     marks_streams: true,      // c4iw_connect
     ..CAREFUL
 };
@@ -217,6 +231,7 @@ const MLX4: Provider = Provider {
     any_base: false,          // mlx4_ib_reg_user_mr: sizes its pages by the address
     moves_base: true,         // set_reg_seg
     reuses_keys: false,       // mlx4_bitmap_free_range
+    large_pages: true,        // set_reg_seg
     ..CAREFUL
 };
 
@@ -231,6 +246,7 @@ const MLX5: Provider = Provider {
     any_base: true,           // create_real_mr
     moves_base: true,         // set_reg_mkey_seg
     reuses_keys: true,        // ib_frmr_pool_push: last in, first out
+    large_pages: true,        // set_reg_mkey_seg
     ..CAREFUL
 };
 
@@ -264,6 +280,7 @@ const QEDR: Provider = Provider {
     moves_base: true,         // qedr_prepare_reg
     reuses_keys: true,        // qed_rdma_bmap_alloc_id: the lowest free one
     fast_pages: 8192,         // qedr_set_page: overwrites a longer list's directory
+    large_pages: true,        // qedr_prepare_reg
     ..CAREFUL
 };
 
@@ -278,6 +295,7 @@ const RXE: Provider = Provider {
     moves_base: true,         // rxe_reg_fast_mr
     reuses_keys: false,       // rxe_mr_init
     user_pages: ONE_KMALLOC,  // rxe_mr_init_user
+    long_tables: true,        // rxe_mr_init_fast
     uses_ip_stack: true,      // rxe_prepare
     ..CAREFUL
 };
@@ -289,6 +307,8 @@ const SIW: Provider = Provider {
     any_base: false,          // siw_reg_user_mr
     moves_base: true,         // siw_fastreg_mr
     reuses_keys: false,       // siw_mr_add_mem
+    counts_extents: true,     // siw_map_mr_sg
+    rewinds_tables: false,    // siw_tx_hdt
     uses_sockets: true,       // siw_create_listen
     ..CAREFUL
 };

@@ -84,6 +84,7 @@ pub(crate) fn features(can: &Features) -> u32 {
         | flag(can.unreliable, uapi::FERRY_CAN_UNRELIABLE)
         | flag(can.share_receives, uapi::FERRY_CAN_SHARE_RECEIVES)
         | flag(can.user_memory, uapi::FERRY_CAN_REGISTER)
+        | flag(can.dmabuf, uapi::FERRY_CAN_DMABUF)
         | flag(can.reset, uapi::FERRY_CAN_RESET)
 }
 

@@ -18,6 +18,7 @@ use crate::{
         Operation,
         PageList,
         Payload,
+        RegionRange,
         Regions, //
     }, //
 };
@@ -155,6 +156,9 @@ impl Rules {
         }
         if action.is_local() && payload.ranges.len() != 1 {
             return Err(EINVAL);
+        }
+        if !RegionRange::can_gather(&payload.ranges) {
+            return Err(EOPNOTSUPP);
         }
         payload.ranges.iter().try_for_each(|range| match action {
             _ if !self.regions.holds(range) => Err(EINVAL),

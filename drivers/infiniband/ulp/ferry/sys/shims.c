@@ -11,6 +11,8 @@
 
 #include "shims.h"
 
+MODULE_IMPORT_NS("DMA_BUF");
+
 /* In the kernel's tree, the kernel's version stands for it. */
 #ifdef FERRY_RELEASE
 MODULE_VERSION(FERRY_RELEASE);
@@ -437,6 +439,11 @@ struct ib_umem *ferry_shim_umem_get(struct ib_device *device, unsigned long star
 				    int access)
 {
 	return ib_umem_get_va(device, start, len, access);
+}
+
+void *ferry_shim_vmalloc_to_linear(const void *address)
+{
+	return page_address(vmalloc_to_page(address));
 }
 
 struct sg_table *ferry_shim_umem_table(struct ib_umem *umem)

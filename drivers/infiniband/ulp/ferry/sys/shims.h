@@ -132,5 +132,6 @@ struct ib_umem *ferry_shim_umem_get(struct ib_device *device, unsigned long star
 				    int access);
 struct sg_table *ferry_shim_umem_table(struct ib_umem *umem);
 void ferry_shim_umem_release(struct ib_umem *umem);
+void *ferry_shim_vmalloc_to_linear(const void *address);
 
 #endif /* FERRY_SHIMS_H */

@@ -6,6 +6,7 @@ use super::{
     memory::{
         page_list,
         pattern,
+        too_long,
         EVERYTHING,
         SMALL, //
     },
@@ -73,14 +74,13 @@ mod tests {
         for adapter in Adapter::all() {
             let (ours, _theirs) = adapter.pair(SMALL)?;
             ours.run(Action::Send, ours.buffer(1, 1)?)?;
-            let most = adapter.pages_per_region * PAGE_SIZE;
-            let expected = match most {
-                0 => EOPNOTSUPP.into(),
-                _ => Limit::Device(most as u64).refusal(Field::Length),
+            let (len, expected) = match adapter.pages_per_region {
+                0 => (1, EOPNOTSUPP.into()),
+                _ => too_long(adapter, 0),
             };
             // The limit is checked first, so the pages need not be there.
             let pages = Pages::new(ours.connection.domain()?.device(), 1)?;
-            assert_eq!(register(&ours, &pages, 0..most + 1).err(), Some(expected));
+            assert_eq!(register(&ours, &pages, 0..len).err(), Some(expected));
         }
         Ok(())
     }

@@ -30,7 +30,7 @@ pub(super) const MESSAGE_SIZE: usize = 2000;
 /// A device to test on, known by its address.
 #[derive(Clone, Copy)]
 pub(super) struct Adapter {
-    name: &'static str,
+    pub(super) name: &'static str,
     address: Ipv4Addr,
     /// Its connections are by address, and those of the others are fixed.
     pub(super) iwarp: bool,

@@ -23,6 +23,7 @@ mod cq;
 mod device;
 mod dma;
 mod dma_list;
+mod dmabuf;
 mod gid;
 mod handshake;
 mod landing;
@@ -34,6 +35,7 @@ mod operation;
 mod outbound;
 mod page_io;
 mod page_list;
+mod page_table;
 mod pages;
 mod partition;
 mod path;
@@ -86,6 +88,7 @@ pub(crate) use cq::{
 };
 pub(crate) use device::Claim;
 pub use device::Device;
+pub(crate) use dmabuf::DmaBuf;
 pub(crate) use gid::HeldGid;
 pub use gid::{
     Gid,
@@ -126,7 +129,10 @@ pub(crate) use path::{
     Path,
     MAX_GID_INDEX, //
 };
-pub(crate) use pd::ProtectionDomain;
+pub(crate) use pd::{
+    ProtectionDomain,
+    RegionError, //
+};
 pub(crate) use port::Ports;
 pub use port::{
     Port,

@@ -82,6 +82,7 @@ fn interface_name(ifindex: u32) -> Option<String> {
 fn feature_names(features: Features, able: bool) -> Vec<&'static str> {
     [
         (features.register, "regions"),
+        (features.dmabuf, "dma-buf"),
         (features.immediate, "immediate data"),
         (features.invalidate, "send with invalidate"),
         (features.local_invalidate, "local invalidate"),

@@ -97,6 +97,8 @@ pub struct Features {
     pub reset: bool,
     /// Register a program's memory.
     pub register: bool,
+    /// Register a dma-buf.
+    pub dmabuf: bool,
 }
 
 /// One source address of a port.
@@ -141,6 +143,7 @@ impl From<sys::ferry_features> for Features {
             share_receives: bits & sys::FERRY_CAN_SHARE_RECEIVES != 0,
             reset: bits & sys::FERRY_CAN_RESET != 0,
             register: bits & sys::FERRY_CAN_REGISTER != 0,
+            dmabuf: bits & sys::FERRY_CAN_DMABUF != 0,
         }
     }
 }

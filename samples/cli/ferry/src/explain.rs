@@ -3,7 +3,7 @@
 //! Puts an errno and the status behind it into words.
 
 use crate::operation::Operation;
-use crate::{Cause, Errno, Field, Status};
+use crate::{Cause, Errno, Field, LimitOwner, Status};
 
 /// How the file was set up, which decides what an errno means and what may help.
 #[derive(Clone, Copy)]
@@ -24,7 +24,8 @@ pub(crate) fn in_words(
         );
     }
     let words = status
-        .and_then(|status| with_figures(operation, errno, status))
+        .and_then(|status| about_dmabuf(operation, errno, status))
+        .or_else(|| with_figures(operation, errno, status?))
         .or_else(|| about_memory(operation, errno).map(String::from))
         .or_else(|| match setup {
             Setup::ByAddress { rejection } => by_address(operation, errno, rejection),
@@ -39,6 +40,39 @@ pub(crate) fn in_words(
         Some(cause) => format!("{words} ({cause})"),
         None => words,
     }
+}
+
+fn about_dmabuf(operation: &Operation, errno: Errno, status: &Status) -> Option<String> {
+    matches!(operation, Operation::RegisterDmaBuf(_)).then_some(())?;
+    let words = match (errno, status.refused_field) {
+        (Errno::OPNOTSUPP, Some(Field::Device)) => {
+            "it takes none; `ferry devices` lists the ports that do"
+        }
+        (Errno::OPNOTSUPP, Some(Field::Dmabuf)) => {
+            "the exporter does not pin it where the device can reach it; rxe takes only those of \
+             /dev/udmabuf"
+        }
+        (Errno::INVAL, Some(Field::Dmabuf)) => "the descriptor is not that of a dma-buf",
+        (Errno::ACCESS, Some(Field::Dmabuf)) => {
+            "it is not open for that; export it for reading, and for writing if the region is to \
+             be written"
+        }
+        (Errno::RANGE, Some(Field::Length)) if status.limit_owner == Some(LimitOwner::Device) => {
+            return Some(format!(
+                "the device's limit for it is {} bytes, as it lies in memory; register it in \
+                 parts, or export contiguous memory and give the offset as the base",
+                status.limit
+            ));
+        }
+        (Errno::DQUOT, Some(Field::PinnedBytes)) => {
+            return Some(refusal(status)? + "; each region counts for all of its dma-buf");
+        }
+        _ => {
+            let other = with_figures(&Operation::Register, errno, status);
+            return other.or_else(|| about_memory(&Operation::Register, errno).map(String::from));
+        }
+    };
+    Some(words.into())
 }
 
 /// Regions and operations give some errnos a meaning of their own.

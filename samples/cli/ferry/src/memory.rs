@@ -3,6 +3,7 @@
 //! Memory that a device may change at any time.
 
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::ptr;
 use std::sync::atomic::{fence, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
@@ -46,6 +47,15 @@ impl Memory {
             rustix::mm::mmap_anonymous(ptr::null_mut(), length, protection, MapFlags::SHARED)
         }
         .map_err(|errno| Error::new(Operation::Map(length), errno))?;
+        Ok(Self::wrap(start.cast(), length, true))
+    }
+
+    /// Maps the start of `file`. An access to what has been cut off it would end the process.
+    pub(crate) fn of_file(file: BorrowedFd, length: usize) -> rustix::io::Result<Self> {
+        let (protection, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED);
+        // SAFETY: The kernel chooses the address, so nothing is replaced.
+        let start =
+            unsafe { rustix::mm::mmap(ptr::null_mut(), length, protection, flags, file, 0) }?;
         Ok(Self::wrap(start.cast(), length, true))
     }
 

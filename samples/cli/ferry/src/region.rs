@@ -5,6 +5,7 @@
 use std::ops::{Bound, Range, RangeBounds};
 use std::os::fd::AsFd;
 
+use crate::dmabuf::{self, DmaBuf};
 use crate::memory::check_copy;
 use crate::operation::Operation;
 use crate::{ioctl, sys, Connection, Errno, Error, Memory, Remote, Result, Segment};
@@ -24,11 +25,11 @@ bitflags::bitflags! {
     }
 }
 
-/// A range of [`Memory`] that is pinned for one connection. Dropping it revokes it.
+/// A range of [`Memory`], or of a [`DmaBuf`], that is pinned for one connection. Dropping it revokes it.
 #[derive(Debug)]
-pub struct Region<'c> {
+pub struct Region<'c, M = Memory> {
     connection: &'c Connection,
-    memory: Memory,
+    memory: M,
     range: Range<usize>,
     /// 0 once revoked.
     handle: u32,
@@ -53,23 +54,44 @@ impl Connection {
         base: Option<u64>,
     ) -> Result<Region<'_>> {
         let range = within(range, memory.size())?;
-        let request = sys::ferry_region {
-            flags: rights.bits() | base.map_or(0, |_| sys::FERRY_SET_BASE),
-            base: base.unwrap_or(0),
-            ..Default::default()
-        };
-        let granted = ioctl::register(self.as_fd(), memory, range.clone(), request)
+        let granted = ioctl::register(self.as_fd(), memory, range.clone(), request(rights, base))
             .map_err(|errno| self.error(Operation::Register, errno))?;
-        Ok(Region {
-            connection: self,
-            memory: memory.clone(),
-            range,
-            handle: granted.handle,
-            remote: Remote {
-                address: granted.base,
-                rkey: granted.rkey,
-            },
-        })
+        Ok(Region::new(self, memory.clone(), range, &granted))
+    }
+
+    /// As [`Connection::register`], for a dma-buf. Its descriptor may be closed afterwards.
+    ///
+    /// It needs [`Features::dmabuf`](crate::Features::dmabuf). All of the buffer is pinned, and counts
+    /// against the user's quota.
+    pub fn register_dmabuf(
+        &self,
+        dmabuf: impl AsFd,
+        range: impl RangeBounds<usize>,
+        rights: Rights,
+        base: Option<u64>,
+    ) -> Result<Region<'_, DmaBuf>> {
+        // The kernel refuses what is no dma-buf, before it looks at the range.
+        let range = within(range, dmabuf::size(&dmabuf).unwrap_or(usize::MAX))?;
+        let request = request(rights, base);
+        let granted = ioctl::register_dmabuf(self.as_fd(), dmabuf.as_fd(), range.clone(), request)
+            .map_err(|errno| self.error(Operation::RegisterDmaBuf(self.device_name()), errno))?;
+        Ok(Region::new(self, DmaBuf(()), range, &granted))
+    }
+
+    fn device_name(&self) -> String {
+        let Ok(port) = self.port() else {
+            return "its device".into();
+        };
+        let provider = port.provider.as_deref().unwrap_or("an unknown provider");
+        format!("{} ({provider})", port.device.escape_debug())
+    }
+}
+
+fn request(rights: Rights, base: Option<u64>) -> sys::ferry_region {
+    sys::ferry_region {
+        flags: rights.bits() | base.map_or(0, |_| sys::FERRY_SET_BASE),
+        base: base.unwrap_or(0),
+        ..Default::default()
     }
 }
 
@@ -86,29 +108,9 @@ impl<'c> Region<'c> {
         self.connection.register(&self.memory, range, rights, base)
     }
 
-    /// Its size in bytes.
-    pub fn size(&self) -> usize {
-        self.range.len()
-    }
-
-    /// What the peer needs to reach its first byte.
-    pub fn remote(&self) -> Remote {
-        self.remote
-    }
-
     /// All of the memory that it is a range of.
     pub fn memory(&self) -> &Memory {
         &self.memory
-    }
-
-    /// Names some of it for an operation on its own connection. Submitting checks the range.
-    pub fn segment(&self, offset: u64, length: u32) -> Segment<'static> {
-        Segment::in_region(self.handle, offset, length)
-    }
-
-    /// Names all of it for an operation on its own connection.
-    pub fn whole(&self) -> Segment<'static> {
-        self.segment(0, self.size() as u32)
     }
 
     /// As [`Memory::read`], from the start of the region.
@@ -130,6 +132,46 @@ impl<'c> Region<'c> {
         check_copy(offset, data.len(), self.size());
         self.memory.write(self.range.start + offset, data);
     }
+}
+
+impl<'c, M> Region<'c, M> {
+    fn new(
+        connection: &'c Connection,
+        memory: M,
+        range: Range<usize>,
+        granted: &sys::ferry_region,
+    ) -> Self {
+        Self {
+            connection,
+            memory,
+            range,
+            handle: granted.handle,
+            remote: Remote {
+                address: granted.base,
+                rkey: granted.rkey,
+            },
+        }
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        self.range.len()
+    }
+
+    /// What the peer needs to reach its first byte.
+    pub fn remote(&self) -> Remote {
+        self.remote
+    }
+
+    /// Names some of it for an operation on its own connection. Submitting checks the range.
+    pub fn segment(&self, offset: u64, length: u32) -> Segment<'static> {
+        Segment::in_region(self.handle, offset, length)
+    }
+
+    /// Names all of it for an operation on its own connection.
+    pub fn whole(&self) -> Segment<'static> {
+        self.segment(0, self.size() as u32)
+    }
 
     /// Ends all access. An unfinished operation of ours on it may fail, and end the connection.
     pub fn revoke(mut self) -> Result<()> {
@@ -150,7 +192,7 @@ impl<'c> Region<'c> {
     }
 }
 
-impl Drop for Region<'_> {
+impl<M> Drop for Region<'_, M> {
     fn drop(&mut self) {
         // It fails only if the region has gone already, as with its device.
         let _ = self.revoke_once();

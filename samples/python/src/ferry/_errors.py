@@ -51,8 +51,21 @@ _FIELDS = {
 _ADVICE = {
     "path_mtu": "; use 256, 512, 1024, 2048 or 4096, up to the port's",
     "memlock": "; raise `ulimit -l`",
+    "pinned_bytes": "; revoke some regions, or raise the module parameter max_user_pinned_mib",
 }
 _CM_EVENT_REJECTED = 8
+
+REGISTER_DMABUF = "register a dma-buf"
+_ABOUT_DMABUF = {
+    (errno.EOPNOTSUPP, _abi.FERRY_FIELD_DEVICE): "the device takes none, as neither siw nor any "
+    "other on iWARP does; `ferry devices` lists the ports that do",
+    (errno.EOPNOTSUPP, _abi.FERRY_FIELD_DMABUF): "the exporter does not pin it where the device "
+    "can reach it; rxe takes only those of /dev/udmabuf",
+    (errno.EINVAL, _abi.FERRY_FIELD_DMABUF): "the descriptor is not that of a dma-buf",
+    (errno.ERANGE, _abi.FERRY_FIELD_DMABUF): "the range passes its end",
+    (errno.EACCES, _abi.FERRY_FIELD_DMABUF): "it is not open for that; export it for reading, "
+    "and for writing if the region is to be written",
+}
 
 
 class CompletionStatus(IntEnum):
@@ -150,7 +163,9 @@ def of_call(action: str, code: int, status: _abi.ferry_status, private_data: byt
 
 def _in_words(action: str, code: int, status: _abi.ferry_status) -> str:
     words = _MEANINGS.get(code) or os.strerror(code)
-    if code in (errno.EINVAL, errno.ERANGE, errno.EDQUOT) and status.refused_field:
+    if action == REGISTER_DMABUF and (code, status.refused_field) in _ABOUT_DMABUF:
+        words = _ABOUT_DMABUF[code, status.refused_field]
+    elif code in (errno.EINVAL, errno.ERANGE, errno.EDQUOT) and status.refused_field:
         field = _FIELDS.get(status.refused_field, f"field {status.refused_field}")
         problem = f"is past the limit of {status.limit}" if status.limit_owner else "is not valid"
         words = f"{field} {problem}{_ADVICE.get(field, '')}"

@@ -7,6 +7,7 @@ receive side, and leave no event that a later call could mistake for its own.
 
 import ctypes
 import errno
+import fcntl
 import mmap
 import os
 import select
@@ -14,17 +15,18 @@ import sys
 from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _abi
-from ._errors import Error
+from ._errors import REGISTER_DMABUF, Error
 from ._file import File, sized
 from ._values import number
 
 if TYPE_CHECKING:
+    from _typeshed import FileDescriptorLike as FileDescriptorLike
     from typing_extensions import Buffer as Buffer
 else:
-    Buffer = Any
+    Buffer = FileDescriptorLike = Any
 
 Steps = Generator[tuple[_abi.ferry_op, bool], None, None]
 """The operations of one call, and for each whether it must end before the next step."""
@@ -47,6 +49,20 @@ class Region:
     base: int
     rkey: int
     handle: int
+
+
+@dataclass(frozen=True)
+class DmaBufRegion:
+    """`length` bytes of a dma-buf, which the peer reaches as it does a `Region`."""
+
+    length: int
+    base: int
+    rkey: int
+    handle: int
+
+
+Local: TypeAlias = "Buffer | DmaBufRegion"
+"""Our side of a READ or a WRITE."""
 
 
 class RemoteMemory(File):
@@ -75,17 +91,41 @@ class RemoteMemory(File):
 
         A chosen `base` must be a multiple of the page size.
         """
-        length = number("length", length, 64, is_size=True)
-        if not 1 <= length <= _abi.FERRY_MAX_REGION:
-            raise ValueError(f"length: expected 1 to {_abi.FERRY_MAX_REGION} bytes")
-        flags = read * _abi.FERRY_REMOTE_READ | write * _abi.FERRY_REMOTE_WRITE
-        flags |= atomic * _abi.FERRY_REMOTE_ATOMIC | (base is not None) * _abi.FERRY_SET_BASE
-        base = 0 if base is None else number("base", base, 64, is_size=True)
-        region = self._register(length, flags, base)
+        length = _region_length(length)
+        region = self._register(length, *_grant(base, read, write, atomic))
         self._writable_bytes += write * length
         return region
 
-    def revoke(self, region: Region) -> None:
+    def register_dmabuf(
+        self,
+        fd: FileDescriptorLike,
+        length: int | str | None = None,
+        *,
+        offset: int | str = 0,
+        base: int | str | None = None,
+        read: bool = False,
+        write: bool = False,
+        atomic: bool = False,
+    ) -> DmaBufRegion:
+        """As `register`, for `length` bytes of a dma-buf from `offset`, or all up to its end.
+
+        `fd` may be closed afterwards. `read_into` and `write` take the result, and then copy
+        nothing. A chosen `base` must be as far into a page as `offset` is.
+        """
+        fd = number("fd", fd if isinstance(fd, int) else fd.fileno(), 31)
+        offset = number("offset", offset, 64, is_size=True)
+        # With nothing there, the kernel's refusal says why.
+        length = _region_length(max(os.fstat(fd).st_size - offset, 1) if length is None else length)
+        flags, base = _grant(base, read, write, atomic)
+        if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR:
+            flags |= _abi.FERRY_LOCAL_WRITE
+        region = sized(_abi.ferry_region, dmabuf=fd, address=offset, length=length, base=base)
+        region.flags = flags | _abi.FERRY_FROM_DMABUF
+        self._ioctl(REGISTER_DMABUF, _abi.FERRY_CMD_REGISTER, region)
+        self._writable_bytes += write * length
+        return DmaBufRegion(length, region.base, region.rkey, region.handle)
+
+    def revoke(self, region: Region | DmaBufRegion) -> None:
         """Ends the peer's access, as closing does. The memory stays readable."""
         revoke = sized(_abi.ferry_revoke, handle=region.handle)
         self._ioctl("revoke the region", _abi.FERRY_CMD_REVOKE, revoke)
@@ -96,14 +136,14 @@ class RemoteMemory(File):
         self.read_into(address, buffer, rkey=rkey)
         return bytes(buffer)
 
-    def read_into(self, address: int | str, buffer: Buffer, *, rkey: int | str) -> None:
+    def read_into(self, address: int | str, buffer: Local, *, rkey: int | str) -> None:
         """Fills `buffer` from the peer's memory, with one READ for each 64 KiB."""
         self._run(self._reading(address, buffer, rkey))
 
     def write(
         self,
         address: int | str,
-        data: Buffer,
+        data: Local,
         *,
         rkey: int | str,
         immediate: int | str | None = None,
@@ -128,7 +168,10 @@ class RemoteMemory(File):
         self._run(self._atomic(address, rkey, earlier, swap(expected, new)))
         return int.from_bytes(earlier, sys.byteorder)
 
-    def _reading(self, address: int | str, buffer: Buffer, rkey: int | str) -> Steps:
+    def _reading(self, address: int | str, buffer: Local, rkey: int | str) -> Steps:
+        if isinstance(buffer, DmaBufRegion):
+            yield from _direct(_abi.FERRY_OP_READ, address, buffer, rkey, _BOUNCE_BYTES, None)
+            return
         view = writable_view(buffer)
         address, rkey = _place(address, len(view), rkey)
         for start in range(0, len(view), _BOUNCE_BYTES):
@@ -136,11 +179,15 @@ class RemoteMemory(File):
             yield from self._fetching(op, view[start : start + _BOUNCE_BYTES])
 
     def _writing(
-        self, address: int | str, data: Buffer, rkey: int | str, immediate: int | str | None
+        self, address: int | str, data: Local, rkey: int | str, immediate: int | str | None
     ) -> Steps:
-        view, most = memoryview(data).cast("B"), self._status().config.max_message
-        address, rkey = _place(address, len(view), rkey)
+        most = self._status().config.max_message
         immediate = None if immediate is None else number("immediate", immediate)
+        if isinstance(data, DmaBufRegion):
+            yield from _direct(_abi.FERRY_OP_WRITE, address, data, rkey, most, immediate)
+            return
+        view = memoryview(data).cast("B")
+        address, rkey = _place(address, len(view), rkey)
         for start in range(0, len(view) or 1, most):
             is_last = start + most >= len(view)
             piece = bytes(view[start : start + most])
@@ -226,6 +273,42 @@ class RemoteMemory(File):
         )
         self._ioctl("register memory", _abi.FERRY_CMD_REGISTER, region)
         return Region(memory, region.base, region.rkey, region.handle)
+
+
+def _region_length(length: int | str) -> int:
+    length = number("length", length, 64, is_size=True)
+    if not 1 <= length <= _abi.FERRY_MAX_REGION:
+        raise ValueError(f"length: expected 1 to {_abi.FERRY_MAX_REGION} bytes")
+    return length
+
+
+def _grant(base: int | str | None, read: bool, write: bool, atomic: bool) -> tuple[int, int]:
+    """A region's flags and its base."""
+    flags = read * _abi.FERRY_REMOTE_READ | write * _abi.FERRY_REMOTE_WRITE
+    flags |= atomic * _abi.FERRY_REMOTE_ATOMIC | (base is not None) * _abi.FERRY_SET_BASE
+    return flags, 0 if base is None else number("base", base, 64, is_size=True)
+
+
+def _direct(
+    opcode: int,
+    address: int | str,
+    region: DmaBufRegion,
+    rkey: int | str,
+    piece: int,
+    immediate: int | None,
+) -> Steps:
+    address, rkey = _place(address, region.length, rkey)
+    for start in range(0, region.length, piece):
+        length = min(piece, region.length - start)
+        is_last = start + length == region.length
+        op = _abi.ferry_op(opcode=opcode, remote_address=address + start, rkey=rkey)
+        op.local = _abi.ferry_segment(region=region.handle, offset=start, length=length)
+        # Behind an interrupted READ, which may still be using either end.
+        op.flags = _abi.FERRY_QUIET | (start == 0) * _abi.FERRY_FENCE
+        if is_last and immediate is not None:
+            op.flags |= _abi.FERRY_WITH_IMMEDIATE
+            op.immediate = immediate
+        yield op, is_last
 
 
 def copying(opcode: int, data: bytes, immediate: int | str | None) -> _abi.ferry_op:

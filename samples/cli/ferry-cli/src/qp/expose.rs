@@ -7,13 +7,16 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{ensure, Context, Result};
+use clap::ArgGroup;
+use ferry::dmabuf::DmaBuf;
 use ferry::{sys, Connection, Memory, Region, Rights};
 use serde::Serialize;
 
+use super::dmabuf::DmaBufArgs;
 use super::record::rights;
 use crate::claim::Claim;
 use crate::values::{positive, size};
-use crate::{link, output, stdio};
+use crate::{output, stdio};
 
 /// A multiple of every usual page size.
 const LARGEST_PAGE: u64 = 64 << 10;
@@ -21,24 +24,38 @@ const COPY_SIZE: usize = 64 << 10;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Exposed memory")]
+#[command(group = ArgGroup::new("region").multiple(true).args(["expose", "dmabuf"]))]
 pub struct ExposeArgs {
-    /// Offer the peer a region of this size, and add its key and address to our record
+    /// Offer the peer a region of this size, and add its key and address to our record [default
+    /// with --dmabuf: up to its end]
     #[arg(long, value_name = "BYTES", value_parser = positive)]
     expose: Option<u32>,
+    #[command(flatten)]
+    dmabuf: DmaBufArgs,
     /// Save the region here at the end; required if the peer may change it
-    #[arg(long, value_name = "FILE", requires = "expose")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "expose",
+        conflicts_with = "dmabuf"
+    )]
     save: Option<PathBuf>,
     /// Overwrite that file if it has data
     #[arg(long, requires = "save")]
     force: bool,
     /// Fill the region from this file first [default: zeros]
-    #[arg(long, value_name = "FILE", requires = "expose")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "expose",
+        conflicts_with = "dmabuf"
+    )]
     load: Option<PathBuf>,
-    /// The address by which the peer names the first byte [default: 0]
-    #[arg(long, value_name = "ADDRESS", requires = "expose", value_parser = size::<u64>)]
+    /// The address by which the peer names the first byte [default: 0, or --dmabuf-offset]
+    #[arg(long, value_name = "ADDRESS", requires = "region", value_parser = size::<u64>)]
     base: Option<u64>,
     /// What the peer may do: some of read,write,atomic [default: all that can be served]
-    #[arg(long, value_name = "RIGHTS", requires = "expose", value_parser = rights)]
+    #[arg(long, value_name = "RIGHTS", requires = "region", value_parser = rights)]
     access: Option<Rights>,
 }
 
@@ -58,20 +75,41 @@ pub struct Grant {
 }
 
 pub struct Exposed<'c> {
-    region: Region<'c>,
-    rights: Rights,
-    /// Where the region starts in its memory.
-    start: usize,
-    file: Option<(Claim, &'c Path)>,
+    grant: Grant,
+    region: Held<'c>,
+}
+
+enum Held<'c> {
+    Own {
+        region: Region<'c>,
+        /// Where the region starts in its memory.
+        start: usize,
+        file: Option<(Claim, &'c Path)>,
+    },
+    /// Its owner sees to the contents.
+    Imported(Region<'c, DmaBuf>),
+}
+
+impl Grant {
+    fn new<M>(region: &Region<M>, rights: Rights) -> Self {
+        let granted = RIGHTS.iter().filter(|(_, right)| rights.contains(*right));
+        Self {
+            rkey: region.remote().rkey,
+            base: region.remote().address,
+            length: region.size(),
+            access: Vec::from_iter(granted.map(|(name, _)| *name)).join(","),
+        }
+    }
 }
 
 impl ExposeArgs {
-    fn rights(&self, connection: &Connection, uc: bool) -> Result<Rights> {
+    fn rights(&self, connection: &Connection, uc: bool, is_own: bool) -> Result<Rights> {
         let rights = match self.access {
             Some(rights) => rights,
             None if uc => Rights::REMOTE_WRITE,
             None => {
-                let serves_atomics = link::port_of(connection)?.features.serve_atomic;
+                // mlx5 may refuse them for a dma-buf, and a GPU's memory need not take them.
+                let serves_atomics = is_own && connection.port()?.features.serve_atomic;
                 let mut rights = Rights::REMOTE_READ | Rights::REMOTE_WRITE;
                 rights.set(Rights::REMOTE_ATOMIC, serves_atomics);
                 rights
@@ -86,7 +124,7 @@ impl ExposeArgs {
             "UC has no READ and no atomics, so --access can only be write"
         );
         ensure!(
-            self.save.is_some() || rights == Rights::REMOTE_READ,
+            !is_own || self.save.is_some() || rights == Rights::REMOTE_READ,
             "give --save FILE for what the peer writes, or --save /dev/null to drop it"
         );
         Ok(rights)
@@ -96,6 +134,14 @@ impl ExposeArgs {
 impl<'c> Exposed<'c> {
     /// Refuses all that can be refused, so that no device is set up in vain.
     pub fn new(connection: &'c Connection, args: &'c ExposeArgs, uc: bool) -> Result<Option<Self>> {
+        if let Some(window) = args.dmabuf.window(args.expose.map(u64::from), "--expose")? {
+            let rights = args.rights(connection, uc, false)?;
+            let region = window.register(connection, rights, args.base)?;
+            return Ok(Some(Self {
+                grant: Grant::new(&region, rights),
+                region: Held::Imported(region),
+            }));
+        }
         let Some(length) = args.expose else {
             return Ok(None);
         };
@@ -103,7 +149,7 @@ impl<'c> Exposed<'c> {
             length <= sys::FERRY_MAX_REGION,
             "--expose {length} is more than the 1 GiB that a region can have"
         );
-        let (rights, base) = (args.rights(connection, uc)?, args.base.unwrap_or(0));
+        let (rights, base) = (args.rights(connection, uc, true)?, args.base.unwrap_or(0));
         // A region and its base must have one offset in their page.
         let start = (base % LARGEST_PAGE) as usize;
         let memory = Memory::new(start + length as usize)?;
@@ -124,35 +170,38 @@ impl<'c> Exposed<'c> {
             file = Some((claim, path.as_path()));
         }
         Ok(Some(Self {
-            region,
-            rights,
-            start,
-            file,
+            grant: Grant::new(&region, rights),
+            region: Held::Own {
+                region,
+                start,
+                file,
+            },
         }))
     }
 
-    pub fn grant(&self) -> Grant {
-        let granted = RIGHTS
-            .iter()
-            .filter(|(_, right)| self.rights.contains(*right));
-        Grant {
-            rkey: self.region.remote().rkey,
-            base: self.region.remote().address,
-            length: self.region.size(),
-            access: Vec::from_iter(granted.map(|(name, _)| *name)).join(","),
-        }
+    pub fn grant(&self) -> &Grant {
+        &self.grant
     }
 
     /// Revokes the grant first, so that the file shows one moment.
     pub fn save(self) -> Result<()> {
-        let (memory, length) = (self.region.memory().clone(), self.region.size());
-        drop(self.region);
-        let Some((claim, path)) = self.file else {
+        let (memory, start, file) = match self.region {
+            Held::Own {
+                region,
+                start,
+                file,
+            } => {
+                let memory = region.memory().clone();
+                drop(region);
+                (memory, start, file)
+            }
+            Held::Imported(region) => return Ok(region.revoke()?),
+        };
+        let (Some((claim, path)), length) = (file, self.grant.length) else {
             return Ok(());
         };
         let name = path.display();
-        save(&memory, self.start, claim)
-            .with_context(|| format!("cannot save the region in {name}"))?;
+        save(&memory, start, claim).with_context(|| format!("cannot save the region in {name}"))?;
         output::note(format_args!("saved {length} bytes in {name}"));
         Ok(())
     }

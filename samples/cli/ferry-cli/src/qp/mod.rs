@@ -3,6 +3,7 @@
 //! `ferry qp`: a fixed connection, joined to standard input and output.
 
 mod args;
+mod dmabuf;
 mod exchange;
 mod expose;
 mod meeting;
@@ -18,6 +19,7 @@ use ferry::{Connection, Mode, Rights};
 use serde::Serialize;
 
 pub use self::args::{Args, AttributeArgs, PeerArgs};
+pub use self::dmabuf::{DmaBufArgs, Window};
 use self::expose::{ExposeArgs, Exposed};
 pub use self::meeting::Meeting;
 pub use self::peer_text::parse as parse_record;

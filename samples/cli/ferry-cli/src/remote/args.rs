@@ -7,20 +7,23 @@ use std::path::PathBuf;
 use clap::{ArgAction, ArgGroup};
 
 use super::step::{addend, Endian, Place, Word};
-use crate::qp::{AttributeArgs, PeerArgs};
+use crate::qp::{AttributeArgs, DmaBufArgs, PeerArgs};
 use crate::sizes::SizeArgs;
 use crate::source::SourceArgs;
 use crate::values::{host_and_port, number, positive_number, positive_seconds_as_ms, size};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("bytes").multiple(true))]
+#[command(group = ArgGroup::new("direct").arg("dmabuf")
+    .conflicts_with_all(["words", "output", "script", "bits", "endian"]))]
 #[command(next_help_heading = "Operation")]
 pub struct ReadArgs {
     /// Show this many words, each with a READ of its own [default: 1]
     #[arg(long, value_name = "N", value_parser = positive_number)]
     #[arg(conflicts_with_all = ["bytes", "script"])]
     pub words: Option<u32>,
-    /// Copy this many bytes [default with --output: up to the end of the peer's region]
+    /// Copy this many bytes [default with --output: up to the end of the peer's region; with
+    /// --dmabuf: of that]
     #[arg(long, value_name = "BYTES", group = "bytes", value_parser = size::<u64>)]
     #[arg(conflicts_with_all = ["script", "bits", "endian"])]
     pub length: Option<u64>,
@@ -29,12 +32,14 @@ pub struct ReadArgs {
     #[arg(conflicts_with_all = ["script", "bits", "endian"])]
     pub output: Option<PathBuf>,
     #[command(flatten)]
+    pub dmabuf: DmaBufArgs,
+    #[command(flatten)]
     pub common: CommonArgs,
 }
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("operation").arg("script"))]
-#[command(group = ArgGroup::new("wordless").conflicts_with_all(["bits", "endian"]))]
+#[command(group = ArgGroup::new("operation").args(["script", "dmabuf"]))]
+#[command(group = ArgGroup::new("wordless").arg("dmabuf").conflicts_with_all(["bits", "endian"]))]
 #[command(next_help_heading = "Operation")]
 pub struct WriteArgs {
     /// Set these adjacent words, each with a WRITE of its own
@@ -44,6 +49,12 @@ pub struct WriteArgs {
     /// Copy this file [default: standard input]
     #[arg(long, short, value_name = "FILE", groups = ["operation", "wordless"])]
     pub input: Option<PathBuf>,
+    #[command(flatten)]
+    pub dmabuf: DmaBufArgs,
+    /// Copy this many bytes of it [default: up to its end]
+    #[arg(long, value_name = "BYTES", requires = "dmabuf", value_parser = size::<u64>)]
+    #[arg(conflicts_with_all = ["value", "input", "fetch_add", "compare_swap", "script"])]
+    pub length: Option<u64>,
     /// Add to a 64-bit word atomically, and show its earlier value
     #[arg(long, value_name = "N", groups = ["operation", "wordless"])]
     #[arg(allow_hyphen_values = true, value_parser = addend)]

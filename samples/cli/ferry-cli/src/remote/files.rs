@@ -68,6 +68,7 @@ impl Rehearsal {
                     "the bytes are binary; give --output FILE, or --words to show them"
                 );
             }
+            Action::ReadDirect(_) => {}
             _ if action.needs(Rights::REMOTE_READ | Rights::REMOTE_ATOMIC) => {
                 stdio::check_output()?;
             }

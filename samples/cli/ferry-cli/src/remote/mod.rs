@@ -19,7 +19,7 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure, Result};
-use ferry::{Transport, Until, Wire};
+use ferry::{Rights, Transport, Until, Wire};
 
 use self::args::CommonArgs;
 pub use self::args::{ReadArgs, WriteArgs};
@@ -29,13 +29,17 @@ use self::scope::Scope;
 use self::step::{Action, Place, Step};
 use self::transfer::Transfer;
 use crate::counters::Counters;
+use crate::output;
 use crate::progress::Progress;
-use crate::qp::Offer;
+use crate::qp::{Offer, Window};
 use crate::stdio::{self, Output};
-use crate::{link, output};
 
 pub fn read(args: &ReadArgs) -> Result<()> {
     let common = &args.common;
+    if let Some(window) = args.dmabuf.window(args.length, "--length")? {
+        let action = Action::ReadDirect(window.length as u64);
+        return run(common, action, None, false, Some(window));
+    }
     let has_size = common.route.sizes.to_config().max_message != 0;
     ensure!(
         !has_size || args.length.is_some() || args.words.is_some() || common.script.is_some(),
@@ -45,11 +49,15 @@ pub fn read(args: &ReadArgs) -> Result<()> {
         (None, None) => Action::Show(common.word(), args.words.unwrap_or(1)),
         (length, path) => Action::Save(length, path.as_deref().and_then(named)),
     };
-    run(common, action, None, false)
+    run(common, action, None, false, None)
 }
 
 pub fn write(args: &WriteArgs) -> Result<()> {
     let common = &args.common;
+    if let Some(window) = args.dmabuf.window(args.length, "--length")? {
+        let action = Action::WriteDirect(window.length as u64);
+        return run(common, action, args.immediate, true, Some(window));
+    }
     let action = match (&args.value[..], args.fetch_add, &args.compare_swap[..]) {
         ([_, ..], ..) => Action::Set(common.word(), args.value.clone()),
         (_, Some(amount), _) => Action::FetchAdd(amount),
@@ -64,7 +72,7 @@ pub fn write(args: &WriteArgs) -> Result<()> {
             Action::Load(args.input.as_deref().and_then(named))
         }
     };
-    run(common, action, args.immediate, true)
+    run(common, action, args.immediate, true, None)
 }
 
 /// `-` names standard input or output.
@@ -72,9 +80,16 @@ fn named(path: &Path) -> Option<PathBuf> {
     (path != Path::new("-")).then(|| path.into())
 }
 
-fn run(args: &CommonArgs, action: Action, immediate: Option<u32>, may_change: bool) -> Result<()> {
+fn run(
+    args: &CommonArgs,
+    action: Action,
+    immediate: Option<u32>,
+    may_change: bool,
+    window: Option<Window>,
+) -> Result<()> {
     let route = &args.route;
-    let moves_file = args.script.is_none() && matches!(action, Action::Save(..) | Action::Load(_));
+    let moves_file = args.script.is_none()
+        && (window.is_some() || matches!(action, Action::Save(..) | Action::Load(_)));
     let step = Step {
         rkey: args.rkey,
         place: Place::Past(0),
@@ -91,12 +106,16 @@ fn run(args: &CommonArgs, action: Action, immediate: Option<u32>, may_change: bo
     // Again whenever more is known, so that no peer is set up or half written in vain.
     job.check(&scope)?;
     let connection = route.open()?;
-    let port = link::port_of(&connection)?;
+    let port = connection.port()?;
     scope.features = Some(port.features);
     job.check(&scope)?;
     let mut transfer = Transfer::new(&connection)?;
-    // WRITEs are copied, and so work on adapters that have no regions for programs.
-    if !job.only_writes() && !route.uc {
+    if let Some(window) = window {
+        let mut rights = Rights::empty();
+        rights.set(Rights::LOCAL_WRITE, !job.only_writes());
+        transfer.dmabuf = Some(window.register(&connection, rights, None)?);
+    } else if !job.only_writes() && !route.uc {
+        // WRITEs are copied, and so work on adapters that have no regions for programs.
         transfer.prepare_landing(job.may_save())?;
     }
     let mut counters = None;

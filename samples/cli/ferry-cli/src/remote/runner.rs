@@ -86,6 +86,10 @@ impl Runner<'_> {
                     output::note("warning: the input is empty");
                 }
             }
+            (&Action::ReadDirect(length), _) => self.transfer.read_direct(start, length)?,
+            (&Action::WriteDirect(length), _) => {
+                self.transfer.write_direct(start, length, step.immediate)?;
+            }
             (&Action::FetchAdd(amount), _) => {
                 let op = |landing| Op::fetch_add(landing, start, amount);
                 return self.transfer.fetch(Word::ATOMIC, op).map(Some);

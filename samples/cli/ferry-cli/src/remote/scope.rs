@@ -115,6 +115,7 @@ impl Scope {
             }
             Action::Save(length, _) => *length,
             Action::Load(_) => input_length,
+            Action::ReadDirect(length) | Action::WriteDirect(length) => Some(*length),
             _ => Some(Word::ATOMIC.size().into()),
         };
         let rkey = step.rkey.or(offer.rkey);

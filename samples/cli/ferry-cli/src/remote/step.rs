@@ -35,6 +35,10 @@ pub enum Action {
     /// With no length, it goes to the end of the region.
     Save(Option<u64>, Option<PathBuf>),
     Load(Option<PathBuf>),
+    /// That many bytes, straight into the dma-buf.
+    ReadDirect(u64),
+    /// That many bytes, straight from the dma-buf.
+    WriteDirect(u64),
     FetchAdd(u64),
     CompareSwap(u64, u64),
     Sleep(Duration),
@@ -73,8 +77,8 @@ impl Action {
     /// The name of its operation, and the right that the peer must have granted for that.
     pub fn operation(&self) -> Option<(&'static str, Rights)> {
         Some(match self {
-            Self::Show(..) | Self::Save(..) => ("READ", Rights::REMOTE_READ),
-            Self::Set(..) | Self::Load(_) => ("WRITE", Rights::REMOTE_WRITE),
+            Self::Show(..) | Self::Save(..) | Self::ReadDirect(_) => ("READ", Rights::REMOTE_READ),
+            Self::Set(..) | Self::Load(_) | Self::WriteDirect(_) => ("WRITE", Rights::REMOTE_WRITE),
             Self::FetchAdd(_) => ("fetch-add", Rights::REMOTE_ATOMIC),
             Self::CompareSwap(..) => ("compare-swap", Rights::REMOTE_ATOMIC),
             Self::Sleep(_) => return None,

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{anyhow, bail, Context, Result};
+use ferry::dmabuf::DmaBuf;
 use ferry::{Connection, Errno, Event, Events, Op, Reap, Region, Remote, Rights, Segment};
 
 use super::files::Sink;
@@ -21,6 +22,8 @@ pub struct Transfer<'c> {
     connection: &'c Connection,
     /// Where READs and atomics land: a slot for each piece of the window.
     landing: Option<Region<'c>>,
+    /// What the direct operations work on.
+    pub dmabuf: Option<Region<'c, DmaBuf>>,
     piece: u32,
     window: u32,
     in_flight: u32,
@@ -38,6 +41,7 @@ impl<'c> Transfer<'c> {
         Ok(Self {
             connection,
             landing: None,
+            dmabuf: None,
             piece,
             window,
             in_flight: 0,
@@ -111,9 +115,50 @@ impl<'c> Transfer<'c> {
         let fed = self.feed(input, to, immediate);
         // Also after a failure, so that the count is right.
         while self.in_flight > 0 {
-            self.complete_write()?;
+            self.complete_piece(true)?;
         }
         self.confirm().and(fed)
+    }
+
+    pub fn read_direct(&mut self, from: Remote, length: u64) -> Result<()> {
+        self.direct(length, false, |part, offset, _| {
+            Op::read(part, from.at(offset))
+        })
+    }
+
+    pub fn write_direct(&mut self, to: Remote, length: u64, immediate: Option<u32>) -> Result<()> {
+        self.direct(length, true, |part, offset, is_last| {
+            let op = Op::write(part, to.at(offset));
+            immediate
+                .filter(|_| is_last)
+                .map_or(op, |value| op.immediate(value))
+        })?;
+        self.confirm()
+    }
+
+    /// `op` is given each piece of the dma-buf, its offset, and whether it is the last.
+    fn direct(
+        &mut self,
+        length: u64,
+        is_outward: bool,
+        op: impl Fn(Segment<'c>, u64, bool) -> Op<'c>,
+    ) -> Result<()> {
+        let mut asked = 0;
+        while self.done < length {
+            while asked < length && self.in_flight < self.window {
+                let size = u64::from(self.piece).min(length - asked);
+                let region = self.dmabuf.as_ref().context("there is no dma-buf")?;
+                let part = region.segment(asked, size as u32);
+                match self.submit(op(part, asked, asked + size == length)) {
+                    // So that the count has what came before the failure.
+                    Err(_) if self.in_flight > 0 => break,
+                    result => result?,
+                }
+                asked += size;
+            }
+            self.complete_piece(is_outward)?;
+        }
+        Ok(())
     }
 
     fn feed(&mut self, input: File, to: &Span, immediate: Option<u32>) -> Result<()> {
@@ -130,7 +175,7 @@ impl<'c> Transfer<'c> {
             if length > 0 || immediate.is_some() {
                 to.check(offset + length)?;
                 if self.in_flight == self.window {
-                    self.complete_write()?;
+                    self.complete_piece(true)?;
                 }
                 self.submit(write(&bytes, to.remote.at(offset), immediate))?;
                 offset += length;
@@ -141,10 +186,15 @@ impl<'c> Transfer<'c> {
         }
     }
 
-    fn complete_write(&mut self) -> Result<()> {
+    fn complete_piece(&mut self, is_outward: bool) -> Result<()> {
         let length = self.complete()?;
         self.done += u64::from(length);
-        TOTAL.sent.add(length as usize);
+        let total = if is_outward {
+            &TOTAL.sent
+        } else {
+            &TOTAL.received
+        };
+        total.add(length as usize);
         progress::count(length as usize, false);
         Ok(())
     }

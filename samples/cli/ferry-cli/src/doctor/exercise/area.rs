@@ -3,9 +3,12 @@
 //! Regions with guard bytes around them, and a copy of what each byte should be.
 
 use std::ops::Range;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
 
 use anyhow::{bail, Context, Result};
+use ferry::dmabuf::DmaBuf;
 use ferry::{Connection, Memory, Region, Remote, Rights, Segment};
 use rustix::param::page_size;
 
@@ -46,6 +49,8 @@ pub fn compare(seen: &[u8], wanted: &[u8], origin: usize) -> Result<()> {
 #[derive(Clone)]
 pub struct Ground {
     memory: Memory,
+    /// What is registered in place of `memory`, and has the same bytes.
+    dmabuf: Option<Arc<OwnedFd>>,
     range: Range<usize>,
     wanted: Vec<u8>,
 }
@@ -63,16 +68,33 @@ impl Ground {
         memory.write(0, &wanted);
         Self {
             memory,
+            dmabuf: None,
             range,
             wanted,
         }
     }
 
+    pub fn exported((dmabuf, memory): (OwnedFd, Memory), range: Range<usize>) -> Self {
+        Self {
+            dmabuf: Some(Arc::new(dmabuf)),
+            ..Self::within(memory, range)
+        }
+    }
+
     pub fn register(self, end: &Connection, rights: Rights, base: Option<u64>) -> Result<Area<'_>> {
+        let range = self.range.clone();
+        let region = match &self.dmabuf {
+            None => Held::Own(end.register(&self.memory, range, rights, base)?),
+            Some(dmabuf) => Held::Imported(end.register_dmabuf(dmabuf, range, rights, base)?),
+        };
         Ok(Area {
-            region: end.register(&self.memory, self.range.clone(), rights, base)?,
+            region,
             ground: self,
         })
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) {
+        self.memory.write(self.range.start + offset, data);
     }
 
     pub fn verify(&self) -> Result<()> {
@@ -83,8 +105,13 @@ impl Ground {
     }
 }
 
+enum Held<'c> {
+    Own(Region<'c>),
+    Imported(Region<'c, DmaBuf>),
+}
+
 pub struct Area<'c> {
-    region: Region<'c>,
+    region: Held<'c>,
     ground: Ground,
 }
 
@@ -95,15 +122,21 @@ impl<'c> Area<'c> {
     }
 
     pub fn size(&self) -> usize {
-        self.region.size()
+        self.ground.range.len()
     }
 
     pub fn remote(&self, offset: usize) -> Remote {
-        self.region.remote().at(offset as u64)
+        match &self.region {
+            Held::Own(region) => region.remote().at(offset as u64),
+            Held::Imported(region) => region.remote().at(offset as u64),
+        }
     }
 
     pub fn segment(&self, offset: usize, length: usize) -> Segment<'static> {
-        self.region.segment(offset as u64, length as u32)
+        match &self.region {
+            Held::Own(region) => region.segment(offset as u64, length as u32),
+            Held::Imported(region) => region.segment(offset as u64, length as u32),
+        }
     }
 
     /// What should be there.
@@ -120,12 +153,12 @@ impl<'c> Area<'c> {
     /// As [`Area::expect`], and makes each of those bytes wrong until then.
     pub fn prepare_for(&mut self, offset: usize, data: &[u8]) {
         let opposite: Vec<_> = data.iter().map(|byte| !byte).collect();
-        self.region.write(offset, &opposite);
+        self.ground.write(offset, &opposite);
         self.expect(offset, data);
     }
 
     pub fn store(&mut self, offset: usize, data: &[u8]) {
-        self.region.write(offset, data);
+        self.ground.write(offset, data);
         self.expect(offset, data);
     }
 
@@ -142,7 +175,10 @@ impl<'c> Area<'c> {
     }
 
     pub fn revoke(self) -> Result<Ground> {
-        self.region.revoke()?;
+        match self.region {
+            Held::Own(region) => region.revoke()?,
+            Held::Imported(region) => region.revoke()?,
+        }
         Ok(self.ground)
     }
 }

@@ -83,6 +83,8 @@ pub const CHECKS: &[Check] = &[
     check("large region", has_regions, regions::large),
     check("very large region", has_regions, regions::very_large),
     check("huge pages", has_regions, regions::huge_pages),
+    check("dma-buf", has_dmabufs, regions::dmabuf),
+    check("dma-buf, huge pages", has_dmabufs, regions::huge_dmabuf),
     check("wrong key", has_regions, protection::wrong_key),
     check(
         "range and rights",
@@ -98,6 +100,10 @@ fn always(_: &Port, _: Way) -> bool {
 
 fn has_regions(port: &Port, _: Way) -> bool {
     port.features.register
+}
+
+fn has_dmabufs(port: &Port, _: Way) -> bool {
+    port.features.register && port.features.dmabuf
 }
 
 fn has_written_events(port: &Port, _: Way) -> bool {

@@ -2,8 +2,12 @@
 
 //! Whether the adapter maps a region to the right memory, wherever that lies.
 
+use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
+
 use anyhow::{ensure, Context, Result};
-use ferry::Rights;
+use ferry::{Memory, Rights};
+use rustix::fs::{ftruncate, memfd_create, MemfdFlags};
 use rustix::param::page_size;
 
 use super::remote::{rights, Ends};
@@ -18,6 +22,9 @@ use crate::doctor::exercise::trial::Trial;
 const LARGE: u64 = (2 << 20) + (256 << 10);
 /// More than 8192 such pages, where some adapters need another level of tables.
 const VERY_LARGE: u64 = 33 << 20;
+
+const NO_HUGE_PAGES: &str =
+    "it needs 2 free huge pages of 2 MiB; as root, run `sysctl vm.nr_hugepages=2`";
 
 /// The place nearest to `offset`, and not past it, at which the port lets a region start.
 fn allowed(trial: &Trial, offset: usize) -> usize {
@@ -109,9 +116,7 @@ pub fn very_large(trial: &Trial) -> Result<()> {
 pub fn huge_pages(trial: &Trial) -> Result<()> {
     const LENGTH: usize = 256 << 10;
     let start = allowed(trial, HUGE_PAGE - LENGTH / 2 - 3);
-    let memory = huge::pages(2).ok_or(Skip(
-        "it needs 2 free huge pages of 2 MiB; as root, run `sysctl vm.nr_hugepages=2`".into(),
-    ))?;
+    let memory = huge::pages(2).ok_or(Skip(NO_HUGE_PAGES.into()))?;
     let pair = Pair::new(trial)?;
     let ground = || Ground::within(memory.clone(), start..start + LENGTH);
     sample(&pair, ground(), None)?;
@@ -120,4 +125,47 @@ pub fn huge_pages(trial: &Trial) -> Result<()> {
         sample(&pair, ground(), Some(base)).with_context(|| format!("base {base:#x}"))?;
     }
     Ok(())
+}
+
+/// A dma-buf of the host's memory. `kind` chooses the size of its pages.
+fn udmabuf(length: usize, kind: MemfdFlags) -> Result<(OwnedFd, Memory)> {
+    let export = || {
+        let memfd = memfd_create(
+            "ferry",
+            kind | MemfdFlags::ALLOW_SEALING | MemfdFlags::CLOEXEC,
+        )?;
+        ftruncate(&memfd, length as u64)?;
+        ferry::dmabuf::from_memfd(memfd)
+    };
+    export().map_err(|error| {
+        let why = match error.kind() {
+            ErrorKind::NotFound | ErrorKind::PermissionDenied => {
+                format!("cannot open /dev/udmabuf: {error}")
+            }
+            _ if kind.is_empty() => format!("cannot make a dma-buf: {error}"),
+            _ => NO_HUGE_PAGES.into(),
+        };
+        Skip(why).into()
+    })
+}
+
+pub fn dmabuf(trial: &Trial) -> Result<()> {
+    let (pair, page) = (Pair::new(trial)?, page_size());
+    for (offset, base) in [(0, None), (allowed(trial, 251), Some(0x7654_3210 << 16))] {
+        let range = page + offset..4 * page - 7;
+        let ground = Ground::exported(udmabuf(5 * page, MemfdFlags::empty())?, range);
+        cover(&pair, ground, offset, base.map(|base| base + offset as u64))
+            .with_context(|| format!("{offset} bytes into a page"))?;
+    }
+    Ok(())
+}
+
+/// More small pages than most adapters can list, so that Ferry gives them large ones.
+pub fn huge_dmabuf(trial: &Trial) -> Result<()> {
+    let start = allowed(trial, HUGE_PAGE / 4 + 3);
+    let room = trial.port.max_region_pages as usize * page_size() - start % page_size();
+    let range = start..start + (HUGE_PAGE + HUGE_PAGE / 4).min(room);
+    let exported = udmabuf(2 * HUGE_PAGE, MemfdFlags::HUGETLB | MemfdFlags::HUGE_2MB)?;
+    let ground = Ground::exported(exported, range);
+    sample(&Pair::new(trial)?, ground, Some(start as u64))
 }

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
-use ferry::{Connection, Detail, Errno, Event, Events, Op, Port, Segment, Until, Wire};
+use ferry::{Connection, Errno, Event, Events, Op, Segment, Until, Wire};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::counters::Counters;
@@ -224,22 +224,6 @@ impl Link {
         poll(&mut files, None)?;
         Ok(!files[0].revents().is_empty())
     }
-}
-
-/// The port that a connection goes through.
-pub fn port_of(connection: &Connection) -> Result<Port> {
-    let place = match connection.endpoint() {
-        Ok(endpoint) => Some((endpoint.source.device, endpoint.source.port)),
-        Err(_) => {
-            let local = Some(connection.local_addr()?);
-            let mut entries = ferry::survey(Detail::FromFerry)?.into_iter();
-            let ours = entries.rfind(|entry| entry.local == local);
-            ours.and_then(|entry| entry.device.zip(entry.port))
-        }
-    };
-    let is_it = |port: &Port| place == Some((port.device.clone(), port.port));
-    let port = ferry::ports()?.into_iter().find(is_it);
-    port.context("the RDMA device was removed")
 }
 
 /// Whether the peer has closed its end.

@@ -4,7 +4,7 @@
 
 use std::ffi::c_void;
 use std::ops::Range;
-use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
 
 use rustix::fs::{Mode, OFlags};
@@ -96,6 +96,21 @@ pub(crate) fn register(
     argument.length = range.len() as u64;
     // SAFETY: The range lies in a `Memory`, which may be written at any time. Once that is
     // unmapped, the device keeps the pinned pages and not their address.
+    unsafe { call(fd, sys::FERRY_CMD_REGISTER, &mut argument) }?;
+    Ok(argument)
+}
+
+pub(crate) fn register_dmabuf(
+    fd: BorrowedFd,
+    dmabuf: BorrowedFd,
+    range: Range<usize>,
+    mut argument: sys::ferry_region,
+) -> Result<sys::ferry_region> {
+    argument.size = size_of_val(&argument) as u32;
+    argument.flags |= sys::FERRY_FROM_DMABUF;
+    argument.dmabuf = dmabuf.as_raw_fd() as u32;
+    (argument.address, argument.length) = (range.start as u64, range.len() as u64);
+    // SAFETY: With that flag, the argument names no memory of this process.
     unsafe { call(fd, sys::FERRY_CMD_REGISTER, &mut argument) }?;
     Ok(argument)
 }

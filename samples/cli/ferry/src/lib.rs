@@ -115,6 +115,8 @@ mod config;
 mod connection;
 mod device;
 mod dial;
+#[expect(unsafe_code)]
+pub mod dmabuf;
 mod endpoint;
 mod error;
 mod events;
@@ -128,6 +130,7 @@ mod op;
 mod operation;
 mod plain;
 mod plain_state;
+mod port;
 mod private_data;
 mod query;
 mod region;

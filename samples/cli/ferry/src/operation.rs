@@ -31,6 +31,8 @@ pub(crate) enum Operation {
     SetNonblocking,
     Map(usize),
     Register,
+    /// Holds the names of the device and of its provider.
+    RegisterDmaBuf(String),
     Revoke,
     Submit,
     Read,
@@ -62,6 +64,7 @@ impl fmt::Display for Operation {
             Self::SetNonblocking => f.write_str("change the blocking mode"),
             Self::Map(length) => write!(f, "map {length} bytes of memory"),
             Self::Register => f.write_str("register memory"),
+            Self::RegisterDmaBuf(device) => write!(f, "register a dma-buf on {device}"),
             Self::Revoke => f.write_str("revoke a region"),
             Self::Submit => f.write_str("submit an operation"),
             Self::Read => f.write_str("read the peer's memory"),

@@ -19,7 +19,7 @@ from ._events import Event, read_events
 from ._export import Exported, export
 from ._fixed import FixedConnection, fixed
 from ._live import Capture, FramesMissing
-from ._memory import Region
+from ._memory import DmaBufRegion, Region
 from ._records import CaptureCutShort, CaptureError, Frame, Note, Partial
 
 __version__ = VERSION
@@ -33,6 +33,7 @@ __all__ = [
     "CompletionStatus",
     "Config",
     "Connection",
+    "DmaBufRegion",
     "Endpoint",
     "Error",
     "Event",

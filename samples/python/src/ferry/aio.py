@@ -23,7 +23,7 @@ from ._by_address import Address, Request
 from ._connection import Config, Message
 from ._endpoint import Endpoint, Peer
 from ._file import SETTLING_MS, File
-from ._memory import Buffer, Region
+from ._memory import Buffer, DmaBufRegion, FileDescriptorLike, Local, Region
 from ._values import IpAddress
 
 __all__ = [
@@ -207,7 +207,12 @@ class Connection(_AsyncFile[_C]):
     async def register(self, length: int | str, **options: Any) -> Region:
         return await self._in_thread(lambda file: file.register(length, **options))
 
-    async def revoke(self, region: Region) -> None:
+    async def register_dmabuf(
+        self, fd: FileDescriptorLike, length: int | str | None = None, **options: Any
+    ) -> DmaBufRegion:
+        return await self._in_thread(lambda file: file.register_dmabuf(fd, length, **options))
+
+    async def revoke(self, region: Region | DmaBufRegion) -> None:
         await self._in_thread(lambda file: file.revoke(region))
 
     async def read(self, address: int | str, length: int | str, *, rkey: int | str) -> bytes:
@@ -215,13 +220,13 @@ class Connection(_AsyncFile[_C]):
         await self.read_into(address, buffer, rkey=rkey)
         return bytes(buffer)
 
-    async def read_into(self, address: int | str, buffer: Buffer, *, rkey: int | str) -> None:
+    async def read_into(self, address: int | str, buffer: Local, *, rkey: int | str) -> None:
         await self._run(self._file._reading(address, buffer, rkey))
 
     async def write(
         self,
         address: int | str,
-        data: Buffer,
+        data: Local,
         *,
         rkey: int | str,
         immediate: int | str | None = None,

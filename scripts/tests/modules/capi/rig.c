@@ -329,6 +329,7 @@ static const struct test_case {
 	{ "fixed", test_fixed },
 	{ "one_way", test_one_way },
 	{ "programmed", test_programmed },
+	{ "large_region", test_large_region, true },
 	{ "traffic_class", test_traffic_class, true },
 	{ "removal", test_removal, true },
 };

@@ -107,6 +107,7 @@ void test_any_context(void);
 void test_ending(void);
 void test_one_sided(void);
 void test_keys(void);
+void test_large_region(void);
 void test_shared_domain(void);
 void test_pages(void);
 void test_scatterlists(void);

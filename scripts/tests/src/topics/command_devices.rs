@@ -18,7 +18,7 @@ fn as_text() {
         "IP 192.0.2.1, on dummy-rxe",
         "siw0 port 1: iWARP, up",
         "provider: rxe",
-        "inline 64 bytes, region 1073741824 bytes (256 pages for a kernel module)",
+        "inline 64 bytes, region 1073741824 bytes (262144 pages for a kernel module)",
     ] {
         assert!(text.contains(phrase), "no {phrase:?} in {text}");
     }

@@ -91,7 +91,13 @@ fn all_passes_and_nothing_leaves_the_host(provider: Provider) {
     for check in ["messages/raw", "READ/paced", "huge pages/shared"] {
         report.expect("passed", check);
     }
-    for check in ["atomics/fixed", "reset/uc", "chosen base/raw"] {
+    for check in [
+        "atomics/fixed",
+        "reset/uc",
+        "chosen base/raw",
+        "dma-buf/paced",
+        "dma-buf, huge pages/uc",
+    ] {
         report.expect(["passed", "not_offered"][provider as usize], check);
     }
     let sent = fs::read_to_string("/sys/class/net/near/statistics/tx_packets");

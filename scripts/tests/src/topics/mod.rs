@@ -42,6 +42,7 @@ mod crowds;
 mod dial_errors;
 mod dialing;
 mod dmabuf;
+mod dmabuf_users;
 mod draining;
 mod echo_sample;
 mod faults;
@@ -53,6 +54,7 @@ mod innova;
 mod io_grants;
 mod io_uring;
 mod kernel_clients;
+mod large_regions;
 mod late_refusals;
 mod leaks;
 mod library;
@@ -78,6 +80,7 @@ mod protection;
 mod provider_regions;
 mod provider_requests;
 mod python_asyncio;
+mod python_dmabuf;
 mod python_sample;
 mod raw_wire;
 mod refusals;
@@ -189,6 +192,9 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     zero_copy::TESTS,
     zero_copy_users::TESTS,
     dmabuf::TESTS,
+    dmabuf_users::TESTS,
+    python_dmabuf::TESTS,
+    large_regions::TESTS,
     byte_stream::TESTS,
     command_exec::TESTS,
     io_uring::TESTS,

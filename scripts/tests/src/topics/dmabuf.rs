@@ -12,6 +12,7 @@ use crate::fixture::{Adapter::*, *};
 
 tests![
     every_operation_on_rxe on Both,
+    messages_land_in_it on Stock,
     each_adapter_maps_it_or_refuses on Stock,
     contiguous_memory_makes_a_larger_region on Stock,
     a_whole_gibibyte_on_rxe long on Stock,
@@ -101,6 +102,27 @@ fn every_operation_on_rxe() {
         drop(b);
         wait_until("it is let go", || dmabufs() == 0);
     }
+}
+
+fn messages_land_in_it() {
+    let check = |(a, b): (Ferry, Ferry)| {
+        let (exported, message) = (Exported::zeroed(Inbox::SIZE), numbered(0, 0, UNPACKED));
+        let region = import(&b, &exported.fd, 0..Inbox::SIZE, FERRY_LOCAL_WRITE);
+        let receive = |place: u64| {
+            let room = segment(&region, place as usize * Inbox::ROOM, Inbox::ROOM);
+            receive_op(room).tagged(place)
+        };
+        let receives = Vec::from_iter((0..Inbox::PLACES).map(receive));
+        assert_eq!(b.submit(&receives), Ok(receives.len()));
+        a.write(&message).unwrap();
+        let (event, _) = b.reap(0, 1, 0).unwrap().remove(0);
+        assert_eq!((event.kind, event.error), (FERRY_EVENT_RECEIVED, 0));
+        let place = &exported.bytes()[event.tag as usize * Inbox::ROOM..];
+        assert!(place[..event.length as usize] == message);
+    };
+    check(Way::Fixed.pair_with(ZERO_COPY));
+    check(Way::RxePaced.pair_with(ZERO_COPY));
+    on_adapters(&[Mlx5], |adapter| check(adapter.pair_with(0, ZERO_COPY)));
 }
 
 fn each_adapter_maps_it_or_refuses() {

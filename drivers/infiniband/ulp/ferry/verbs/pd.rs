@@ -296,8 +296,15 @@ impl ProtectionDomain {
             other => other?,
         };
         let list = imported.list(range)?;
-        // SAFETY: The list is of that buffer, whose parts are whole pages, and the base has the range's
-        // page offset.
+        // An exporter owes us whole pages. With others the peer's WRITEs would land outside the region.
+        let first = list
+            .parts()
+            .next()
+            .map(|(address, _)| address as usize % PAGE_SIZE);
+        if first != Some(base as usize % PAGE_SIZE) {
+            return Err(RegionError::Exporter);
+        }
+        // SAFETY: The list is of that buffer, and the base has its page offset.
         let (raw, _) = unsafe { self.prepare(Covered::Imported(imported), &list, Some(base)) }?;
         // Only iWARP needs a second key.
         Ok(Region {

@@ -53,8 +53,8 @@ impl Memory {
     /// Maps the start of `file`. An access to what has been cut off it would end the process.
     pub(crate) fn of_file(file: BorrowedFd, length: usize) -> rustix::io::Result<Self> {
         let (protection, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED);
-        // SAFETY: The kernel chooses the address, so nothing is replaced.
         let start =
+            // SAFETY: The kernel chooses the address, so nothing is replaced.
             unsafe { rustix::mm::mmap(ptr::null_mut(), length, protection, flags, file, 0) }?;
         Ok(Self::wrap(start.cast(), length, true))
     }

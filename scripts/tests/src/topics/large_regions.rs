@@ -9,7 +9,7 @@ use crate::fixture::*;
 tests![
     they_reach_a_gibibyte per Provider on Stock,
     an_adapter_reaches_the_limit_that_it_reports on Stock,
-    in_fragmented_memory_a_refusal_gives_the_limit,
+    in_fragmented_memory_smaller_chunks_serve,
     their_memory_is_charged_to_the_cgroup on Stock,
 ];
 
@@ -63,8 +63,8 @@ fn an_adapter_reaches_the_limit_that_it_reports() {
     });
 }
 
-/// siw lists 256 chunks, or more if some of them adjoin.
-fn in_fragmented_memory_a_refusal_gives_the_limit() {
+/// siw lists 256 chunks of 32 KiB, or more if some of them adjoin.
+fn in_fragmented_memory_smaller_chunks_serve() {
     fragment_memory();
     let size = largest("siw0", SIW_ADDRESS, 32);
     assert!((8 * MIB..=32 * MIB).contains(&size), "{size}");

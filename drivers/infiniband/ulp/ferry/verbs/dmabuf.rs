@@ -179,8 +179,8 @@ impl Imported {
         // SAFETY: It was pinned just above, and the reservation is held until after this.
         let pinned = ScopeGuard::new(|| unsafe { sys::dma_buf_unpin(attachment) });
         // SAFETY: We hold the reservation.
-        let table =
-            from_err_ptr(unsafe { sys::dma_buf_map_attachment(attachment, direction.into()) })?;
+        let table = unsafe { sys::dma_buf_map_attachment(attachment, direction.into()) };
+        let table = from_err_ptr(table)?;
         pinned.dismiss();
         attached.dismiss();
         Ok(Hold::Dma {

@@ -44,6 +44,7 @@ mod crowds;
 mod dial_errors;
 mod dialing;
 mod dmabuf;
+mod dmabuf_users;
 mod draining;
 mod echo_sample;
 mod faults;
@@ -55,6 +56,7 @@ mod innova;
 mod io_grants;
 mod io_uring;
 mod kernel_clients;
+mod large_regions;
 mod late_refusals;
 mod leaks;
 mod library;
@@ -80,6 +82,7 @@ mod protection;
 mod provider_regions;
 mod provider_requests;
 mod python_asyncio;
+mod python_dmabuf;
 mod python_sample;
 mod raw_wire;
 mod refusals;
@@ -191,6 +194,9 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     zero_copy::TESTS,
     zero_copy_users::TESTS,
     dmabuf::TESTS,
+    dmabuf_users::TESTS,
+    python_dmabuf::TESTS,
+    large_regions::TESTS,
     byte_stream::TESTS,
     byte_stream_faults::TESTS,
     byte_stream_splice::TESTS,

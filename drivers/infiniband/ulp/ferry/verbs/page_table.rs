@@ -14,6 +14,9 @@ use kernel::{
 /// The largest contiguous memory that the kernel allocates.
 pub(super) const LARGEST_CHUNK: usize = PAGE_SIZE << bindings::MAX_PAGE_ORDER;
 
+/// A provider lists the pages of a fast registration in contiguous memory, which is scarce.
+pub(super) const MODEST_PAGES: u32 = 4096;
+
 /// What an entry of the table stands for.
 #[derive(Clone, Copy, Default)]
 pub(super) enum Unit {
@@ -92,15 +95,17 @@ impl PageTable {
             }
             len += part as u64;
         }
-        let mut most = 0;
+        let (mut most, mut best) = (0, None);
         for size in self.sizes(seams ^ seams.wrapping_sub(1)) {
             let offset = first & (size - 1);
             most = (room * size).saturating_sub(offset).max(most);
-            if len <= most {
-                return Ok(layout((offset + len + size - 1) >> size.ilog2(), size));
+            let entries = (offset + len + size - 1) >> size.ilog2();
+            best = (entries <= room).then(|| layout(entries, size)).or(best);
+            if entries <= room.min(MODEST_PAGES.into()) {
+                break;
             }
         }
-        Err(most)
+        best.ok_or(most)
     }
 }
 
@@ -131,6 +136,18 @@ mod tests {
         assert_eq!(lay_out(any, &[(67, 5), (32, 8)], 3), Ok((4, 4)));
         assert_eq!(lay_out(Unit::Block(16 * PAGE), &[(64, 5)], 0), Ok((1, 16)));
         assert_eq!(lay_out(Unit::HostPage, &[(64, 5)], 0), Err(4));
+    }
+
+    #[test]
+    fn a_long_table_is_the_last_resort() {
+        let (entries, unit) = (65536, Unit::Block(u64::MAX));
+        let entries_for = |start| {
+            let parts = [(start * PAGE, 65536 * PAGE_SIZE)].into_iter();
+            let layout = PageTable { entries, unit }.lay_out(parts, Some(0));
+            layout.map(|layout| layout.entries)
+        };
+        assert_eq!(entries_for(1024), Ok(MODEST_PAGES));
+        assert_eq!(entries_for(1025), Ok(65536));
     }
 
     #[test]

@@ -16,6 +16,7 @@ use super::{
         NEW,
         VALID, //
     },
+    page_table::MODEST_PAGES,
     pages_spanned,
     pinned::Pinned,
     provider::Pinner,
@@ -48,9 +49,6 @@ use kernel::{
         Arc, //
     }, //
 };
-
-/// A provider lists the pages of a fast registration in contiguous memory, which is scarce.
-const MODEST_PAGES: u32 = 4096;
 
 /// Why there is no region.
 pub(crate) enum RegionError {

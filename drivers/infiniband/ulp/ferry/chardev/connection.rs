@@ -9,12 +9,15 @@ use crate::{
         Handler,
         OwnedConnection, //
     },
-    os::chardev::{
-        ERROR,
-        HUNG_UP,
-        INPUT_ENDED,
-        READABLE,
-        WRITABLE, //
+    os::{
+        chardev::{
+            ERROR,
+            HUNG_UP,
+            INPUT_ENDED,
+            READABLE,
+            WRITABLE, //
+        },
+        PollQueue, //
     },
     queue::{
         Channel,
@@ -26,37 +29,12 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    static_lock_class,
-    sync::{
-        poll::PollCondVarBox,
-        Arc, //
-    }, //
+    sync::Arc, //
 };
 
-/// Where `poll` waits. Readers and writers are apart, so neither wakes for the other.
-pub(super) struct PollQueues {
-    pub(super) readable: PollCondVarBox,
-    pub(super) writable: PollCondVarBox,
-}
-
-impl PollQueues {
-    pub(super) fn new() -> Result<Arc<Self>> {
-        let queues = Self {
-            readable: PollCondVarBox::new(c"PollQueues::readable", static_lock_class!())?,
-            writable: PollCondVarBox::new(c"PollQueues::writable", static_lock_class!())?,
-        };
-        Ok(Arc::new(queues, GFP_KERNEL_ACCOUNT)?)
-    }
-
-    pub(super) fn wake_all(&self) {
-        self.readable.notify_all();
-        self.writable.notify_all();
-    }
-}
-
-impl ListenHandler for PollQueues {
+impl ListenHandler for PollQueue {
     fn changed(&self) {
-        self.readable.notify_all();
+        self.wake_all();
     }
 }
 
@@ -65,13 +43,13 @@ impl ListenHandler for PollQueues {
 pub(super) struct FileHandler {
     #[pin]
     pub(super) regions: RegionTable,
-    pub(super) queues: Arc<PollQueues>,
+    pub(super) pollers: Arc<PollQueue>,
 }
 
 impl FileHandler {
-    pub(super) fn new(queues: Arc<PollQueues>) -> Result<Arc<Self>> {
+    pub(super) fn new(pollers: Arc<PollQueue>) -> Result<Arc<Self>> {
         Arc::pin_init(
-            pin_init!(Self { regions <- RegionTable::new(), queues }),
+            pin_init!(Self { regions <- RegionTable::new(), pollers }),
             GFP_KERNEL_ACCOUNT,
         )
     }
@@ -84,16 +62,16 @@ impl Handler for FileHandler {
     }
 
     fn has_room(&self, _channel: &Channel) {
-        self.queues.writable.notify_all();
+        self.pollers.wake(WRITABLE);
     }
 
     fn state_changed(&self, _channel: &Channel) {
-        self.queues.wake_all();
+        self.pollers.wake_all();
     }
 
     fn batch_ended(&self, _channel: &Channel) {
         // Even if messages were waiting: edge-triggered pollers of sockets and pipes count on that.
-        self.queues.readable.notify_all();
+        self.pollers.wake(READABLE);
     }
 }
 
@@ -104,14 +82,11 @@ pub(super) struct FileConnection {
 }
 
 impl FileConnection {
-    pub(super) fn poll(&self) -> u32 {
-        let (connection, flow) = (&self.connection, self.connection.flow());
-        let (has_room, has_outcomes) = connection.sender.lock().poll_file();
-        let mut receiver = connection.receiver.lock();
-        receiver.contended |= receiver.reading;
-        let readable = (flow.input_ended || has_outcomes || !receiver.arrivals.is_empty())
-            && !receiver.reading;
-        drop(receiver);
+    /// Looks only at the directions that are `wanted`: a multishot read asks before each message.
+    pub(super) fn poll(&self, wanted: u32) -> u32 {
+        let flow = self.connection.flow();
+        let has_room = wanted & WRITABLE != 0 && self.connection.sender.lock().poll_room();
+        let readable = wanted & READABLE != 0 && self.is_readable(flow.input_ended);
         let by_state = match flow.state {
             State::Connected => flag(has_room || flow.output_ended, WRITABLE),
             State::Connecting | State::Draining => 0,
@@ -122,6 +97,17 @@ impl FileConnection {
             | flag(readable, READABLE)
             | flag(flow.input_ended, INPUT_ENDED)
             | flag(flow.input_ended && flow.output_ended, HUNG_UP)
+    }
+
+    fn is_readable(&self, input_ended: bool) -> bool {
+        let mut receiver = self.connection.receiver.lock();
+        if receiver.reading {
+            receiver.contended = true;
+            return false;
+        }
+        let has_input = input_ended || !receiver.arrivals.is_empty();
+        drop(receiver);
+        has_input || !self.connection.sender.lock().backlog.outcomes.is_empty()
     }
 }
 

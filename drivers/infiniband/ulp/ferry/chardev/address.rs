@@ -113,7 +113,7 @@ pub(super) fn listen(file: &FerryFile, argument: UserPtr) -> Result<(), SetupErr
         &file.net,
         &listen,
         &config,
-        file.queues.clone(),
+        file.pollers.clone(),
     )?;
     file.take_role(Role::Listener(FileListener::new(
         listener,
@@ -193,7 +193,7 @@ pub(super) fn reject(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<
         Ok(held.listener.reject(info.id, reason)?)
     })?;
     // `poll` may have been silent about the requests behind one that there was no quota for.
-    file.queues.wake_all();
+    file.pollers.wake_all();
     Ok(())
 }
 

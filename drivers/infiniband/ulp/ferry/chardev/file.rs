@@ -5,8 +5,7 @@
 use super::{
     connection::{
         FileConnection,
-        FileHandler,
-        PollQueues, //
+        FileHandler, //
     },
     listener::FileListener,
     refusals::Refusals, //
@@ -21,6 +20,7 @@ use crate::{
     },
     os::{
         NetNamespace,
+        PollQueue,
         Published, //
     },
     queue::Config,
@@ -51,7 +51,7 @@ pub(super) enum Role {
 pub(super) struct FerryFile {
     pub(super) net: NetNamespace,
     pub(super) owner: Kuid,
-    pub(super) queues: Arc<PollQueues>,
+    pub(super) pollers: Arc<PollQueue>,
     pub(super) role: SetOnce<Role>,
     /// Held while the file gets its role, so that a call that is refused has reached no peer.
     #[pin]
@@ -68,11 +68,11 @@ pub(super) struct SetupState {
 
 impl FerryFile {
     pub(super) fn new(net: NetNamespace, owner: Kuid) -> Result<Pin<KBox<Self>>> {
-        let queues = PollQueues::new()?;
+        let pollers = Arc::new(PollQueue::new()?, GFP_KERNEL_ACCOUNT)?;
         let state = pin_init!(Self {
             net,
             owner,
-            queues,
+            pollers,
             role: SetOnce::new(),
             setup <- new_mutex!(SetupState::default(), "FerryFile::setup"),
             refusals <- new_mutex!(Refusals::default(), "FerryFile::refusals"),
@@ -120,7 +120,7 @@ impl FerryFile {
         let account = Account::new(Some(Charge::new(self.owner, usage)?), pool);
         Ok((
             Arc::new(account, GFP_KERNEL_ACCOUNT)?,
-            FileHandler::new(self.queues.clone())?,
+            FileHandler::new(self.pollers.clone())?,
         ))
     }
 
@@ -148,7 +148,7 @@ impl FerryFile {
             return Err(EEXIST.into());
         }
         // A poller may have missed news that came before the file held this.
-        self.queues.wake_all();
+        self.pollers.wake_all();
         Ok(())
     }
 }

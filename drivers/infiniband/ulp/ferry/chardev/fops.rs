@@ -67,15 +67,14 @@ impl CharFile for FerryFile {
     }
 
     fn poll(&self, file: &File, table: &PollTable<'_>) -> u32 {
-        table.register_wait(file, &self.queues.readable);
-        table.register_wait(file, &self.queues.writable);
+        let wanted = self.pollers.register(file, table);
         // An empty file may yet become a listener.
-        if let (Err(_), Ok(quotas)) = (self.connected(), Quotas::get()) {
+        if let Some(Ok(quotas)) = self.connected().is_err().then(Quotas::get) {
             table.register_wait(file, &quotas.refunded);
         }
         match self.role.as_ref() {
             None => WRITABLE | HUNG_UP,
-            Some(Role::Connection(held)) => held.poll(),
+            Some(Role::Connection(held)) => held.poll(wanted),
             Some(Role::Listener(held)) => held.poll(),
         }
     }

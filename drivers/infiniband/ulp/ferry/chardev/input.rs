@@ -38,12 +38,7 @@ const OUTCOMES_AT_ONCE: usize = 16;
 #[inline(always)]
 pub(super) fn begin(held: &FileConnection, wanted: Wanted, wait: Wait) -> Result<Reader<'_>> {
     let timeout_ms = (wait == Wait::Allowed).then_some(held.idle_timeout_ms);
-    Reader::begin(
-        &held.connection,
-        &held.handler.queues.readable,
-        wanted,
-        timeout_ms,
-    )
+    Reader::begin(&held.connection, &held.handler.pollers, wanted, timeout_ms)
 }
 
 #[inline]

@@ -9,7 +9,11 @@ use super::{
     Watch, //
 };
 use crate::{
-    os::deadline_in,
+    os::{
+        chardev::READABLE,
+        deadline_in,
+        PollQueue, //
+    },
     queue::{
         Landed,
         Outcome,
@@ -21,12 +25,9 @@ use crate::{
 use core::mem;
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{
-            Acquire,
-            Relaxed, //
-        },
-        poll::PollCondVar, //
+    sync::atomic::{
+        Acquire,
+        Relaxed, //
     }, //
 };
 
@@ -50,7 +51,7 @@ pub(crate) fn check_alive(state: State) -> Result {
 pub(crate) struct Reader<'a> {
     connection: &'a Connection,
     /// Where `poll` waits.
-    readable: &'a PollCondVar,
+    readable: &'a PollQueue,
     parcel: Option<Parcel>,
     /// The parcel's last message has been consumed.
     spent: bool,
@@ -64,7 +65,7 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     pub(crate) fn begin(
         connection: &'a Connection,
-        readable: &'a PollCondVar,
+        readable: &'a PollQueue,
         wanted: Wanted,
         timeout_ms: Option<u32>,
     ) -> Result<Self> {
@@ -188,7 +189,7 @@ impl Drop for Reader<'_> {
         if contended {
             self.connection.poller.batches.add(1, Relaxed);
             self.connection.link.events.readers.wake_all();
-            self.readable.notify_all();
+            self.readable.wake(READABLE);
         }
     }
 }

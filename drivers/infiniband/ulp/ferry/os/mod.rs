@@ -9,6 +9,7 @@ mod memcg;
 mod module;
 mod net;
 mod pinning;
+mod poll;
 mod process;
 #[cfg(CONFIG_KUNIT = "y")]
 pub(crate) mod property;
@@ -45,6 +46,7 @@ pub(crate) use pinning::{
     memlock_limit_exceeded,
     Rebate, //
 };
+pub(crate) use poll::PollQueue;
 pub(crate) use process::{
     user_number,
     Process, //

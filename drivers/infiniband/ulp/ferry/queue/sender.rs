@@ -336,10 +336,10 @@ impl Sender {
         }
     }
 
-    /// For a program's `poll`: whether there is room, and whether there are outcomes to reap.
-    pub(crate) fn poll_file(&mut self) -> (bool, bool) {
+    /// For a program's `poll`: whether there is room.
+    pub(crate) fn poll_room(&mut self) -> bool {
         (self.is_polled, self.room_wanted) = (true, self.room_wanted || !self.backlog.has_room());
-        (self.backlog.has_room(), !self.backlog.outcomes.is_empty())
+        self.backlog.has_room()
     }
 
     /// Gives back reservations, or the places of reaped outcomes.

@@ -380,6 +380,17 @@ void ferry_shim_wake_up_all(struct wait_queue_head *head)
 	wake_up_all(head);
 }
 
+void ferry_shim_wake_up_all_poll(struct wait_queue_head *head, u32 events)
+{
+	__wake_up(head, TASK_NORMAL, 0, poll_to_key(events));
+}
+
+void ferry_shim_move_first_waiter_last(struct wait_queue_head *head)
+{
+	guard(spinlock_irqsave)(&head->lock);
+	list_rotate_left(&head->head);
+}
+
 int ferry_shim_register_module_notifier(struct notifier_block *block)
 {
 	return register_module_notifier(block);

@@ -120,6 +120,8 @@ void ferry_shim_local_bh_enable(void);
 void ferry_shim_init_waitqueue_head(struct wait_queue_head *head);
 bool ferry_shim_wq_has_sleeper(struct wait_queue_head *head);
 void ferry_shim_wake_up_all(struct wait_queue_head *head);
+void ferry_shim_wake_up_all_poll(struct wait_queue_head *head, u32 events);
+void ferry_shim_move_first_waiter_last(struct wait_queue_head *head);
 int ferry_shim_register_module_notifier(struct notifier_block *block);
 void ferry_shim_unregister_module_notifier(struct notifier_block *block);
 struct device *ferry_shim_device_parent(struct ib_device *device);

@@ -54,6 +54,7 @@ mod growth;
 mod innova;
 mod io_grants;
 mod io_uring;
+mod io_uring_programs;
 mod kernel_clients;
 mod late_refusals;
 mod leaks;
@@ -196,6 +197,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     byte_stream_splice::TESTS,
     command_exec::TESTS,
     io_uring::TESTS,
+    io_uring_programs::TESTS,
     io_grants::TESTS,
     c_api::TESTS,
     page_store::TESTS,

@@ -14,7 +14,7 @@ use crate::idle::{self, Sizes};
 use crate::kernel::{self, Device, Loaded};
 use crate::link::Link;
 use crate::pair::Pair;
-use crate::{counters, peers, process, tool};
+use crate::{counters, peers, process, tool, uring};
 
 /// Rows that name equal contenders share their runs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,6 +31,10 @@ pub enum Contender {
     },
     FerryModule(Device),
     PageStore,
+    /// The sample `uring_stream`, with these words.
+    Uring(&'static str),
+    /// The system calls of the same.
+    UringCalls(&'static str),
     /// The memory of Ferry's idle connections.
     Idle(Sizes),
     FileCopy(Copier),
@@ -76,6 +80,8 @@ pub struct Reading {
     pub rate: f64,
     pub p99_us: f64,
     pub bytes: f64,
+    /// System calls for each message.
+    pub calls: f64,
     /// How many of them the run made, timed or not.
     pub total: u64,
     /// Events of the whole run, by name.
@@ -103,6 +109,8 @@ impl Contender {
             }
             Self::FerryModule(device) => kernel::ferry_rate(device, run),
             Self::PageStore => kernel::page_store(run),
+            Self::Uring(words) => uring::rate(words, run),
+            Self::UringCalls(words) => uring::calls(words),
             Self::Idle(sizes) => Ok(Reading {
                 bytes: idle::bytes_each(sizes, run.connections(sizes.connections()))?,
                 ..Default::default()
@@ -155,9 +163,12 @@ impl Contender {
         )
     }
 
-    /// Memory hardly varies, and takes long to measure.
+    /// Memory and system calls hardly vary, and take long to measure.
     pub fn is_timed(self) -> bool {
-        !matches!(self, Self::Idle(_) | Self::CaptureMemory(_))
+        !matches!(
+            self,
+            Self::Idle(_) | Self::CaptureMemory(_) | Self::UringCalls(_)
+        )
     }
 }
 
@@ -226,6 +237,7 @@ impl fmt::Display for Contender {
             Self::FerryConnect { tuned: true } => "ferry bench connect, tuned".into(),
             Self::FerryModule(device) => format!("ferry_rate.ko on {device}"),
             Self::PageStore => "ferry_page_store.ko".into(),
+            Self::Uring(words) | Self::UringCalls(words) => format!("uring_stream {words}"),
             Self::Idle(Sizes::Shared) => "Ferry, shared buffers".into(),
             Self::Idle(Sizes::Unshared) => "Ferry, no shared buffers".into(),
             Self::Idle(Sizes::Default) => "Ferry, paced wire".into(),

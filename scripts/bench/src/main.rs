@@ -19,6 +19,7 @@ mod report;
 mod rounds;
 mod rows;
 mod tool;
+mod uring;
 
 use std::fs;
 use std::path::PathBuf;

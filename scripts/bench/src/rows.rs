@@ -31,6 +31,8 @@ pub enum Unit {
     /// For messages of this size.
     MibPerSecond(u32),
     Bytes,
+    /// Of both ends, for 1,000 messages.
+    SystemCalls,
     /// Of both ends and the kernel, for each message, round trip or connection.
     Instructions,
 }
@@ -43,6 +45,7 @@ impl Unit {
             Self::PerSecond => reading.rate,
             Self::MibPerSecond(size) => reading.rate * f64::from(size) / f64::from(1 << 20),
             Self::Bytes => reading.bytes,
+            Self::SystemCalls => 1000.0 * reading.calls,
             Self::Instructions => 1e9 / reading.rate,
         }
     }
@@ -53,6 +56,7 @@ impl Unit {
             Self::PerSecond => "msg/s",
             Self::MibPerSecond(_) => "MiB/s",
             Self::Bytes => "bytes",
+            Self::SystemCalls => "calls/1,000",
             Self::Instructions => "instructions",
         }
     }
@@ -65,7 +69,7 @@ impl Unit {
 impl Row {
     pub fn unit(&self, clock: Clock) -> Unit {
         match (clock, self.unit) {
-            (Clock::Wall, _) | (_, Unit::Bytes) => self.unit,
+            (Clock::Wall, _) | (_, Unit::Bytes | Unit::SystemCalls) => self.unit,
             (Clock::Counted, _) => Unit::Instructions,
         }
     }
@@ -200,6 +204,27 @@ pub const ROWS: &[Row] = &[
         unit: Unit::PerSecond,
         ferry: Ferry("rate --batch 1"),
         peers: &[SMALL_SENDS, SMALL_LISTS, SMALL_STREAMS],
+    },
+    Row {
+        name: "uring-64-raw",
+        title: "64 B, raw wire, io_uring",
+        unit: Unit::PerSecond,
+        ferry: Uring("raw"),
+        peers: &[SMALL_LISTS],
+    },
+    Row {
+        name: "uring-64-paced",
+        title: "64 B, paced wire (packed), io_uring",
+        unit: Unit::PerSecond,
+        ferry: Uring(""),
+        peers: &[SMALL_LISTS],
+    },
+    Row {
+        name: "uring-sqpoll-calls",
+        title: "io_uring with SQPOLL, against without",
+        unit: Unit::SystemCalls,
+        ferry: UringCalls("raw sqpoll"),
+        peers: &[&[UringCalls("raw")]],
     },
     Row {
         name: "bw-4k-send",

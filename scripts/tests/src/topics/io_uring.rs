@@ -112,6 +112,8 @@ fn a_waiting_read_sleeps_through_room() {
 
 /// Each read is submitted again at once, and must not get ahead of the others.
 fn waiting_reads_are_served_oldest_first() {
+    // Beside a wake-up on another CPU, it could be back before the last of them has been woken.
+    put_workers_last();
     let (a, b) = pair();
     let mut ring = Uring::new(&[&b]);
     ring.submit(&Vec::from_iter(

@@ -58,7 +58,10 @@ static void run_ring(void)
 	do {
 		result = io_uring_submit_and_wait(&ring, !sqpoll);
 		check(result == -EINTR ? 0 : result, "io_uring_enter");
-	} while (!io_uring_cq_ready(&ring));
+	} while (!sqpoll && !io_uring_cq_ready(&ring));
+	/* To submit again would call the kernel for as long as the polling thread is waking. */
+	while (!io_uring_cq_ready(&ring))
+		;
 }
 
 /* Links keep the writes in order, even when one has to wait for room. */

@@ -19,7 +19,7 @@ tests![
     a_waiting_write_sleeps_through_arrivals on Stock,
     a_waiting_read_sleeps_through_room on Stock,
     waiting_reads_are_served_oldest_first on Both,
-    no_waiting_write_is_starved on Stock,
+    many_writes_wait_at_once on Stock,
     a_read_that_fails_or_is_cancelled_takes_nothing on Stock,
     the_end_reaches_every_waiting_read per Provider on Stock,
     a_listener_can_be_polled on Stock,
@@ -132,7 +132,7 @@ fn waiting_reads_are_served_oldest_first() {
 
 /// Room that comes while the writes try again can change their order, so this asks only that each
 /// message arrives once, and that none has waited for a worker.
-fn no_waiting_write_is_starved() {
+fn many_writes_wait_at_once() {
     let (a, b) = Provider::Rxe.paced_pair();
     let mut ring = Uring::new(&[&a]);
     a.use_up_credits();

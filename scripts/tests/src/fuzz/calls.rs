@@ -150,6 +150,8 @@ impl Caller {
             150..220 => return ("poll", file.try_events().map(|_| 0)),
             220..224 => return ("fsync", file.fsync().map(|()| 0)),
             224..450 => pick(rng, &HARMFUL),
+            450..510 => return self.arena.stream_call(rng, held),
+            510..513 => return ("io_uring", self.arena.through_a_ring(rng, held)),
             _ => pick(rng, &HARMLESS),
         };
         (name, self.arena.ioctl(rng, command, held, partner))

@@ -4,11 +4,13 @@
 
 use std::mem::offset_of;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::Mutex;
 
-use rustix::io::Result;
+use io_uring::{opcode, types::Fd, IoUring};
+use rustix::io::{ioctl_fionread, Result};
+use rustix::pipe::{pipe_with, splice, PipeFlags, SpliceFlags};
 
 use super::site::Site;
 use super::*;
@@ -93,24 +95,33 @@ impl Argument {
 
 /// All that a mutated pointer or length can reach: it is below 4 GiB, where the program keeps
 /// nothing, and an inaccessible page follows it.
-pub struct Arena(Buffer);
+pub struct Arena {
+    bytes: Buffer,
+    dmabuf: Exported,
+    /// Both ends, which never wait.
+    pipe: (OwnedFd, OwnedFd),
+}
 
 impl Arena {
     const SIZE: usize = 4 * PAGE;
 
     pub fn new() -> Self {
         let address = Memory::with(&[0; Self::SIZE]).address() as u64;
-        Self(Buffer {
-            address,
-            size: Self::SIZE,
-        })
+        Self {
+            bytes: Buffer {
+                address,
+                size: Self::SIZE,
+            },
+            dmabuf: Exported::zeroed(Self::SIZE),
+            pipe: pipe_with(PipeFlags::NONBLOCK).unwrap(),
+        }
     }
 
     /// Mostly a part of the arena, and now and then one that reaches past its end.
     fn any(&self, rng: &mut Rng) -> Buffer {
         let size = pick(rng, &[(1, 0), (8, 200), (6, PAGE), (1, PAGE + 1)]);
         let start = pick(rng, &[(12, 0), (3, PAGE - 3), (1, Self::SIZE - 8)]);
-        let address = self.0.address + start as u64;
+        let address = self.bytes.address + start as u64;
         Buffer { address, size }
     }
 
@@ -127,6 +138,40 @@ impl Arena {
         }
     }
 
+    /// What only a byte stream answers in full.
+    pub fn stream_call(&self, rng: &mut Rng, held: &Held) -> (&'static str, Result<usize>) {
+        let (file, size, (output, input)) = (&held.file, self.any(rng).size, &self.pipe);
+        let flags = SpliceFlags::NONBLOCK;
+        match rng.u32(..3) {
+            0 => ("fionread", ioctl_fionread(file).map(|_| 0)),
+            1 => ("splice", splice(file, None, input, None, size, flags)),
+            _ => {
+                // It may be full.
+                _ = rustix::io::write(input, &pattern(0, size));
+                ("splice", splice(output, None, file, None, size, flags))
+            }
+        }
+    }
+
+    /// Reads and writes in a ring of their own, whose end cancels those that wait.
+    pub fn through_a_ring(&self, rng: &mut Rng, held: &Held) -> Result<usize> {
+        let errno = |error| Errno::from_io_error(&error).unwrap();
+        let (mut ring, fd) = (
+            IoUring::new(4).map_err(errno)?,
+            held.file.as_fd().as_raw_fd(),
+        );
+        for _ in 0..4 {
+            let Buffer { address, size } = self.any(rng);
+            let entry = match rng.bool() {
+                true => opcode::Read::new(Fd(fd), address as _, size as u32).build(),
+                false => opcode::Write::new(Fd(fd), address as _, size as u32).build(),
+            };
+            // SAFETY: The arena is mapped for ever, and no reference points into it.
+            unsafe { ring.submission().push(&entry) }.unwrap();
+        }
+        ring.submit().map_err(errno)
+    }
+
     /// `partner` is the file to connect to, and to reach into.
     pub fn ioctl(
         &self,
@@ -141,7 +186,7 @@ impl Arena {
             bytes[offset_of!(ferry_region, address)..][..8].fill(0xff);
         }
         bytes.resize(FERRY_MAX_STRUCT_SIZE as usize, 0);
-        let end = self.0.address + Self::SIZE as u64;
+        let end = self.bytes.address + Self::SIZE as u64;
         let pointers = [
             (60, bytes.as_mut_ptr() as u64),
             (1, 0),
@@ -244,6 +289,12 @@ impl Arena {
                 until: rng.u32(..3),
                 ..Plain::sized()
             }),
+            FERRY_CMD_REGISTER if one_in(rng, 3) => {
+                let Buffer { address, size } = self.any(rng);
+                let start = (address - self.bytes.address) as usize;
+                let range = start..start + size;
+                Argument::of(dmabuf_request(&self.dmabuf.fd, range, rng.u32(..16)))
+            }
             FERRY_CMD_REGISTER => Argument::of(region_request(self.any(rng), rng.u32(..16))),
             FERRY_CMD_REVOKE => Argument::of(ferry_revoke {
                 handle: rng.u32(..=held.region().handle),
@@ -265,9 +316,9 @@ impl Arena {
 
     fn batch(&self, rng: &mut Rng, ours: &ferry_region, theirs: &ferry_region) -> ferry_submit {
         let (count, op_size) = (rng.usize(1..=3), size_of::<ferry_op>());
-        let array = self.0.part(3 * PAGE, count * op_size);
+        let array = self.bytes.part(3 * PAGE, count * op_size);
         let more = self
-            .0
+            .bytes
             .part(3 * PAGE + array.size, size_of::<ferry_segment>());
         more.put(segment(ours, 8, 8).bytes());
         let op = |_| {

@@ -15,6 +15,7 @@ tests![
     an_fsync_does_take_a_worker on Stock,
     links_and_a_multishot_read_keep_the_order on Both,
     on_the_simulator on Stock,
+    a_byte_stream_is_cut_only_by_a_full_backlog on Both,
     a_multishot_read_ignores_what_waits_for_a_reap on Stock,
     a_waiting_write_sleeps_through_arrivals on Stock,
     a_waiting_read_sleeps_through_room on Stock,
@@ -66,6 +67,23 @@ fn links_and_a_multishot_read_keep_the_order() {
 
 fn on_the_simulator() {
     on_each_adapter(|adapter| stream_both_ways(adapter.pair(), SLOTS));
+}
+
+/// The write wakes the read, and io_uring tells its task of that as of a signal.
+fn a_byte_stream_is_cut_only_by_a_full_backlog() {
+    let narrow = ferry_config {
+        max_message: 16,
+        backlog: 256,
+        ..super::byte_stream::STREAM
+    };
+    let ((a, b), data) = (Provider::Rxe.pair_with(0, narrow), pattern(1, PAGE));
+    let mut ring = Uring::new(&[&a, &b]);
+    ring.submit(&[ring.read(1, 1, 10), ring.write(0, 0, &data)]);
+    let mut results = [ring.result(), ring.result()];
+    results.sort_by_key(|(tag, _)| *tag);
+    assert_eq!(results, [(0, Ok(PAGE)), (1, Ok(10))]);
+    let rest = super::byte_stream::read_exactly(&b, PAGE - 10);
+    assert!([ring.message(1, 10), rest].concat() == data && !has_uring_worker());
 }
 
 /// That shows as `POLLIN` too, and would send a plain read to a worker.

@@ -10,7 +10,6 @@ use super::{
 };
 use crate::{
     os::{
-        chardev::READABLE,
         deadline_in,
         PollQueue, //
     },
@@ -189,7 +188,8 @@ impl Drop for Reader<'_> {
         if contended {
             self.connection.poller.batches.add(1, Relaxed);
             self.connection.link.events.readers.wake_all();
-            self.readable.wake(READABLE);
+            // Nothing may be left, so they must look for themselves.
+            self.readable.wake_all();
         }
     }
 }

@@ -13,7 +13,10 @@ use kernel::{
     dma::DataDirection,
     page::page_align,
     prelude::*,
-    sizes::SZ_64K,
+    sizes::{
+        SZ_32M,
+        SZ_64K, //
+    },
     sync::Arc, //
 };
 
@@ -32,8 +35,10 @@ impl Pages {
         let len = page_align(len).filter(|&len| len > 0).ok_or(EINVAL)?;
         let (claim, needed) = (device.claim()?, device.limits().table.chunk_for(len));
         let mut buffer = Buffer::with_chunk_of_up_to(needed.max(SZ_64K), |step| {
-            // For smaller ones the allocator would rather kill than fail, and `len` has no bound.
-            (step >= SZ_64K).then_some(()).ok_or(ENOMEM)?;
+            // For smaller chunks the allocator would rather kill than fail.
+            (step >= SZ_64K || len <= SZ_32M)
+                .then_some(())
+                .ok_or(ENOMEM)?;
             // kmalloc aligns a chunk to the largest power of two that divides its size.
             let size = len.checked_next_multiple_of(needed.min(step));
             Buffer::in_chunks(

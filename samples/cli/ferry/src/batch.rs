@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::{MutexGuard, PoisonError};
 
 use crate::operation::Operation;
-use crate::{ioctl, sys, Connection, Event, Events, Op, Result, State, Status};
+use crate::{ioctl, sys, Connection, Errno, Event, Events, IoMode, Op, Result, State, Status};
 
 /// Marks the operations of the plain methods, whose failures must not show among the caller's events.
 const UNSEEN_TAG: u64 = u64::from_be_bytes(*b"\xffunseen\xff");
@@ -15,7 +15,7 @@ bitflags::bitflags! {
     /// The ways to vary [`Connection::reap_with`].
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Reap: u32 {
-        /// Fail with [`Errno::AGAIN`](crate::Errno::AGAIN) if there is no event.
+        /// Fail with [`Errno::AGAIN`] if there is no event.
         const DONT_WAIT = sys::FERRY_DONT_WAIT;
         /// Return only [`Event::Done`](crate::Event::Done), and leave what has arrived.
         const NO_MESSAGES = sys::FERRY_NO_MESSAGES;
@@ -27,7 +27,7 @@ impl Connection {
     ///
     /// It stops at the first that is refused or has no room, and fails only if that is the very
     /// first. An operation holds its room until it is reaped, so this waits only if there is
-    /// nothing to reap, and else fails with [`Errno::AGAIN`](crate::Errno::AGAIN).
+    /// nothing to reap, and else fails with [`Errno::AGAIN`].
     pub fn submit(&self, ops: &[Op]) -> Result<usize> {
         self.submit_with(ops, 0)
     }
@@ -51,7 +51,12 @@ impl Connection {
 
     /// As [`reap`](Self::reap), for one event: a message with its immediate value, a WRITE with one,
     /// or the end. It is [`Event::Done`] only for what was given to [`submit`](Self::submit).
+    ///
+    /// Like [`recv`](Self::recv), it fails with [`Errno::OPNOTSUPP`] on [`IoMode::ZeroCopy`].
     pub fn recv_event<'a>(&self, buffer: &'a mut [u8]) -> Result<Event<'a>> {
+        if self.io_mode()? == IoMode::ZeroCopy {
+            return Err(self.error(Operation::Receive, Errno::OPNOTSUPP));
+        }
         let (mut slot, room) = ([Default::default()], buffer.len().min(u32::MAX as usize));
         self.reap_into(&mut slot, &mut buffer[..room], Reap::empty())?;
         Ok(Event::decode(&slot[0], buffer))
@@ -60,7 +65,7 @@ impl Connection {
     /// Submits an operation of which no reap tells.
     pub(crate) fn submit_unseen(&self, op: Op) -> Result<()> {
         self.unseen.get_or_init(Default::default);
-        self.submit(&[op.quiet().tag(UNSEEN_TAG)]).map(drop)
+        self.submit_any(&[op.quiet().tag(UNSEEN_TAG)], 0).map(drop)
     }
 
     /// Each of those that failed has left an event, which holds a place in the backlog.
@@ -86,7 +91,7 @@ impl Connection {
         Some(kept.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn reap_into(
+    pub(crate) fn reap_into(
         &self,
         slots: &mut [sys::ferry_event],
         data: &mut [u8],
@@ -118,8 +123,30 @@ impl Connection {
         if ops.is_empty() {
             return Ok(0);
         }
+        let ops = match self.io_mode()? {
+            IoMode::ZeroCopy => (self.landings.allowed(ops))
+                .map_err(|errno| self.error(Operation::Submit, errno))?,
+            _ => ops,
+        };
+        self.submit_any(ops, flags)
+    }
+
+    fn submit_any(&self, ops: &[Op], flags: sys::ferry_batch_flags) -> Result<usize> {
         ioctl::submit(self.as_fd(), ops, flags)
             .map_err(|errno| self.error(Operation::Submit, errno))
+    }
+
+    /// Asks the kernel only once.
+    fn io_mode(&self) -> Result<IoMode> {
+        if let Some(&known) = self.io_mode.get() {
+            return Ok(known);
+        }
+        match self.status()? {
+            status if status.state == State::Empty => {
+                Err(self.error(Operation::Query, Errno::BADFD))
+            }
+            status => Ok(*self.io_mode.get_or_init(|| status.config.io_mode)),
+        }
     }
 }
 

@@ -26,6 +26,17 @@ pub enum Event<'a> {
         /// The key of ours that it invalidated.
         invalidated: Option<u32>,
     },
+    /// An [`Op::receive`](crate::Op::receive) has ended, and its buffer is yours again.
+    Received {
+        /// Its [`tag`](crate::Op::tag).
+        tag: u64,
+        /// The length of the message, or [`Errno::CANCELED`] after a reset or the connection's end.
+        result: Result<u32, Errno>,
+        /// The value that came with it.
+        immediate: Option<u32>,
+        /// The key of ours that it invalidated.
+        invalidated: Option<u32>,
+    },
     /// The peer wrote one of our regions, with an immediate value.
     Written {
         /// The bytes of that one WRITE.
@@ -76,6 +87,12 @@ impl Events {
             .map(|raw| Event::decode(raw, &self.data))
     }
 
+    /// As [`iter`](Self::iter), with each event's tag. That of an [`Event::Written`] names the
+    /// [`Op::receive`](crate::Op::receive) that it has used up.
+    pub fn tagged(&self) -> impl ExactSizeIterator<Item = (u64, Event<'_>)> {
+        self.slots.iter().map(|raw| raw.tag).zip(self.iter())
+    }
+
     /// Gives up the buffer for `other`, which saves copying a long message out of it. The first
     /// message is at its start. The events are gone afterwards.
     pub fn exchange_buffer(&mut self, mut other: Vec<u8>) -> Vec<u8> {
@@ -88,13 +105,20 @@ impl Events {
 impl<'a> Event<'a> {
     pub(crate) fn decode(raw: &sys::ferry_event, data: &'a [u8]) -> Self {
         let value_if = |flag| (raw.flags & flag != 0).then_some(raw.value);
+        let result = || match raw.error {
+            0 => Ok(raw.length),
+            errno => Err(Errno::from_raw_os_error(errno as i32)),
+        };
         match raw.kind {
             sys::FERRY_EVENT_DONE => Event::Done {
                 tag: raw.tag,
-                result: match raw.error {
-                    0 => Ok(raw.length),
-                    errno => Err(Errno::from_raw_os_error(errno as i32)),
-                },
+                result: result(),
+            },
+            sys::FERRY_EVENT_RECEIVED => Event::Received {
+                tag: raw.tag,
+                result: result(),
+                immediate: value_if(sys::FERRY_WITH_IMMEDIATE),
+                invalidated: value_if(sys::FERRY_WITH_INVALIDATE),
             },
             sys::FERRY_EVENT_MESSAGE => Event::Message {
                 data: match raw.length {

@@ -15,6 +15,11 @@ pub struct Remote {
     pub rkey: u32,
 }
 
+const NOWHERE: Remote = Remote {
+    address: 0,
+    rkey: 0,
+};
+
 impl Remote {
     /// The place `offset` bytes further on.
     #[must_use]
@@ -64,11 +69,7 @@ pub struct Op<'a>(sys::ferry_op, PhantomData<&'a [Segment<'a>]>);
 impl<'a> Op<'a> {
     /// Sends one message, which may be empty.
     pub fn send(source: Segment<'a>) -> Self {
-        let nowhere = Remote {
-            address: 0,
-            rkey: 0,
-        };
-        Self::new(sys::FERRY_OP_SEND, source, nowhere)
+        Self::new(sys::FERRY_OP_SEND, source, NOWHERE)
     }
 
     /// Writes the peer's memory. The peer learns of it only with an
@@ -80,6 +81,14 @@ impl<'a> Op<'a> {
     /// Reads the peer's memory into a region with [`LOCAL_WRITE`](crate::Rights::LOCAL_WRITE).
     pub fn read(destination: Segment<'a>, source: Remote) -> Self {
         Self::new(sys::FERRY_OP_READ, destination, source)
+    }
+
+    /// Gives the adapter a buffer for one message, on an [`IoMode::ZeroCopy`](crate::IoMode)
+    /// connection. It needs room for [`max_message`](crate::Config::max_message), in regions with
+    /// [`LOCAL_WRITE`](crate::Rights::LOCAL_WRITE). Tags whose top 16 bits are `0xffb0` are refused:
+    /// they are those of an [`Inbox`](crate::Inbox), which does all this for you.
+    pub fn receive(buffer: Segment<'a>) -> Self {
+        Self::new(sys::FERRY_OP_RECEIVE, buffer, NOWHERE)
     }
 
     /// Adds to the peer's `word`, and leaves its earlier value in `earlier`. Both are 8 bytes,
@@ -141,6 +150,10 @@ impl<'a> Op<'a> {
     /// Gives no event unless it fails.
     pub fn quiet(self) -> Self {
         self.with(sys::FERRY_QUIET)
+    }
+
+    pub(crate) fn raw(&self) -> &sys::ferry_op {
+        &self.0
     }
 
     fn new(opcode: sys::ferry_opcode, local: Segment<'a>, remote: Remote) -> Self {

@@ -12,15 +12,27 @@ const BLOCK: usize = 16 << 10;
 /// What could be had of a frame. It holds no other frame's bytes, unless an RC device has
 /// restarted in the middle of one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Content {
+pub enum Content<Bytes = Vec<u8>> {
     /// Exactly what the device sent.
-    Whole(Vec<u8>),
+    Whole(Bytes),
     /// It has holes, which are zeros here, or an unexpected length.
-    Partial(Vec<u8>),
+    Partial(Bytes),
     /// The device may have come round to its slot again before it was copied.
     Overrun,
     /// It does not fit the layout, for this reason.
     Invalid(&'static str),
+}
+
+impl<Bytes> Content<Bytes> {
+    /// The same, with its bytes in another form.
+    pub fn map<Other>(self, convert: impl FnOnce(Bytes) -> Other) -> Content<Other> {
+        match self {
+            Self::Whole(bytes) => Content::Whole(convert(bytes)),
+            Self::Partial(bytes) => Content::Partial(convert(bytes)),
+            Self::Overrun => Content::Overrun,
+            Self::Invalid(reason) => Content::Invalid(reason),
+        }
+    }
 }
 
 pub(super) struct Filler {

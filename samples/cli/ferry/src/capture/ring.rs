@@ -11,8 +11,8 @@ use super::slots::{Slots, Strays};
 use super::{now_ns, Bits};
 use crate::operation::Operation;
 use crate::{
-    sys, Config, Connection, Errno, Error, Event, Events, Memory, Mode, Reap, Region, Remote,
-    Result, Rights,
+    sys, Config, Connection, Errno, Error, Event, Events, IoMode, Memory, Mode, Reap, Region,
+    Remote, Result, Rights,
 };
 
 /// An announcement uses up a receive, but none of its buffer.
@@ -46,13 +46,13 @@ pub struct Layout {
 
 /// One announcement, and what became of its frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Arrival {
+pub struct Arrival<Bytes = Vec<u8>> {
     /// When it was reaped, in nanoseconds since 1970 UTC.
     pub time_ns: u64,
     /// The value that came with it.
     pub immediate: Option<u32>,
     /// The frame.
-    pub content: Content,
+    pub content: Content<Bytes>,
 }
 
 /// A ring whose frames are copied out and checked. It must be its connection's only reader.
@@ -135,12 +135,15 @@ impl<'c> Ring<'c> {
         {
             return Err(Error::new(Operation::Register, Errno::INVAL));
         }
+        let status = connection.status()?;
+        if status.config.io_mode == IoMode::ZeroCopy {
+            return Err(connection.error(Operation::Receive, Errno::OPNOTSUPP));
+        }
         // A region and its base must have one offset in their page.
         let start = (layout.base % LARGEST_PAGE) as usize;
         let memory = Memory::new(start + length as usize)?;
         let region =
             connection.register(&memory, start.., Rights::REMOTE_WRITE, Some(layout.base))?;
-        let status = connection.status()?;
         let depth = status.config.recv_depth as usize;
         let room = (status.config.max_message as usize).next_multiple_of(8);
         let mut ring = Self {

@@ -6,11 +6,12 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
 
+use crate::landing::Landings;
 use crate::operation::Operation;
 use crate::plain_state::{Bounces, Unseen};
 use crate::{
-    ioctl, query, sys, Config, ConnectOptions, Endpoint, Errno, Error, Mode, Peer, Result, Source,
-    Status,
+    ioctl, query, sys, Config, ConnectOptions, Endpoint, Errno, Error, IoMode, Mode, Peer, Result,
+    Source, Status,
 };
 
 /// A connection that carries whole messages in order, reliably unless its [`Mode`] says otherwise.
@@ -28,6 +29,8 @@ pub struct Connection {
     pub(crate) id: OnceLock<u64>,
     pub(crate) bounces: Bounces,
     pub(crate) unseen: Unseen,
+    pub(crate) io_mode: OnceLock<IoMode>,
+    pub(crate) landings: Landings,
 }
 
 /// How long [`Connection::shutdown`] waits.
@@ -195,6 +198,8 @@ impl From<OwnedFd> for Connection {
             id: OnceLock::new(),
             bounces: Bounces::default(),
             unseen: Unseen::default(),
+            io_mode: OnceLock::new(),
+            landings: Landings::default(),
         }
     }
 }

@@ -3,7 +3,7 @@
 //! Puts an errno and the status behind it into words.
 
 use crate::operation::Operation;
-use crate::{Cause, Errno, Field, Status};
+use crate::{Cause, Errno, Field, IoMode, Status};
 
 /// How the file was set up, which decides what an errno means and what may help.
 #[derive(Clone, Copy)]
@@ -62,8 +62,12 @@ fn about_memory(operation: &Operation, errno: Errno) -> Option<&'static str> {
         (Operation::Read | Operation::Write | Operation::Atomic, Errno::RANGE) => {
             "the range passes the end of the address space"
         }
+        (Operation::Post, Errno::OPNOTSUPP) => "an Inbox needs a connection with IoMode::ZeroCopy",
+        (Operation::Receive, Errno::DEADLK) => {
+            "no message can come while the program holds the buffers; drop some, or grow the Inbox"
+        }
         (Operation::Submit, Errno::ACCESS) => {
-            "a READ or an atomic must land in a region that has the right LOCAL_WRITE"
+            "a READ, a receive or an atomic must land in a region that has the right LOCAL_WRITE"
         }
         (Operation::Submit, Errno::INVAL) => {
             "its flags or segments do not suit it; an atomic needs 8 bytes, aligned to 8 at both \
@@ -259,6 +263,12 @@ fn with_figures(operation: &Operation, errno: Errno, status: &Status) -> Option<
         ),
         (Operation::Send, Errno::PIPE) if status.output_ended => {
             "our direction has been shut down".into()
+        }
+        (Operation::Receive, Errno::OPNOTSUPP) if status.config.io_mode == IoMode::ZeroCopy => {
+            "with IoMode::ZeroCopy, messages come only through an Inbox or Op::receive".into()
+        }
+        (Operation::Submit, Errno::MSGSIZE) if status.config.io_mode == IoMode::ZeroCopy => {
+            format!("a message may have up to {max_message} bytes, and a receive needs that room")
         }
         (Operation::Receive, Errno::MSGSIZE) => {
             format!(

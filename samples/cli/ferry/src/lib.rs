@@ -120,7 +120,11 @@ mod error;
 mod events;
 mod explain;
 #[expect(unsafe_code)]
+mod inbox;
+#[expect(unsafe_code)]
 mod ioctl;
+#[expect(unsafe_code)]
+mod landing;
 mod listener;
 #[expect(unsafe_code)]
 mod memory;
@@ -149,6 +153,7 @@ pub use dial::DialOptions;
 pub use endpoint::{ConnectOptions, Endpoint, Peer};
 pub use error::{Error, Result};
 pub use events::{Event, Events};
+pub use inbox::{Delivery, Inbox, Message};
 pub use listener::{ListenOptions, Listener, Request};
 pub use memory::Memory;
 pub use op::{Op, Remote, Segment};

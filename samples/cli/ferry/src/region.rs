@@ -60,6 +60,7 @@ impl Connection {
         };
         let granted = ioctl::register(self.as_fd(), memory, range.clone(), request)
             .map_err(|errno| self.error(Operation::Register, errno))?;
+        self.landings.handles().insert(granted.handle);
         Ok(Region {
             connection: self,
             memory: memory.clone(),
@@ -144,6 +145,7 @@ impl<'c> Region<'c> {
         if request.handle == 0 {
             return Ok(());
         }
+        self.connection.landings.handles().remove(&request.handle);
         rustix::io::retry_on_intr(|| ioctl::revoke(self.connection.as_fd(), request))
             .map(drop)
             .map_err(|errno| self.connection.error(Operation::Revoke, errno))

@@ -14,9 +14,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from . import _abi
-from ._errors import Error
+from ._errors import Error, new
 from ._file import sized
-from ._memory import Buffer, RemoteMemory, address_of, copying, writable_view
+from ._memory import Buffer, Region, RemoteMemory, address_of, copying, writable_view
 from ._values import number
 
 _BATCH_BYTES = 4 << 20
@@ -68,6 +68,15 @@ class Message(NamedTuple):
     """The length of a WRITE, and None for a SEND."""
 
 
+def check_most(most: int) -> None:
+    if not 1 <= most <= _abi.FERRY_MAX_BATCH:
+        raise ValueError(f"most: expected 1 to {_abi.FERRY_MAX_BATCH}")
+
+
+def immediate_of(event: _abi.ferry_event) -> int | None:
+    return event.value if event.flags & _abi.FERRY_WITH_IMMEDIATE else None
+
+
 class Overrun(OSError):
     """The peer has written over some of these `messages` in their region, before they were read."""
 
@@ -85,6 +94,7 @@ class Connection(RemoteMemory):
         self._batch_lock = threading.Lock()
         # Arrivals with no bytes, which `_check_room` has had to look at.
         self._ahead: list[Message] = []
+        self._has_inbox = False
 
     def send(self, message: Buffer, *, immediate: int | str | None = None) -> None:
         """Queues one message, and waits while the backlog is full.
@@ -98,6 +108,23 @@ class Connection(RemoteMemory):
             data = memoryview(message).tobytes()
             op = copying(_abi.FERRY_OP_SEND, data, immediate)
             self._submit(op, wait=os.get_blocking(self.fileno()))
+
+    def send_from(
+        self,
+        region: Region,
+        length: int | str,
+        *,
+        offset: int | str = 0,
+        immediate: int | str | None = None,
+    ) -> None:
+        """As `send`, with no copy. The bytes must stay as they are until `flush` has returned."""
+        op = copying(_abi.FERRY_OP_SEND, b"", immediate)
+        op.local = _abi.ferry_segment(
+            region=region.handle,
+            length=number("length", length, is_size=True),
+            offset=number("offset", offset, 64, is_size=True),
+        )
+        self._submit(op, wait=os.get_blocking(self.fileno()))
 
     def recv(self) -> bytes:
         """Waits for one message. Returns b"" at the end of the input.
@@ -131,32 +158,35 @@ class Connection(RemoteMemory):
 
         It raises Overrun if the WRITEs that wait are more than the regions hold.
         """
-        if not 1 <= most <= _abi.FERRY_MAX_BATCH:
-            raise ValueError(f"most: expected 1 to {_abi.FERRY_MAX_BATCH}")
+        check_most(most)
+        self._check_mode()
         with self._batch_lock:
             messages = self._ahead[:most] or self._reap(most, len(self._batch_data))
             del self._ahead[:most]
             self._check_room(messages)
             return messages
 
-    def _reap(self, most: int, room: int, flags: int = 0) -> list[Message]:
-        events, data = (_abi.ferry_event * most)(), self._batch_data
+    def _reap_events(self, most: int, data: int, room: int, flags: int) -> list[_abi.ferry_event]:
+        events = (_abi.ferry_event * most)()
         reap = sized(
             _abi.ferry_reap,
             flags=flags,
             events=ctypes.addressof(events),
             event_size=ctypes.sizeof(_abi.ferry_event),
             capacity=most,
-            data=address_of(data),
+            data=data,
             data_size=room,
         )
         count = self._ioctl("receive", _abi.FERRY_CMD_REAP, reap)
         # The events of failed operations come first, and alone would look like the end.
         while events[count - 1].kind == _abi.FERRY_EVENT_DONE:
             count = self._ioctl("receive", _abi.FERRY_CMD_REAP, reap)
-        messages = []
-        for event in events[:count]:
-            immediate = event.value if event.flags & _abi.FERRY_WITH_IMMEDIATE else None
+        return events[:count]
+
+    def _reap(self, most: int, room: int, flags: int = 0) -> list[Message]:
+        messages, data = [], self._batch_data
+        for event in self._reap_events(most, address_of(data), room, flags):
+            immediate = immediate_of(event)
             if event.kind == _abi.FERRY_EVENT_MESSAGE:
                 payload = data[event.offset : event.offset + event.length]
                 messages.append(Message(payload, immediate, None))
@@ -183,7 +213,13 @@ class Connection(RemoteMemory):
         if room() < 0:
             raise Overrun(messages)
 
+    def _check_mode(self) -> None:
+        if self._is_zero_copy:
+            problem = "with IoMode.ZERO_COPY, messages come only through an Inbox"
+            raise new(errno.EOPNOTSUPP, f"cannot receive: {problem}")
+
     def _check_order(self) -> None:
+        self._check_mode()
         if self._ahead:
             raise self._error("receive", errno.ENOMSG)
 
@@ -194,6 +230,10 @@ class Connection(RemoteMemory):
     @cached_property
     def _buffer_size(self) -> int:
         return int(self._status().config.max_message)
+
+    @cached_property
+    def _is_zero_copy(self) -> bool:
+        return bool(self._status().config.io_mode == IoMode.ZERO_COPY)
 
     @cached_property
     def _batch_data(self) -> mmap.mmap:

@@ -18,11 +18,12 @@ from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from . import _abi, _by_address, _connection, _errors, _fixed, _memory
+from . import _abi, _by_address, _connection, _errors, _fixed, _inbox, _memory
 from ._by_address import Address, Request
 from ._connection import Config, Message
 from ._endpoint import Endpoint, Peer
 from ._file import SETTLING_MS, File
+from ._inbox import Delivery
 from ._memory import Buffer, Region
 from ._values import IpAddress
 
@@ -30,6 +31,7 @@ __all__ = [
     "AddressedConnection",
     "Connection",
     "FixedConnection",
+    "Inbox",
     "Listener",
     "connect",
     "fixed",
@@ -180,6 +182,10 @@ class Connection(_AsyncFile[_C]):
         async with self._sending():
             await self._when("writable", lambda file: file.send(message, immediate=immediate))
 
+    async def send_from(self, region: Region, length: int | str, **options: Any) -> None:
+        async with self._sending():
+            await self._when("writable", lambda file: file.send_from(region, length, **options))
+
     async def flush(self) -> None:
         async with self._sending():
             await self._after_sends(lambda file: file.flush())
@@ -203,6 +209,10 @@ class Connection(_AsyncFile[_C]):
         if message := await self.recv():
             return message
         raise StopAsyncIteration
+
+    async def inbox(self) -> "Inbox":
+        """As `ferry.Inbox(connection)`."""
+        return Inbox(self, await self._in_thread(_inbox.Inbox))
 
     async def register(self, length: int | str, **options: Any) -> Region:
         return await self._in_thread(lambda file: file.register(length, **options))
@@ -264,6 +274,31 @@ class Connection(_AsyncFile[_C]):
         """A peer can hold sends up for ever. After them, `call` has at most a round trip left."""
         await self._until(lambda status: not status.backlog + status.sends_in_flight)
         await self._in_thread(call)
+
+
+class Inbox:
+    """From `Connection.inbox`. `async for` gives what `recv_message` does, until the end."""
+
+    def __init__(self, connection: Connection[Any], inbox: _inbox.Inbox) -> None:
+        self._connection, self._inbox = connection, inbox
+
+    async def grow(self, count: int | str) -> None:
+        await self._connection._in_thread(lambda _: self._inbox.grow(count))
+
+    async def recv_message(self) -> Delivery | None:
+        return next(iter(await self.recv_batch(1)), None)
+
+    async def recv_batch(self, most: int = 256) -> list[Delivery]:
+        timeout_ms = self._connection._idle_timeout_ms
+        return await self._connection._take(lambda _: self._inbox.recv_batch(most), timeout_ms)
+
+    def __aiter__(self) -> "Inbox":
+        return self
+
+    async def __anext__(self) -> Delivery:
+        if delivery := await self.recv_message():
+            return delivery
+        raise StopAsyncIteration
 
 
 class AddressedConnection(Connection[_by_address.AddressedConnection]):

@@ -18,6 +18,7 @@ from ._errors import CompletionStatus, Error
 from ._events import Event, read_events
 from ._export import Exported, export
 from ._fixed import FixedConnection, fixed
+from ._inbox import Delivery, Inbox
 from ._live import Capture, FramesMissing
 from ._memory import Region
 from ._records import CaptureCutShort, CaptureError, Frame, Note, Partial
@@ -33,6 +34,7 @@ __all__ = [
     "CompletionStatus",
     "Config",
     "Connection",
+    "Delivery",
     "Endpoint",
     "Error",
     "Event",
@@ -40,6 +42,7 @@ __all__ = [
     "FixedConnection",
     "Frame",
     "FramesMissing",
+    "Inbox",
     "IoMode",
     "Listener",
     "Message",

@@ -3,9 +3,10 @@
 //! Where a device puts its count of frames.
 
 use anyhow::{ensure, Context, Result};
-use ferry::capture::{Arrival, Bits, Content};
+use ferry::capture::Bits;
 
 use super::args::{FrameArgs, Order};
+use super::payload::{Arrival, Content};
 
 #[derive(Clone, Copy)]
 pub struct Counter {

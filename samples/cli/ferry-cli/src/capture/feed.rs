@@ -3,32 +3,21 @@
 //! Takes frames from a connection, whether the device SENDs or WRITEs them.
 
 use anyhow::{ensure, Result};
-use ferry::capture::{now_ns, Arrival, Bits, Content, Layout, Ring};
-use ferry::{sys, Config, Connection, Event, Events, Mode, Reap};
+use ferry::capture::{Layout, Ring};
+use ferry::{sys, Config, Connection, IoMode, Mode, Reap};
 use serde::Serialize;
 
 use super::args::FrameArgs;
+use super::payload::{Arrival, Content, Payload};
+use super::sends::Sends;
+use super::Args;
 
 const DEFAULT_SIZE: u32 = 65536;
 const MAX_DEFAULT_RECEIVE_BYTES: u32 = 64 << 20;
-const MAX_BATCH: usize = 256;
-const MAX_BATCH_BYTES: usize = 64 << 10;
 
 pub enum Feed<'c> {
-    Sent(Messages<'c>),
+    Sent(Box<Sends<'c>>),
     Written(Box<Ring<'c>>, Layout),
-}
-
-pub struct Messages<'c> {
-    connection: &'c Connection,
-    events: Events,
-    length_bits: Option<Bits>,
-    /// The size of the events' buffer.
-    room: usize,
-    spare: Vec<Vec<u8>>,
-    mtu: usize,
-    /// What the messages since the connect took on the wire.
-    packets: u64,
 }
 
 /// What the device must be told about the ring.
@@ -46,7 +35,8 @@ impl FrameArgs {
         mode
     }
 
-    pub fn config(&self) -> Result<Config> {
+    /// `io_mode` is for a device that SENDs.
+    pub fn config(&self, io_mode: IoMode) -> Result<Config> {
         let max_message = self.size.unwrap_or(DEFAULT_SIZE);
         let usual = match self.layout()? {
             Some(layout) => layout.config(self.mode()),
@@ -56,6 +46,7 @@ impl FrameArgs {
                     .clamp(1, sys::FERRY_MAX_BATCH),
                 send_depth: 1,
                 backlog: 1,
+                io_mode,
                 ..Default::default()
             },
         };
@@ -114,22 +105,12 @@ impl FrameArgs {
 }
 
 impl<'c> Feed<'c> {
-    pub fn new(connection: &'c Connection, args: &FrameArgs) -> Result<Self> {
-        if let Some(layout) = args.layout()? {
-            let ring = Ring::new(connection, args.mode(), layout)?;
+    pub fn new(connection: &'c Connection, args: &Args) -> Result<Self> {
+        if let Some(layout) = args.frames.layout()? {
+            let ring = Ring::new(connection, args.frames.mode(), layout)?;
             return Ok(Self::Written(ring.into(), layout));
         }
-        let room = (connection.status()?.config.max_message as usize).next_multiple_of(8);
-        let room = room.max(MAX_BATCH_BYTES);
-        Ok(Self::Sent(Messages {
-            connection,
-            events: Events::new(MAX_BATCH, room),
-            room,
-            length_bits: args.length_bits,
-            spare: Vec::new(),
-            mtu: usize::MAX,
-            packets: 0,
-        }))
+        Ok(Self::Sent(Sends::new(connection, args)?.into()))
     }
 
     pub fn grant(&self) -> Option<Grant> {
@@ -143,29 +124,39 @@ impl<'c> Feed<'c> {
     }
 
     pub fn connected(&mut self, mtu: u32) {
-        if let Self::Sent(messages) = self {
-            (messages.mtu, messages.packets) = (mtu as usize, 0);
+        if let Self::Sent(sends) = self {
+            (sends.measure.mtu, sends.measure.packets) = (mtu as usize, 0);
         }
     }
 
     /// After a reset, once all has been reaped.
-    pub fn restart(&mut self) {
-        if let Self::Written(ring, _) = self {
-            ring.restart();
+    pub fn restart(&mut self) -> Result<()> {
+        match self {
+            Self::Sent(sends) => sends.restart()?,
+            Self::Written(ring, _) => ring.restart(),
         }
+        Ok(())
     }
 
     /// Never waits.
     pub fn reap(&mut self, arrivals: &mut Vec<Arrival>) -> ferry::Result<()> {
-        match self {
-            Self::Sent(messages) => messages.reap(arrivals),
-            Self::Written(ring, _) => ring.reap(Reap::DONT_WAIT, arrivals),
-        }
+        let ring = match self {
+            Self::Sent(sends) => return sends.reap(arrivals),
+            Self::Written(ring, _) => ring,
+        };
+        let mut copies = Vec::new();
+        let result = ring.reap(Reap::DONT_WAIT, &mut copies);
+        arrivals.extend(copies.into_iter().map(|copy| Arrival {
+            time_ns: copy.time_ns,
+            immediate: copy.immediate,
+            content: copy.content.map(Payload::Copied),
+        }));
+        result
     }
 
     pub fn recycle(&mut self, buffer: Vec<u8>) {
         match self {
-            Self::Sent(messages) => messages.spare.push(buffer),
+            Self::Sent(sends) => sends.recycle(buffer),
             Self::Written(ring, _) => ring.recycle(buffer),
         }
     }
@@ -173,10 +164,10 @@ impl<'c> Feed<'c> {
     /// How many of the packets that the device has sent are in no frame. In a ring, the frames do
     /// not show how many they took.
     pub fn missing_packets(&self, sent: u64) -> Option<u64> {
-        let Self::Sent(messages) = self else {
+        let Self::Sent(sends) = self else {
             return None;
         };
-        let missing = sent.wrapping_sub(messages.packets) % super::witness::PSNS;
+        let missing = sent.wrapping_sub(sends.measure.packets) % super::witness::PSNS;
         Some(if sent > 0 && missing < super::witness::PSNS / 2 {
             missing
         } else {
@@ -195,66 +186,12 @@ impl<'c> Feed<'c> {
     /// For a frame that may have been begun before a restart, and finished after it.
     pub fn doubt(&self, content: Content) -> Content {
         let is_one_packet = |length| match self {
-            Self::Sent(messages) => messages.length_bits.is_none() && length <= messages.mtu,
+            Self::Sent(sends) => sends.measure.length_bits.is_none() && length <= sends.measure.mtu,
             Self::Written(..) => false,
         };
         match content {
             Content::Whole(payload) if !is_one_packet(payload.len()) => Content::Partial(payload),
             other => other,
         }
-    }
-}
-
-impl Messages<'_> {
-    fn reap(&mut self, arrivals: &mut Vec<Arrival>) -> ferry::Result<()> {
-        self.connection
-            .reap_with(&mut self.events, Reap::DONT_WAIT)?;
-        let time_ns = now_ns();
-        let mut arrive = |immediate, content| {
-            arrivals.push(Arrival {
-                time_ns,
-                immediate,
-                content,
-            })
-        };
-        // A message that takes most of the buffer keeps it.
-        let mut uncopied = None;
-        for event in self.events.iter() {
-            let (immediate, content) = match event {
-                Event::Message {
-                    data, immediate, ..
-                } => {
-                    self.packets += data.len().div_ceil(self.mtu).max(1) as u64;
-                    let stated = self.length_bits.zip(immediate);
-                    let length = stated.map_or(data.len(), |(bits, value)| bits.of(value) as usize);
-                    let mut payload = self.spare.pop().unwrap_or_default();
-                    if self.events.len() == 1 && (self.room / 2..=data.len()).contains(&length) {
-                        uncopied = Some((immediate, length, payload));
-                        break;
-                    }
-                    payload.clear();
-                    payload.extend_from_slice(&data[..length.min(data.len())]);
-                    match length <= data.len() {
-                        true => (immediate, Content::Whole(payload)),
-                        false => (immediate, Content::Partial(payload)),
-                    }
-                }
-                Event::Written { immediate, .. } => {
-                    self.packets += 1;
-                    (
-                        Some(immediate),
-                        Content::Invalid("it is a WRITE, and there are no --slots"),
-                    )
-                }
-                _ => continue,
-            };
-            arrive(immediate, content);
-        }
-        if let Some((immediate, length, spare)) = uncopied {
-            let mut payload = self.events.exchange_buffer(spare);
-            payload.truncate(length);
-            arrive(immediate, Content::Whole(payload));
-        }
-        Ok(())
     }
 }

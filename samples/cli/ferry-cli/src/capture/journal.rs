@@ -9,6 +9,7 @@ use ferry::capture::{file_header, Header, Kind, Note};
 use serde_json::{json, Value};
 
 use super::args::FileArgs;
+use super::payload::Payload;
 use super::summary::Summary;
 use super::writer::{Piece, Writer};
 
@@ -77,7 +78,7 @@ impl<'a> Journal<'a> {
         journal
     }
 
-    pub fn frame(&mut self, header: Header, payload: Vec<u8>) {
+    pub fn frame(&mut self, header: Header, payload: Payload) {
         let is_whole_frame = header.kind == Kind::Frame;
         self.totals.partial += u64::from(!is_whole_frame);
         if self.args.payload_only && !is_whole_frame {
@@ -180,10 +181,9 @@ impl<'a> Journal<'a> {
         if self.file.is_none() {
             self.file = Some(Part::default());
             self.push(Piece {
-                bytes: if self.args.payload_only {
-                    Vec::new()
-                } else {
-                    file_header()
+                bytes: match self.args.payload_only {
+                    true => Payload::default(),
+                    false => Payload::Copied(file_header()),
                 },
                 starts_file: self.files > 0,
                 ..Default::default()
@@ -232,9 +232,12 @@ impl<'a> Journal<'a> {
     fn note(&mut self, note: &Note) {
         if !self.args.payload_only {
             self.open(note.number);
-            let mut piece = Piece::default();
-            note.append_to(&mut piece.bytes);
-            self.push(piece);
+            let mut record = Vec::new();
+            note.append_to(&mut record);
+            self.push(Piece {
+                bytes: Payload::Copied(record),
+                ..Default::default()
+            });
         }
     }
 

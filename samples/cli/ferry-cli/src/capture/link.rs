@@ -42,7 +42,12 @@ struct Extra<'a> {
 
 impl<'a> Link<'a> {
     /// `run` has the endpoints of all modules.
-    pub fn new(args: &'a Args, connection: &'a Connection, run: &[Endpoint]) -> Result<Self> {
+    pub fn new(
+        args: &'a Args,
+        connection: &'a Connection,
+        feed: Feed<'a>,
+        run: &[Endpoint],
+    ) -> Result<Self> {
         let endpoint = connection.endpoint()?;
         let port = Port::open(&endpoint, run);
         if !args.frames.uc && !port.counts_rc_faults() {
@@ -54,7 +59,7 @@ impl<'a> Link<'a> {
         Ok(Self {
             args,
             connection,
-            feed: Feed::new(connection, &args.frames)?,
+            feed,
             watch: Watch::new(connection, port, !args.frames.uc),
             meeting: None,
             mtu: endpoint.mtu,

@@ -14,10 +14,12 @@ mod hooks;
 mod journal;
 mod link;
 mod module;
+mod payload;
 mod plan;
 mod port;
 mod recorder;
 mod report;
+mod sends;
 mod sequencer;
 mod summary;
 mod supervisor;
@@ -30,12 +32,13 @@ use std::thread;
 
 use anyhow::{Context, Error, Result};
 use ferry::capture::now_ns;
-use ferry::Connection;
+use ferry::{Connection, IoMode};
 use indicatif::ProgressStyle;
 use serde_json::{json, Value};
 
 pub use self::args::Args;
 use self::counter::Counter;
+use self::feed::Feed;
 use self::files::Claim;
 use self::gauge::{Gauge, Orders};
 use self::journal::Journal;
@@ -52,17 +55,37 @@ pub fn run(args: Args) -> Result<()> {
     let plan = Plan::new(args)?;
     // All that can be refused is, before any device is touched.
     let counters = plan.for_each(|_, args| Counter::from_args(&args.frames))?;
-    let connections = plan.for_each(|_, args| {
-        let (source, config) = (args.source.to_source(), args.frames.config()?);
-        Ok(Connection::create_fixed_with(
-            &source,
-            &config,
-            args.frames.mode(),
-        )?)
-    })?;
+    let record_with = |io_mode, remark| {
+        let connections = plan.for_each(|_, args| {
+            let (source, config) = (args.source.to_source(), args.frames.config(io_mode)?);
+            let mode = args.frames.mode();
+            Ok(Connection::create_fixed_with(&source, &config, mode)?)
+        })?;
+        let feeds = plan.for_each(|index, args| Feed::new(&connections[index], args))?;
+        Ok(record(&plan, &counters, &connections, feeds, remark))
+    };
+    // The driver's own buffers need no regions, and do not count against `ulimit -l`. All modules
+    // change to them, so that none pins what a ring needs.
+    record_with(IoMode::ZeroCopy, None).or_else(|why: Error| {
+        let remark = format!("each frame takes a copy, since its buffer is not pinned: {why:#}");
+        record_with(IoMode::Messages, Some(remark))
+    })?
+}
+
+fn record(
+    plan: &Plan,
+    counters: &[Option<Counter>],
+    connections: &[Connection],
+    feeds: Vec<Feed>,
+    remark: Option<String>,
+) -> Result<()> {
     let endpoints = plan.for_each(|index, _| Ok(connections[index].endpoint()?))?;
-    let mut links =
-        plan.for_each(|index, args| Link::new(args, &connections[index], &endpoints))?;
+    let mut links = Vec::new();
+    for ((args, connection), feed) in plan.modules.iter().zip(connections).zip(feeds) {
+        links.push(
+            Link::new(args, connection, feed, &endpoints).map_err(|error| args.named(error))?,
+        );
+    }
     let claims = plan.for_each(|_, args| Claim::new(&args.files))?;
     plan.for_each(|index, _| links[index].connect())?;
 
@@ -74,7 +97,7 @@ pub fn run(args: Args) -> Result<()> {
         let (args, gauge) = (&plan.modules[index], &gauges[index]);
         let (file, parts) = claim.begin()?;
         let writer = Writer::start(file, parts, args.files.buffer, gauge.saved.clone())?;
-        let description = describe(&plan, args, &link, counters[index], start_ns);
+        let description = describe(plan, args, &link, counters[index], start_ns);
         let recorder = Recorder::new(
             args,
             counters[index],
@@ -84,14 +107,17 @@ pub fn run(args: Args) -> Result<()> {
     }
 
     output::line("capturing");
+    if let Some(remark) = remark {
+        output::note(remark);
+    }
     output::LINE.set_style(ProgressStyle::with_template(report::STYLE)?);
     let mut problems = thread::scope(|scope| {
         let recordings = modules
             .into_iter()
             .map(|module| scope.spawn(|| module.run()));
-        Supervisor::new(&plan, &gauges, &orders, signals).run(recordings.collect())
+        Supervisor::new(plan, &gauges, &orders, signals).run(recordings.collect())
     });
-    report::show_summary(&plan, &gauges)?;
+    report::show_summary(plan, &gauges)?;
     let last = problems.pop();
     problems
         .iter()

@@ -9,12 +9,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail, Result};
-use ferry::capture::Arrival;
 use ferry::Errno;
 use rustix::event::{PollFd, PollFlags};
 
 use super::gauge::{Gauge, Orders};
 use super::link::Link;
+use super::payload::Arrival;
 use super::recorder::{Break, Recorder};
 use super::watch::PERIOD;
 use super::Args;
@@ -289,9 +289,8 @@ impl<'a> Module<'a> {
         if !self.keeps() || self.last_setup.elapsed() < RETRY {
             return thread::sleep(PERIOD);
         }
-        self.link.feed.restart();
         self.doubted = 0;
-        let connected = self.link.connect();
+        let connected = self.link.feed.restart().and_then(|()| self.link.connect());
         (self.last_setup, self.warned) = (Instant::now(), Instant::now());
         match connected {
             Ok(()) => {

@@ -6,11 +6,12 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure, Result};
-use ferry::capture::{checksum, Arrival, Content, Header, Kind, Note};
+use ferry::capture::{checksum, Header, Kind, Note};
 use serde_json::json;
 
 use super::counter::Counter;
 use super::journal::{Journal, Missing};
+use super::payload::{Arrival, Content};
 use super::sequencer::{Sequencer, Step};
 use super::Args;
 use crate::output;

@@ -14,6 +14,7 @@ use anyhow::{anyhow, Context, Result};
 use ferry::capture::Header;
 
 use super::files::Parts;
+use super::payload::Payload;
 use crate::tally::Count;
 
 /// With two slices each, as many as one system call takes.
@@ -27,7 +28,7 @@ const CANNOT_WRITE: &str = "cannot write the capture";
 #[derive(Default)]
 pub struct Piece {
     pub header: Option<[u8; Header::SIZE]>,
-    pub bytes: Vec<u8>,
+    pub bytes: Payload,
     pub is_whole_frame: bool,
     pub starts_file: bool,
 }
@@ -46,7 +47,7 @@ pub struct Writer {
 
 impl Piece {
     fn cost(&self) -> usize {
-        size_of::<Self>() + self.bytes.capacity()
+        size_of::<Self>() + self.bytes.cost()
     }
 
     fn slices(&self) -> [&[u8]; 2] {
@@ -97,7 +98,7 @@ impl Writer {
     }
 
     /// Passes on a batch that is due, waits up to `wait` for something to be written, and gives the
-    /// buffers of the frames that were to `recycle`.
+    /// buffers of the frames that were back: a lent one by dropping it, and a copy to `recycle`.
     pub fn exchange(&mut self, wait: Duration, mut recycle: impl FnMut(Vec<u8>)) {
         let is_full = self.batch_cost > BATCH_BYTES.min(self.capacity / 4);
         if is_full || self.last_batch.elapsed() >= BATCH_TIME {
@@ -111,8 +112,8 @@ impl Writer {
             .flatten()
         {
             self.used -= piece.cost();
-            if piece.is_whole_frame {
-                recycle(piece.bytes);
+            if let (true, Payload::Copied(buffer)) = (piece.is_whole_frame, piece.bytes) {
+                recycle(buffer);
             }
         }
     }

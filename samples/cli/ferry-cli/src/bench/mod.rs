@@ -26,7 +26,7 @@ use self::report::Report;
 use crate::{acceptor, output, values};
 
 /// What a server would ignore, unless its client is perftest and so cannot tell it.
-const CHOICES: [&str; 16] = [
+const CHOICES: [&str; 17] = [
     "tests",
     "json",
     "duration_ms",
@@ -34,6 +34,7 @@ const CHOICES: [&str; 16] = [
     "batch",
     "connections",
     "raw",
+    "zero_copy",
     "traffic_class",
     "verify",
     "max_message",
@@ -169,6 +170,7 @@ mod tests {
             "--connect --perftest --link-local",
             "--connect --perftest read --link-local --seconds 1",
             "--connect --perftest read --link-local --verify",
+            "--connect --perftest send --link-local --zero-copy",
         ] {
             assert!(!accepts(bad), "{bad}");
         }

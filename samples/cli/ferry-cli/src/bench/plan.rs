@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{ensure, Result};
 use clap::ValueEnum;
 use ferry::sys::{FERRY_MAX_BATCH, FERRY_MAX_MESSAGE, FERRY_MAX_QUEUE_LENGTH};
-use ferry::Config;
+use ferry::{Config, IoMode};
 use serde::{Deserialize, Serialize};
 
 use crate::sizes::QueueArgs;
@@ -60,6 +60,9 @@ pub struct Options {
     /// Use the raw wire
     #[arg(long)]
     raw: bool,
+    /// Send a stream from registered memory, and receive it there
+    #[arg(long)]
+    zero_copy: bool,
     /// The DSCP and ECN byte of the packets [default: the port's, or with --perftest 0]
     #[arg(long, value_name = "N", value_parser = number::<u8>)]
     pub traffic_class: Option<u8>,
@@ -91,6 +94,9 @@ pub struct Plan {
     pub batch: u32,
     pub connections: u32,
     pub raw: bool,
+    /// Left out unless it is set, since a server refuses what it does not know.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub zero_copy: bool,
     pub verify: bool,
     duration_ms: u32,
     max_message: u32,
@@ -119,6 +125,7 @@ impl Options {
             batch: batch.map_or(1, |default| self.batch.unwrap_or(default)),
             connections: connections.map_or(1, |default| self.connections.unwrap_or(default)),
             raw: self.raw,
+            zero_copy: self.zero_copy && matches!(test, Test::Rate | Test::Bandwidth),
             verify: self.verify,
             duration_ms: self.duration_ms,
             max_message: self.max_message.unwrap_or(size.max(packing_room)),
@@ -171,6 +178,26 @@ impl Plan {
             // The control connection watches the link. Keep-alives on many more would be a load.
             peer_timeout_ms: 600_000,
             ..Default::default()
+        }
+    }
+
+    /// The server's end, which receives a stream.
+    pub fn server_config(&self) -> Config {
+        Config {
+            io_mode: match self.zero_copy {
+                true => IoMode::ZeroCopy,
+                false => IoMode::Messages,
+            },
+            ..self.config()
+        }
+    }
+
+    /// To verify, each operation of a batch has registered memory of its own.
+    pub fn slots(&self) -> u32 {
+        if self.verify {
+            self.batch
+        } else {
+            1
         }
     }
 

@@ -17,7 +17,7 @@ pub fn operate(control: &Control, connection: &Connection, plan: &Plan) -> Resul
     let region = allocate(connection, plan, Rights::LOCAL_WRITE, Test::Write)?;
     let (address, rkey) = control.receive()?;
     let batch = (0..plan.batch).map(|index| {
-        let offset = u64::from(index % slots(plan) * plan.size);
+        let offset = u64::from(index % plan.slots() * plan.size);
         let local = region.segment(offset, plan.size);
         let remote = Remote { address, rkey }.at(offset);
         let op = match plan.test {
@@ -51,15 +51,6 @@ pub fn grant(control: &Control, connection: &Connection, plan: &Plan) -> Result<
     check(&region)
 }
 
-/// To verify, each operation of a batch has memory of its own.
-fn slots(plan: &Plan) -> u32 {
-    if plan.verify {
-        plan.batch
-    } else {
-        1
-    }
-}
-
 /// The region starts as zeros, unless this end is the source.
 fn allocate<'c>(
     connection: &'c Connection,
@@ -67,7 +58,7 @@ fn allocate<'c>(
     rights: Rights,
     is_source_of: Test,
 ) -> Result<Region<'c>> {
-    let mut bytes = vec![0; (slots(plan) * plan.size) as usize];
+    let mut bytes = vec![0; (plan.slots() * plan.size) as usize];
     let region = connection.allocate(bytes.len(), rights)?;
     if plan.test == is_source_of {
         pattern::fill(&mut bytes, 0);

@@ -114,6 +114,8 @@ pub enum Basis {
 pub struct Report {
     pub test: Test,
     pub wire: &'static str,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub zero_copy: bool,
     pub size: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<u32>,
@@ -142,6 +144,7 @@ impl Report {
         Self {
             test: plan.test,
             wire: if plan.raw { "raw" } else { "paced" },
+            zero_copy: plan.zero_copy,
             size: plan.size,
             batch: Some(plan.batch),
             connections: plan.connections,
@@ -163,7 +166,8 @@ impl fmt::Display for Report {
             let count = self.connections;
             return write!(f, "{test:9} {count} at once: {mean_us:.1} us each");
         }
-        write!(f, "{test:9} {size} bytes, {} wire: ", self.wire)?;
+        let way = if self.zero_copy { ", zero-copy" } else { "" };
+        write!(f, "{test:9} {size} bytes, {} wire{way}: ", self.wire)?;
         if let Some(times) = &self.round_trip_us {
             return write!(
                 f,

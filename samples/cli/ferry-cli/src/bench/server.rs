@@ -39,7 +39,7 @@ fn accept(control: &Control, plan: &Plan) -> Result<Vec<Connection>> {
     let mut address = control.0.local_addr()?;
     address.set_port(0);
     let listener = ListenOptions::new()
-        .config(plan.config())
+        .config(plan.server_config())
         .raw(plan.raw)
         .queue_length(plan.connections)
         .bind(address)?;

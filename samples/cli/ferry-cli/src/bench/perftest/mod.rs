@@ -201,6 +201,7 @@ fn measure(
     Ok(Report {
         test,
         wire: "raw",
+        zero_copy: false,
         size,
         batch: exchange.is_client.then_some(traffic.batch),
         connections: 1,

@@ -7,6 +7,7 @@
  * as it runs: see src/profile.rs.
  */
 #include <fcntl.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,11 +17,17 @@
 
 #include "plugin.h"
 
-#define SLOTS (1 << 18)
+#define SLOTS (1 << 19)
 /* The kernel aligns its functions to this, so none shares a slot. */
 #define GRAIN 16
 /* The address of all of user space. An empty slot has 0. */
 #define USER 1
+/*
+ * The kernel's own code is also counted at the address of the program or the
+ * module that ran last, plus this. So a memcpy() belongs to whoever called it.
+ */
+#define CALLED 2
+#define MODULES 0xffffffffc0000000
 
 int qemu_plugin_version = PLUGIN_VERSION;
 
@@ -43,18 +50,31 @@ static size_t slot_of(uint64_t address)
 	abort();
 }
 
+static size_t caller;
+
+/* @data has the count, the slot of what the code calls, and the code's own. */
 static void executed(unsigned int cpu, void *data)
 {
-	table[(uintptr_t)data % SLOTS].count += (uintptr_t)data / SLOTS;
+	table[(uintptr_t)data % SLOTS].count += (uintptr_t)data / SLOTS / SLOTS;
+	caller = (uintptr_t)data / SLOTS % SLOTS;
+}
+
+static void executed_in_kernel(unsigned int cpu, void *data)
+{
+	table[(uintptr_t)data % SLOTS].count += (uintptr_t)data / SLOTS / SLOTS;
+	table[caller].count += (uintptr_t)data / SLOTS / SLOTS;
 }
 
 static void translated(uint64_t id, struct qemu_plugin_tb *tb)
 {
 	uint64_t address = qemu_plugin_tb_vaddr(tb);
-	size_t slot = slot_of(address >> 63 ? address / GRAIN * GRAIN : USER);
-	uintptr_t data = qemu_plugin_tb_n_insns(tb) * SLOTS + slot;
+	uint64_t place = address >> 63 ? address / GRAIN * GRAIN : USER;
+	bool is_kernel = place != USER && place < MODULES;
+	size_t called = is_kernel ? 0 : slot_of(place + CALLED);
+	uintptr_t data = (qemu_plugin_tb_n_insns(tb) * SLOTS + called) * SLOTS + slot_of(place);
 
-	qemu_plugin_register_vcpu_tb_exec_cb(tb, executed, 0, (void *)data);
+	qemu_plugin_register_vcpu_tb_exec_cb(tb, is_kernel ? executed_in_kernel : executed, 0,
+					     (void *)data);
 }
 
 int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)
@@ -70,6 +90,7 @@ int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)
 	table = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (table == MAP_FAILED)
 		return -1;
+	caller = slot_of(USER + CALLED);
 	qemu_plugin_register_vcpu_tb_trans_cb(id, translated);
 	return 0;
 }

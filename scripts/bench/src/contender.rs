@@ -2,6 +2,8 @@
 
 //! The programs that rows compare, and what one run of each yields.
 
+use std::net::Ipv4Addr;
+use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
@@ -13,7 +15,7 @@ use crate::idle::{self, Sizes};
 use crate::kernel::{self, Device, Loaded};
 use crate::link::Link;
 use crate::pair::Pair;
-use crate::{counters, peers, process, tool};
+use crate::{counters, peers, process, share, tool};
 
 /// Rows that name equal contenders share their runs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -23,6 +25,8 @@ pub enum Contender {
     /// The same, with settings among the options.
     Tuned(&'static str),
     FerryBesideFlood(&'static str),
+    /// As `Ferry`, on the simulator, whose own instructions are left out.
+    FerryShare(&'static str),
     /// A stream over this many connections.
     FerryOver(u32),
     FerryConnect {
@@ -56,6 +60,10 @@ pub enum Contender {
 #[derive(Clone, Copy)]
 pub struct Run<'a> {
     pub link: &'a Link,
+    /// Where `ferry bench` runs.
+    pub address: Ipv4Addr,
+    /// The emulator's table of instructions.
+    pub counts: &'a Path,
     pub clock: Clock,
     pub seconds: f64,
     /// What this contender last reached, from which a program that needs a count gets one.
@@ -95,6 +103,7 @@ impl Contender {
             Self::FerryBesideFlood(options) => {
                 beside(&tool::flood(run), run, || tool::with_defaults(options, run))
             }
+            Self::FerryShare(options) => share::on_simulator(options, run),
             Self::FerryOver(connections) => tool::spread(run.connections(connections), run),
             Self::FerryConnect { tuned } => {
                 time_connections(run, |count| tool::connect(count, tuned, run))
@@ -218,6 +227,7 @@ impl fmt::Display for Contender {
         let name = match self {
             Self::Ferry(options) | Self::Tuned(options) => format!("ferry bench {options}"),
             Self::FerryBesideFlood(options) => format!("ferry bench {options}, flooded"),
+            Self::FerryShare(options) => format!("Ferry's share of {options}"),
             Self::FerryOver(connections) => format!("Ferry over {connections}"),
             Self::FerryConnect { tuned: false } => "ferry bench connect".into(),
             Self::FerryConnect { tuned: true } => "ferry bench connect, tuned".into(),

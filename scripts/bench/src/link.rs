@@ -13,6 +13,7 @@ use crate::process;
 /// The guest's rxe device has this address.
 pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub const SIMULATOR_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 1);
+pub const IWARP_SIMULATOR_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 3, 1);
 /// What rdma_cm chooses on that device.
 pub const MTU: u32 = 4096;
 /// The peers' depths are the defaults of `ib_send_bw`.

@@ -17,6 +17,7 @@ mod profile;
 mod report;
 mod rounds;
 mod rows;
+mod share;
 mod tool;
 
 use std::fs;
@@ -79,6 +80,8 @@ fn main() -> Result<()> {
     clock.prepare().context("cannot set up the scheduler")?;
     let run = Run {
         link: &link,
+        address: link::ADDRESS,
+        counts: &args.work.join("counts"),
         clock,
         seconds: args.seconds.unwrap_or(clock.seconds()),
         last_rate: None,
@@ -95,7 +98,7 @@ fn main() -> Result<()> {
         contest.print_counters();
     }
     if args.profile {
-        contest.print_profiles(&args.work.join("counts"), run)?;
+        contest.print_profiles(run.counts, run)?;
     }
     if args.alone {
         contest.print_ferry();

@@ -18,11 +18,16 @@ const TOP_FUNCTIONS: usize = 40;
 /// And so many more of Ferry's own.
 const TOP_FERRY_FUNCTIONS: usize = 30;
 
+/// As in `count.c`: it marks a slot for the kernel's code that ran after that of the address.
+const CALLED: u64 = 2;
+
 /// A module and a function in it.
 type Place = (String, String);
 
 pub struct Counts {
     instructions: BTreeMap<Place, u64>,
+    /// The kernel's own instructions again, by the place outside it that ran last.
+    called: BTreeMap<Place, u64>,
     messages: u64,
 }
 
@@ -33,8 +38,10 @@ pub fn count(table: &Path, measure: impl FnOnce() -> Result<Reading>) -> Result<
     let growth = slots(&after).zip(slots(&before));
     let growth = growth.map(|([address, after], [_, before])| (address, after - before));
     let kallsyms = fs::read_to_string("/proc/kallsyms")?;
+    let (called, own): (Vec<_>, _) = growth.partition(|(address, _)| address & CALLED != 0);
     Ok(Counts {
-        instructions: by_function(growth, &kallsyms),
+        instructions: by_function(own.into_iter(), &kallsyms),
+        called: by_function(called.into_iter(), &kallsyms),
         messages: reading.total,
     })
 }
@@ -85,6 +92,20 @@ fn for_each_message<'a>(short: &'a Counts, long: &'a Counts) -> Vec<(&'a Place, 
         }
     }
     largest_first(growth)
+}
+
+/// The instructions for each message of `modules`, with all the kernel's code that they call.
+pub fn share(short: &Counts, long: &Counts, modules: &[&str]) -> Result<f64> {
+    let [less, more] = [short, long].map(|counts| {
+        let places = counts.instructions.iter().chain(&counts.called);
+        let chosen = places.filter(|((module, _), _)| modules.contains(&module.as_str()));
+        chosen.map(|(_, count)| count).sum::<u64>()
+    });
+    ensure!(
+        long.messages > short.messages && more > less,
+        "the runs are too short for a profile"
+    );
+    Ok((more - less) as f64 / (long.messages - short.messages) as f64)
 }
 
 fn largest_first<K>(figures: BTreeMap<K, f64>) -> Vec<(K, f64)> {
@@ -138,6 +159,7 @@ mod tests {
             let instructions = by_function(addresses.into_iter().zip(figures), kallsyms);
             Counts {
                 instructions,
+                called: by_function([(0xffffffffc0000102, figures[0])].into_iter(), kallsyms),
                 messages,
             }
         };
@@ -148,5 +170,6 @@ mod tests {
             found.collect::<Vec<_>>(),
             ["7 ferry poll", "2 kernel schedule", "0 user programs"]
         );
+        assert_eq!(share(&short, &long, &["ferry", "user"]).unwrap(), 9.0);
     }
 }

@@ -77,7 +77,10 @@ impl Row {
 
     fn suits(&self, clock: Clock) -> bool {
         let needs_real_time = matches!(self.unit, Unit::P99Micros) || self.ferry.polls();
-        clock == Clock::Wall || !needs_real_time
+        match clock {
+            Clock::Wall => !matches!(self.ferry, FerryShare(_)),
+            Clock::Counted => !needs_real_time,
+        }
     }
 }
 
@@ -89,7 +92,7 @@ pub fn chosen(names: &[String], clock: Clock) -> Result<Vec<&'static Row>> {
     let is_named = |row: &&Row| names.iter().any(|name| name == row.name);
     let rows: Vec<_> = ROWS.iter().filter(is_named).collect();
     if let Some(row) = rows.iter().find(|row| !row.suits(clock)) {
-        bail!("{} needs real time: use CLOCK=wall", row.name);
+        bail!("{} needs the other CLOCK, of counted and wall", row.name);
     }
     Ok(rows)
 }
@@ -118,6 +121,15 @@ const fn verbs_modules(device: Device) -> [Contender; 2] {
             device,
             workqueue: true,
         },
+    ]
+}
+
+const fn verbs_streams(size: u32) -> [Contender; 4] {
+    [
+        Perftest("ib_send_bw", size),
+        Perftest("ib_send_bw -e", size),
+        Perftest("ib_send_bw -l 32 --recv_post_list 32", size),
+        Perftest("ib_send_bw -e -l 32 --recv_post_list 32", size),
     ]
 }
 
@@ -217,6 +229,29 @@ pub const ROWS: &[Row] = &[
         unit: Unit::MibPerSecond(LARGE),
         ferry: Ferry("bandwidth --raw"),
         peers: &[LARGE_SENDS],
+    },
+    Row {
+        name: "bw-4k-zero-copy",
+        title: "4 KiB, registered memory",
+        unit: Unit::MibPerSecond(PAGE),
+        ferry: Ferry("bandwidth --raw --zero-copy --batch 32 --size 4096"),
+        peers: &[&verbs_streams(PAGE)],
+    },
+    Row {
+        name: "bw-64k-zero-copy",
+        title: "64 KiB, registered memory",
+        unit: Unit::MibPerSecond(LARGE),
+        ferry: Ferry("bandwidth --raw --zero-copy --batch 32"),
+        peers: &[&verbs_streams(LARGE)],
+    },
+    Row {
+        name: "zero-copy-share-sim",
+        title: "Ferry's share, 64 KiB against 64 B",
+        unit: Unit::Instructions,
+        ferry: FerryShare("bandwidth --raw --zero-copy --batch 32"),
+        peers: &[&[FerryShare(
+            "bandwidth --raw --zero-copy --batch 32 --size 64",
+        )]],
     },
     Row {
         name: "bw-64k-write",
@@ -342,7 +377,7 @@ mod tests {
         for row in ROWS {
             let Ferry(options) = row.ferry else { continue };
             let mut flags = options.split(' ').filter(|word| word.starts_with("--"));
-            let is_workload = |flag| ["--raw", "--batch", "--size"].contains(&flag);
+            let is_workload = |flag| ["--raw", "--batch", "--size", "--zero-copy"].contains(&flag);
             assert!(flags.all(is_workload), "{}", row.name);
         }
     }

@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use crate::contender::{Reading, Run};
-use crate::link::ADDRESS;
 use crate::pair::{Pair, Space};
 
 /// The driver's default, which `ferry bench` would lower to suit its messages.
@@ -30,11 +29,12 @@ struct Percentiles {
 
 /// Like its peers, it runs without a timeout. Of an option that is repeated, the last counts.
 fn pair(options: &str, run: Run) -> Pair {
+    let address = run.address;
     Pair {
         space: Space::RdmaCm,
-        server: format!("ferry bench --listen {ADDRESS}:PORT"),
+        server: format!("ferry bench --listen {address}:PORT"),
         client: format!(
-            "ferry bench --connect {ADDRESS}:PORT --json --timeout 0 --seconds {} {options} {}",
+            "ferry bench --connect {address}:PORT --json --timeout 0 --seconds {} {options} {}",
             run.seconds, run.ferry_options
         ),
     }

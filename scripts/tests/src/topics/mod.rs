@@ -13,6 +13,7 @@ mod batches;
 mod byte_stream;
 mod c_api;
 mod c_samples;
+mod capture_buffers;
 mod capture_faults;
 mod capture_property;
 mod capture_runs;
@@ -198,6 +199,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     accelerator::TESTS,
     command_rping::TESTS,
     command_capture::TESTS,
+    capture_buffers::TESTS,
     capture_faults::TESTS,
     capture_runs::TESTS,
     capture_property::TESTS,

@@ -52,6 +52,8 @@ pub struct Inbox<'c> {
     posted: Vec<Option<Buffer>>,
     vacant: Vec<u16>,
     idle: Arc<Idle>,
+    /// Whether a receive has been cancelled since the connection was last seen to live.
+    was_cancelled: bool,
     events: Events,
     ops: Vec<Op<'static>>,
 }
@@ -118,6 +120,7 @@ impl<'c> Inbox<'c> {
             posted: (0..depth).map(|_| None).collect(),
             vacant: (0..depth).collect(),
             idle: Arc::default(),
+            was_cancelled: false,
             events: Events::new(depth.into(), 0),
             ops: Vec::new(),
         };
@@ -141,6 +144,11 @@ impl<'c> Inbox<'c> {
     /// `poll`, or to have them posted sooner. A connection that has ended takes none, which is no
     /// error.
     pub fn post(&mut self) -> Result<()> {
+        // One that drains would cancel them again, and keep `reap` spinning.
+        self.was_cancelled = self.was_cancelled && self.has_ended();
+        if self.was_cancelled {
+            return Ok(());
+        }
         let mut idle = self.idle.lock();
         loop {
             let pairs = idle.iter().rev().zip(self.vacant.iter().rev());
@@ -218,7 +226,9 @@ impl<'c> Inbox<'c> {
             }));
         }
         self.idle.lock().push(buffer);
-        matches!(event, Event::Written { .. }).then_some(Delivery::Other(event))
+        let is_written = matches!(event, Event::Written { .. });
+        self.was_cancelled |= !is_written;
+        is_written.then_some(Delivery::Other(event))
     }
 
     /// Returns its handle.

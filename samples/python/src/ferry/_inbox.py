@@ -51,6 +51,7 @@ class Inbox:
         self._buffers: list[_Buffer] = []
         self._idle: deque[int] = deque()
         self._posted: set[int] = set()
+        self._was_cancelled = False
         with connection._batch_lock:
             if connection._has_inbox:
                 raise ValueError("connection: it has an Inbox already")
@@ -107,6 +108,7 @@ class Inbox:
         self._posted.remove(event.tag)
         if event.error or event.kind == _abi.FERRY_EVENT_WRITTEN:
             self._idle.append(event.tag)
+            self._was_cancelled |= bool(event.error)
             written = Delivery(memoryview(b""), immediate_of(event), event.length)
             return None if event.error else written
         memory, _, offset = self._buffers[event.tag]
@@ -126,6 +128,10 @@ class Inbox:
         self._idle.extend(range(first, first + count))
 
     def _post(self) -> None:
+        # A connection that drains would cancel them again, and keep `recv_batch` spinning.
+        self._was_cancelled = self._was_cancelled and self._has_ended()
+        if self._was_cancelled:
+            return
         while count := min(len(self._idle), self._depth - len(self._posted), _abi.FERRY_MAX_BATCH):
             # Booked first, so that an interruption cannot have a buffer posted twice.
             tags = [self._idle.popleft() for _ in range(count)]
@@ -135,10 +141,13 @@ class Inbox:
             except (_errors.Error, BlockingIOError):
                 self._take_back(tags)
                 # The reaps tell of an end, after the messages that came before it.
-                if self._connection._status().state in _ENDED:
+                if self._has_ended():
                     return
                 raise
             self._take_back(tags[taken:])
+
+    def _has_ended(self) -> bool:
+        return self._connection._status().state in _ENDED
 
     def _take_back(self, tags: list[int]) -> None:
         self._posted.difference_update(tags)

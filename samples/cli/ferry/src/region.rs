@@ -141,6 +141,7 @@ impl<'c, M> Region<'c, M> {
         range: Range<usize>,
         granted: &sys::ferry_region,
     ) -> Self {
+        connection.landings.handles().insert(granted.handle);
         Self {
             connection,
             memory,
@@ -186,6 +187,7 @@ impl<'c, M> Region<'c, M> {
         if request.handle == 0 {
             return Ok(());
         }
+        self.connection.landings.handles().remove(&request.handle);
         rustix::io::retry_on_intr(|| ioctl::revoke(self.connection.as_fd(), request))
             .map(drop)
             .map_err(|errno| self.connection.error(Operation::Revoke, errno))

@@ -15,6 +15,7 @@ mod byte_stream_faults;
 mod byte_stream_splice;
 mod c_api;
 mod c_samples;
+mod capture_buffers;
 mod capture_faults;
 mod capture_property;
 mod capture_runs;
@@ -210,6 +211,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     accelerator::TESTS,
     command_rping::TESTS,
     command_capture::TESTS,
+    capture_buffers::TESTS,
     capture_faults::TESTS,
     capture_runs::TESTS,
     capture_property::TESTS,

@@ -202,7 +202,7 @@ enum ferry_io_mode {
  *	stay within 4 MiB.
  * @recv_depth: Receive buffers. Default as for @send_depth. The paced wire
  *	allocates them as it needs them. With %FERRY_IO_ZERO_COPY, the most
- *	receives that are not reaped yet, and by default 128.
+ *	receives that are not reaped yet, and by default at least 6.
  * @backlog: Sends that may wait for the device. Default as for @send_depth.
  * @poll_budget: Completions of each queue that one run of the tasklet handles.
  *	Default 64.

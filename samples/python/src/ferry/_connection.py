@@ -17,7 +17,7 @@ from typing import IO, Any, NamedTuple
 from . import _abi
 from ._errors import Error, new
 from ._file import PATH, sized
-from ._memory import Buffer, Region, RemoteMemory, address_of, copying, writable_view
+from ._memory import Buffer, DmaBufRegion, Region, RemoteMemory, address_of, copying, writable_view
 from ._values import number
 
 _BATCH_BYTES = 4 << 20
@@ -132,7 +132,7 @@ class Connection(RemoteMemory):
 
     def send_from(
         self,
-        region: Region,
+        region: Region | DmaBufRegion,
         length: int | str,
         *,
         offset: int | str = 0,

@@ -188,7 +188,9 @@ class Connection(_AsyncFile[_C]):
                 send = partial(_connection.Connection._send_some, message=rest)
                 rest = await self._when("writable", send)
 
-    async def send_from(self, region: Region, length: int | str, **options: Any) -> None:
+    async def send_from(
+        self, region: Region | DmaBufRegion, length: int | str, **options: Any
+    ) -> None:
         async with self._sending():
             await self._when("writable", lambda file: file.send_from(region, length, **options))
 

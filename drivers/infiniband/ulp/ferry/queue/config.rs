@@ -239,7 +239,7 @@ impl Config {
         });
         let receives = match self.shared {
             true => within_bytes(SHARED_RECV_DEPTH),
-            false if zero_copy => DEFAULT_DEPTH,
+            false if zero_copy => within_bytes(DEFAULT_DEPTH).max(2 * CONTROL_WINDOW),
             false => within_bytes(DEFAULT_DEPTH),
         };
         let pages = Limit::Device(limits.pages_per_operation.max(page_segments(limits)).into());

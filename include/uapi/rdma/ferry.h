@@ -864,6 +864,7 @@ enum ferry_field {
 	FERRY_FIELD_TRAFFIC_CLASS = 42,
 	FERRY_FIELD_IO_MODE = 43,
 	FERRY_FIELD_DMABUF = 44,
+	FERRY_FIELD_GRANTS = 45,	/* for kernel modules only */
 };
 
 /* Whose limit was exceeded. */

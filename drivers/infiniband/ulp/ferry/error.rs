@@ -61,6 +61,7 @@ pub enum Field {
     TrafficClass = uapi::FERRY_FIELD_TRAFFIC_CLASS,
     IoMode = uapi::FERRY_FIELD_IO_MODE,
     Dmabuf = uapi::FERRY_FIELD_DMABUF,
+    Grants = uapi::FERRY_FIELD_GRANTS,
 }
 
 /// The largest value that is allowed, and who says so.

@@ -546,6 +546,7 @@ pub const FERRY_FIELD_PAGES: ferry_field = 41;
 pub const FERRY_FIELD_TRAFFIC_CLASS: ferry_field = 42;
 pub const FERRY_FIELD_IO_MODE: ferry_field = 43;
 pub const FERRY_FIELD_DMABUF: ferry_field = 44;
+pub const FERRY_FIELD_GRANTS: ferry_field = 45;
 pub type ferry_field = ::core::ffi::c_uint;
 pub const FERRY_LIMIT_NONE: ferry_limit_owner = 0;
 pub const FERRY_LIMIT_FERRY: ferry_limit_owner = 1;

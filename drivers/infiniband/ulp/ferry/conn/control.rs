@@ -208,6 +208,7 @@ impl<'a> Control<'a> {
                 .reclaim(link, qp, start..end.min(start + BATCH as u64));
         }
         while receiver.lock().reclaim(link, qp, quietly) {}
+        self.channel().revoke_grants(qp);
     }
 
     /// Moves the queue pair to RESET, and takes back its requests. `quietly` is for one that was never
@@ -224,7 +225,7 @@ impl<'a> Control<'a> {
         drop(regs);
         let mut regs = FastRegs::new(qp)?;
         sender.lock().queue().swap_fast_regs(&mut regs);
-        Ok(())
+        self.channel().renew_grants(qp)
     }
 
     /// Destroys the queue pair, and takes back its requests. Returns the rdma_cm ID if that lives on.

@@ -25,6 +25,7 @@ pub trait Handler: Send + Sync {
     fn received(&self, channel: &Channel, parcel: Parcel);
 
     /// An operation has ended. Every accepted one comes back once, in the order of acceptance.
+    /// So do the pages of a grant, whenever that ends.
     fn sent(&self, _channel: &Channel, _sent: Sent) {}
 
     /// Takes what has arrived together, in place of a call of [`Handler::received`] for each.
@@ -37,7 +38,7 @@ pub trait Handler: Send + Sync {
         completions.for_each(|sent| self.sent(channel, sent));
     }
 
-    /// The backlog has room again, after an operation was refused with `EAGAIN`.
+    /// There is room again, after an operation or a grant was refused with `EAGAIN`.
     fn has_room(&self, _channel: &Channel) {}
 
     /// [`Channel::flow`] may have changed, or the connection has been closed with sends left.

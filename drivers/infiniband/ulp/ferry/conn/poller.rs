@@ -178,6 +178,10 @@ impl Poller {
         let received = parcels.as_ref().map_or(0, Ring::len).min(most);
         if let Some(parcels) = parcels.as_mut().filter(|_| received > 0) {
             drop(receiver);
+            if channel.config().max_grants > 0 {
+                let extras = parcels.iter_mut().map(|parcel| parcel.extra());
+                channel.note_arrivals(extras.take(received), !receives.unfinished);
+            }
             let later = parcels.len() - received;
             handler.received_batch(channel, Parcels::new(channel, parcels, received));
             receiver = channel.receiver.lock();

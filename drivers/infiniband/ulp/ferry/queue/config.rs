@@ -15,6 +15,7 @@ use crate::{
         Device,
         Limits,
         FAST_REG_REQUESTS,
+        GRANT_REQUESTS,
         MAX_CHUNK, //
     },
     wire::{
@@ -42,6 +43,9 @@ const DEFAULT_SEGMENTS: u32 = 4;
 const MAX_PAGES: u32 = 512;
 /// Each segment widens every slot of the send queue, so longer lists are fast-registered.
 const MAX_PAGE_SEGMENTS: u32 = 16;
+/// The wire's header and the sender's, which may go before a page list.
+const HEAD_SEGMENTS: u32 = 2;
+const MAX_GRANTS: u32 = 4096;
 const DEFAULT_POLL_BUDGET: u32 = 64;
 const DEFAULT_PEER_TIMEOUT_MS: u32 = 15_000;
 
@@ -108,6 +112,9 @@ pub struct Config {
     pub shared: bool,
     /// The most pages that one [`crate::PageList`] may touch. The default allows no page I/O.
     pub max_pages: u32,
+    /// How many of [`crate::Channel::grant`] may be out at once, up to 4096. The default allows none.
+    /// It needs `max_pages`, RC and [`crate::Features::local_invalidate`].
+    pub max_grants: u32,
     /// The device's interrupt for its completions, modulo [`Device::completion_vectors`]. By default
     /// connections take them in turn.
     pub completion_vector: Option<u32>,
@@ -237,6 +244,7 @@ impl Config {
             false if zero_copy => DEFAULT_DEPTH,
             false => within_bytes(DEFAULT_DEPTH),
         };
+        self.check_grants(limits)?;
         let pages = Limit::Device(limits.pages_per_operation.max(page_segments(limits)).into());
         ours(MAX_PAGES)
             .or(pages)
@@ -254,6 +262,12 @@ impl Config {
             ..*self
         };
         let room = limits.send_depth(shaped.send_segments(limits));
+        let room = room.min(limits.completions);
+        // They may have half of the send queue.
+        ours(MAX_GRANTS)
+            .or(Limit::Device((room / 2 / GRANT_REQUESTS).into()))
+            .check(Field::Grants, self.max_grants)?;
+        let room = room - self.max_grants * GRANT_REQUESTS;
         let requests = 1 + FAST_REG_REQUESTS * u32::from(self.fast_reg_pages(limits) > 0);
         Ok(Self {
             send_depth: choose(
@@ -282,6 +296,18 @@ impl Config {
             )?,
             ..shaped
         })
+    }
+
+    fn check_grants(&self, limits: &Limits) -> Result<(), SetupError> {
+        let pages = Limit::Device(limits.pages_per_operation.into());
+        match (self.max_grants, self.max_pages) {
+            (0, _) => Ok(()),
+            _ if pages.value() == 0 || self.unreliable || self.receive_only => {
+                Err(Field::Grants.error(EOPNOTSUPP))
+            }
+            (_, 0) => Err(Field::Pages.error(EINVAL)),
+            _ => pages.check(Field::Pages, self.max_pages).map(drop),
+        }
     }
 
     /// With room for the paced wire's frames, which every connection on iWARP has.
@@ -381,13 +407,19 @@ impl Config {
     }
 
     fn fast_reg_pages(&self, limits: &Limits) -> u32 {
-        // UC cannot register. A bounce buffer can straddle one page more.
-        let needed = limits.iwarp || self.max_pages > page_segments(limits);
-        if needed && self.max_pages > 0 && !self.unreliable {
-            (self.max_pages + u32::from(limits.bounces)).min(limits.pages_per_operation)
+        let gathered =
+            page_segments(limits).min(limits.send_segments.saturating_sub(HEAD_SEGMENTS));
+        // UC cannot register.
+        if (limits.iwarp || self.max_pages > gathered) && self.max_pages > 0 && !self.unreliable {
+            self.region_pages(limits)
         } else {
             0
         }
+    }
+
+    fn region_pages(&self, limits: &Limits) -> u32 {
+        // A bounce buffer can straddle one page more.
+        (self.max_pages + u32::from(limits.bounces)).min(limits.pages_per_operation)
     }
 
     /// The most chunks in one of its buffers.
@@ -399,8 +431,8 @@ impl Config {
     fn send_segments(&self, limits: &Limits) -> u32 {
         // One more for the sender's header, and one for the wire's.
         let wanted = self.max_segments.max(self.chunks(limits) + 1) + u32::from(!self.raw);
-        let pages = self.max_pages.min(page_segments(limits));
-        wanted.min(limits.send_segments).max(pages)
+        let pages = self.max_pages.min(page_segments(limits)) + HEAD_SEGMENTS;
+        wanted.max(pages).min(limits.send_segments)
     }
 
     fn recv_segments(&self, limits: &Limits) -> u32 {
@@ -422,6 +454,8 @@ impl Config {
             prefixes: !self.raw,
             page_lists: self.max_pages > 0,
             fast_reg_pages: self.fast_reg_pages(limits),
+            grants: self.max_grants,
+            grant_pages: self.region_pages(limits),
             vector: self.completion_vector,
         }
     }

@@ -11,6 +11,7 @@ mod config;
 mod copy_ring;
 mod events;
 mod failure;
+mod grants;
 mod keep_alive;
 mod knock;
 mod landings;
@@ -43,6 +44,7 @@ pub use config::{
     IoMode, //
 };
 pub use failure::Failure;
+pub use grants::IoGrant;
 pub(crate) use lifecycle::Phase;
 pub use lifecycle::State;
 pub(crate) use link::{

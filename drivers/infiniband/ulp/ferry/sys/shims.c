@@ -422,6 +422,27 @@ void ferry_shim_dma_unmap_sg(struct ib_device *device, struct scatterlist *sg, i
 	ib_dma_unmap_sg(device, sg, entries, direction);
 }
 
+enum req_op ferry_shim_bio_op(const struct bio *bio)
+{
+	return bio_op(bio);
+}
+
+bool ferry_shim_bio_has_data(struct bio *bio)
+{
+	return bio_has_data(bio);
+}
+
+void ferry_shim_bio_iter_iovec(const struct bio *bio, const struct bvec_iter *iter,
+			       struct bio_vec *part)
+{
+	*part = bio_iter_iovec(bio, *iter);
+}
+
+void ferry_shim_bio_advance_iter(const struct bio *bio, struct bvec_iter *iter, u32 bytes)
+{
+	bio_advance_iter_single(bio, iter, bytes);
+}
+
 bool ferry_shim_dma_may_bounce(struct ib_device *device)
 {
 	/* Only bounce buffers limit the size of a mapping. */

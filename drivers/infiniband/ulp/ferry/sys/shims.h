@@ -6,6 +6,7 @@
 #ifndef FERRY_SHIMS_H
 #define FERRY_SHIMS_H
 
+#include <linux/bio.h>
 #include <linux/interrupt.h>
 #include <linux/kthread.h>
 #include <linux/memcontrol.h>
@@ -125,6 +126,12 @@ int ferry_shim_dma_map_sg(struct ib_device *device, struct scatterlist *sg, int 
 			  enum dma_data_direction direction);
 void ferry_shim_dma_unmap_sg(struct ib_device *device, struct scatterlist *sg, int entries,
 			     enum dma_data_direction direction);
+
+enum req_op ferry_shim_bio_op(const struct bio *bio);
+bool ferry_shim_bio_has_data(struct bio *bio);
+void ferry_shim_bio_iter_iovec(const struct bio *bio, const struct bvec_iter *iter,
+			       struct bio_vec *part);
+void ferry_shim_bio_advance_iter(const struct bio *bio, struct bvec_iter *iter, u32 bytes);
 
 bool ferry_shim_dma_may_bounce(struct ib_device *device);
 bool ferry_shim_dma_is_coherent(struct ib_device *device);

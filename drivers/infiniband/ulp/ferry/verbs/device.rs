@@ -36,14 +36,12 @@ use kernel::{
 /// # Invariants
 ///
 /// `raw` is valid and usable until `Device::retire` has returned, which it does not while
-/// `claims` is above zero. No claim is handed out once `removed` is set.
+/// `claims` is above zero. No claim is handed out once `mappings.removed` is set, under `claims`.
 #[pin_data]
 pub struct Device {
     raw: *mut sys::ib_device,
     limits: Limits,
     next_vector: Atomic<u32>,
-    /// Written under `claims`.
-    removed: Atomic<bool>,
     #[pin]
     claims: SpinLockIrq<u64>,
     #[pin]
@@ -79,7 +77,6 @@ impl Device {
             raw,
             limits,
             next_vector: Atomic::new(0),
-            removed: Atomic::new(false),
             claims <- new_spinlock_irq!(0, "Device::claims"),
             unclaimed <- new_condvar!(),
             mappings,
@@ -90,7 +87,7 @@ impl Device {
 
     /// Whether removal has begun.
     pub fn is_removed(&self) -> bool {
-        self.removed.load(Relaxed)
+        self.mappings.removed.load(Relaxed)
     }
 
     /// What it can do.
@@ -136,7 +133,7 @@ impl Device {
     /// Refuses new claims, calls `evict`, waits for the old claims and unmaps all buffers.
     pub(super) fn retire(&self, evict: impl FnOnce()) {
         let claims = self.claims.lock();
-        self.removed.store(true, Relaxed);
+        self.mappings.removed.store(true, Relaxed);
         drop(claims);
 
         evict();

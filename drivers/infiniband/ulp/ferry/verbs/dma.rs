@@ -303,6 +303,8 @@ impl Memory {
 #[pin_data]
 pub(super) struct Mappings {
     device: *mut sys::ib_device,
+    /// Set as the device's removal begins, and `closed` as that ends.
+    pub(super) removed: Atomic<bool>,
     closed: Atomic<bool>,
     #[pin]
     list: SpinLockIrq<List<Memory>>,
@@ -317,6 +319,7 @@ impl Mappings {
     pub(super) fn new(device: *mut sys::ib_device) -> Result<Arc<Self>> {
         let mappings = pin_init!(Self {
             device,
+            removed: Atomic::new(false),
             closed: Atomic::new(false),
             list <- new_spinlock_irq!(List::new(), "Mappings::list"),
         });

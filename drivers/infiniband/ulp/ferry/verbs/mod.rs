@@ -11,6 +11,7 @@
 
 mod addr;
 mod attachment;
+mod block_pages;
 mod buffer;
 mod builder;
 mod chain;
@@ -23,8 +24,11 @@ mod cq;
 mod device;
 mod dma;
 mod dma_list;
+mod fast_reg;
 mod gid;
+mod grant_table;
 mod handshake;
+mod key_age;
 mod landing;
 mod leaks;
 mod limits;
@@ -55,6 +59,7 @@ pub(crate) use addr::{
     RawAddress, //
 };
 pub(crate) use attachment::BATCH;
+pub(crate) use block_pages::pieces_of;
 pub use buffer::Buffer;
 pub(crate) use buffer::MAX_CHUNK;
 pub(crate) use client::{
@@ -92,6 +97,10 @@ pub use gid::{
     GidEntry,
     GidType, //
 };
+pub(crate) use grant_table::{
+    GrantKeys,
+    GrantTable, //
+};
 pub use landing::Extra;
 pub(crate) use landing::Landing;
 pub use leaks::Leaks;
@@ -115,7 +124,12 @@ pub use operation::{
     Ranges, //
 };
 pub(crate) use page_io::FastRegs;
-pub(crate) use page_list::pages_spanned;
+pub(crate) use page_list::{
+    pages_spanned,
+    walk,
+    Shape,
+    Use, //
+};
 pub use page_list::{
     PageList,
     RawPages, //
@@ -140,7 +154,8 @@ pub(crate) use provider::Provider;
 pub(crate) use qp::{
     Capacity,
     QueuePair,
-    FAST_REG_REQUESTS, //
+    FAST_REG_REQUESTS,
+    GRANT_REQUESTS, //
 };
 pub(crate) use recv::ReceiveQueue;
 pub(crate) use send::{

@@ -114,7 +114,7 @@ impl RawMr {
     }
 
     /// After a failure the key may still work, so its memory is leaked.
-    fn deregister(&mut self) -> Result {
+    pub(super) fn deregister(&mut self) -> Result {
         let raw = mem::replace(&mut self.raw, core::ptr::null_mut());
         if raw.is_null() {
             return Ok(());

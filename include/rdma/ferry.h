@@ -18,6 +18,7 @@
 #include <linux/types.h>
 #include <uapi/rdma/ferry.h>
 
+struct bio;
 struct device;
 struct module;
 struct net;
@@ -258,7 +259,7 @@ struct ferry_msg *ferry_recv(struct ferry_conn *conn, u32 timeout_ms);
  *	failure shows only after every message and every &ferry_io.done. It
  *	also comes after closing with operations left: finish the messages that
  *	you keep then, since a peer that waits for room may not read.
- * @has_room: The backlog has room again, after a post failed with -EAGAIN
+ * @has_room: There is room again, after a post or a grant failed with -EAGAIN
  * @release: The last call, once the connection has been closed or has failed
  *	for good. It may sleep, and free @ctx, but not wait for other work or
  *	connections. It may run inside the function that makes the connection,
@@ -305,6 +306,8 @@ struct ferry_owner {
  * @max_segments: Ranges in one operation. Default 4, or the device's limit.
  * @max_pages: Pages that one operation on &ferry_io.page or &ferry_io.sgl may
  *	touch. Default: no such operations.
+ * @max_grants: How many of ferry_grant() may be out at once, up to 4096. It needs
+ *	@max_pages and %FERRY_CAN_LOCAL_INVALIDATE. Default: none.
  * @vector: The completion vector, modulo the device's, if @use_vector is set
  * @use_vector: Else connections are spread over the vectors
  * @raw: By address: neither offer nor accept the paced wire
@@ -326,6 +329,7 @@ struct ferry_conn_attr {
 	bool raw;
 	bool unreliable;
 	bool receive_only;
+	u32 max_grants;
 };
 
 /**
@@ -1115,11 +1119,13 @@ enum ferry_io_op {
  * @body: A buffer that goes second
  * @range: A part of a region, which goes last
  * @ranges: Several, instead of @range
- * @page: The first of physically contiguous pages, for a READ or a WRITE
+ * @page: The first of physically contiguous pages, which go last
  * @offset: From the start of @page
  * @len: Bytes from there
- * @sgl: An unmapped scatterlist, for a READ or a WRITE
+ * @sgl: An unmapped scatterlist, instead of @page
  * @nents: Its entries
+ * @bio: A bio whose remaining bytes Ferry is to list in @sgl, which must be
+ *	initialized and have bio_segments() entries or more
  * @remote: The peer's memory
  * @immediate: In host order
  * @operand: What to add, or to compare with
@@ -1130,8 +1136,9 @@ enum ferry_io_op {
  *	operation, a message, a poll, a flush or the end. That saves an interrupt.
  * @more: More will be posted at once, so this may wait for their doorbell
  *
- * The local memory is any of the buffers and ranges, or @page alone, or @sgl
- * alone. Ferry maps and unmaps the last two, and takes no reference to them.
+ * The local memory is any of the buffers, and then either ranges or pages. A READ
+ * takes no buffer with pages. Ferry maps and unmaps pages, and takes no reference
+ * to them.
  */
 struct ferry_io {
 	enum ferry_io_op op;
@@ -1155,6 +1162,7 @@ struct ferry_io {
 	bool solicited;
 	bool quiet;
 	bool more;
+	struct bio *bio;
 };
 
 /**
@@ -1170,7 +1178,8 @@ struct ferry_io {
  * Return: 0; -EAGAIN if the backlog is full, which &ferry_conn_ops.has_room
  * follows; -EBUSY if a buffer or a list is posted already; -ENOTCONN; -EPIPE
  * after a shutdown, or while a closed peer sends what it has left; -ECANCELED
- * after closing; what ended the connection; or the errno for a bad operation.
+ * after closing; -ENODEV for a buffer of a device that has gone; what ended the
+ * connection; or the errno for a bad operation.
  */
 int __must_check ferry_post(struct ferry_conn *conn, struct ferry_io *io);
 
@@ -1227,5 +1236,52 @@ int ferry_wait_for_room(struct ferry_conn *conn);
  * Return: 0, or a negative errno if any operation has failed since connecting.
  */
 int ferry_flush(struct ferry_conn *conn);
+
+/* Grants for one I/O */
+
+/**
+ * struct ferry_io_grant - Names a grant. It may be copied.
+ * @remote: Where the peer finds the first byte
+ * @id: Ferry's own
+ */
+struct ferry_io_grant {
+	struct ferry_remote remote;
+	u64 id[2];
+};
+
+/**
+ * ferry_grant() - Let the peer reach the pages of one I/O
+ * @conn: A connection with &ferry_conn_attr.max_grants
+ * @io: The pages, as &ferry_io.page, &ferry_io.sgl or &ferry_io.bio, and
+ *	&ferry_io.done. It has no other memory, and the rest is ignored.
+ * @flags: %FERRY_REMOTE_READ, %FERRY_REMOTE_WRITE or both
+ * @grant: Filled in on success. &ferry_io.done may come first, and must not free
+ *	it then.
+ *
+ * The registration goes to the device ahead of the next operation, behind the
+ * same doorbell. On success, @io and its pages are Ferry's until
+ * &ferry_io.done, which is called exactly once, when nothing can reach them:
+ * with 0 after ferry_grant_end(), or with the errno of the connection's end.
+ *
+ * Context: Any context.
+ * Return: 0; -EAGAIN if all grants are out, which &ferry_conn_ops.has_room
+ * follows; -ERANGE for too many pages, or entries that do not meet at page
+ * boundaries; -ENOMEM if they cannot be mapped now; or as ferry_post().
+ */
+int __must_check ferry_grant(struct ferry_conn *conn, struct ferry_io *io, u32 flags,
+			     struct ferry_io_grant *grant);
+
+/**
+ * ferry_grant_end() - Take a grant back, without waiting
+ * @conn: Its connection
+ * @grant: The grant. Nothing happens if it has ended already.
+ *
+ * Call it at the peer's reply: a READ or a WRITE that comes later fails the
+ * connection. Unless a message of the peer's has invalidated this very key,
+ * Ferry does that. &ferry_io.done follows, and never from inside this call.
+ *
+ * Context: Any context.
+ */
+void ferry_grant_end(struct ferry_conn *conn, const struct ferry_io_grant *grant);
 
 #endif /* _RDMA_FERRY_H */

@@ -59,6 +59,7 @@ pub use queue::{
     Counters,
     Failure,
     Flow,
+    IoGrant,
     IoMode,
     Parcel,
     Refused,

@@ -106,7 +106,7 @@ impl Handler for Callbacks {
     }
 
     fn sent(&self, _connection: &Channel, sent: Sent) {
-        // SAFETY: Only `ferry_post` posts on this connection, and each operation ends once.
+        // SAFETY: Only `ferry_post` and `ferry_grant` give tags here, and each comes back once.
         self.call(|conn| unsafe { io::complete(conn, sent) });
     }
 

@@ -134,6 +134,7 @@ pub(super) unsafe fn config(attr: *const c::ferry_conn_attr) -> Config {
         peer_timeout_ms: attr.peer_timeout_ms,
         max_segments: attr.max_segments,
         max_pages: attr.max_pages,
+        max_grants: attr.max_grants,
         completion_vector: attr.use_vector.then_some(attr.vector),
         raw: attr.raw,
         unreliable: attr.unreliable,

@@ -29,6 +29,7 @@ mod c {
     };
     use kernel::{
         bindings::{
+            bio,
             bool_,
             list_head,
             page,
@@ -63,6 +64,7 @@ mod conn;
 mod connection;
 mod convert;
 mod fixed;
+mod grant;
 mod handle;
 mod io;
 mod memory;

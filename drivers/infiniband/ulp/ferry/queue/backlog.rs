@@ -4,6 +4,7 @@
 
 use super::{
     copy_ring::CopyRing,
+    grants::Grants,
     Config,
     Counters,
     Outcome,
@@ -66,6 +67,7 @@ pub(crate) enum BufferSource {
 #[derive(Default)]
 pub(crate) struct Backlog {
     pub(super) queue: SendQueue<Note>,
+    pub(super) grants: Grants,
     copies: CopyRing,
     capacity: usize,
     /// Entries, reservations and unreaped outcomes.
@@ -98,6 +100,7 @@ impl Backlog {
         })?;
         Ok(Self {
             queue,
+            grants: Grants::new(config.max_grants)?,
             copies,
             capacity,
             idle_buffers: KVVec::with_capacity(room, GFP_KERNEL_ACCOUNT)?,
@@ -109,7 +112,11 @@ impl Backlog {
     /// Gives up its memory but for the outcomes, for the caller to drop where it may sleep.
     pub(super) fn dismantle(&mut self) -> impl Sized {
         self.capacity = 0;
-        (self.queue.dismantle(), mem::take(&mut self.idle_buffers))
+        let lists = (
+            mem::take(&mut self.idle_buffers),
+            mem::take(&mut self.grants),
+        );
+        (self.queue.dismantle(), lists)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

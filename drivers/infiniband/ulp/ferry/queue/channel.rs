@@ -7,10 +7,12 @@ use super::{
         RECEIVE_EVENT,
         SEND_EVENT, //
     },
+    Backlog,
     Config,
     Counters,
     Failure,
     Flow,
+    IoGrant,
     Link,
     LinkState,
     Parcel,
@@ -36,9 +38,14 @@ use crate::{
         Action,
         Buffer,
         Event,
+        Extra,
+        GrantKeys,
         Operation,
+        PageList,
         Payload,
         QueueEvents,
+        QueuePair,
+        Rights,
         Side, //
     },
     wire::Pacer, //
@@ -171,7 +178,7 @@ impl Channel {
     }
 
     #[inline(always)]
-    fn accept(&self, post: bool, accept: impl FnOnce(&mut Sender) -> Result) -> Result {
+    fn accept<T>(&self, post: bool, accept: impl FnOnce(&mut Sender) -> Result<T>) -> Result<T> {
         let mut sender = self.sender.lock();
         let accepted = accept(&mut sender);
         // A caller that now waits for room must not wait for what it has queued.
@@ -196,6 +203,78 @@ impl Channel {
             sender.advance(&self.link);
             error
         })
+    }
+
+    /// Lets the peer READ or WRITE `pages`, until [`Channel::end_grant`] or the connection's end.
+    ///
+    /// The registration goes to the device ahead of the next operation, behind the same doorbell. The
+    /// pages come back once, through [`crate::Handler::sent`] with `tag`, when nothing can reach them.
+    /// That is with an error if the connection ends first.
+    ///
+    /// Fails as [`Refused::error`] says. `EAGAIN` means that all of [`Config::max_grants`] are out,
+    /// and `ENOMEM` that the pages cannot be mapped now.
+    #[inline]
+    pub fn grant(&self, tag: u64, pages: PageList, rights: Rights) -> Result<IoGrant, Refused> {
+        let mut pages = Some(pages);
+        self.accept_grant(tag, &mut pages, rights)
+            .map_err(|error| Refused {
+                error,
+                payload: Payload {
+                    pages,
+                    ..Payload::default()
+                },
+            })
+    }
+
+    fn accept_grant(
+        &self,
+        tag: u64,
+        pages: &mut Option<PageList>,
+        rights: Rights,
+    ) -> Result<IoGrant> {
+        self.accept(false, |sender| sender.grant(&self.link, tag, pages, rights))
+    }
+
+    /// Takes a grant back, without waiting. Call it at the peer's reply: a READ or a WRITE that comes
+    /// later fails the connection.
+    ///
+    /// Unless a message of the peer's has invalidated this very key, Ferry does that. It does nothing
+    /// for a grant that has been ended, or is another connection's.
+    pub fn end_grant(&self, grant: IoGrant) {
+        if grant.connection != self.link.id {
+            return;
+        }
+        let mut sender = self.sender.lock();
+        let Backlog { queue, grants, .. } = &mut sender.backlog;
+        grants.end(queue, grant.id);
+        drop(sender);
+        // The poller posts the invalidations of a whole batch of replies as one chain.
+        self.link.events.schedule();
+    }
+
+    /// As [`crate::verbs::GrantTable::hear`]. It must come before the owner sees those messages.
+    pub(crate) fn note_arrivals(&self, extras: impl Iterator<Item = Extra>, caught_up: bool) {
+        if let Some(table) = self.sender.lock().queue().grants() {
+            table.hear(extras, caught_up);
+        }
+    }
+
+    /// Ends every grant of a queue pair that has stopped. Sleeps.
+    pub(crate) fn revoke_grants(&self, qp: &QueuePair) -> Option<()> {
+        let keys = self.sender.lock().queue().grants()?.take_keys(qp)?;
+        let freed = keys.free();
+        let mut sender = self.sender.lock();
+        sender.queue().grants()?.cut(freed);
+        sender.backlog.grants.cut();
+        Some(())
+    }
+
+    /// Makes new regions after [`Channel::revoke_grants`]. Sleeps.
+    pub(crate) fn renew_grants(&self, qp: &QueuePair) -> Result {
+        let mut keys = GrantKeys::new(qp)?;
+        let mut sender = self.sender.lock();
+        sender.queue().grants().ok_or(ENODEV)?.renew(&mut keys);
+        Ok(())
     }
 
     /// Posts what [`Channel::queue`] and its kin have left waiting.

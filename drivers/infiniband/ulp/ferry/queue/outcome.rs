@@ -15,9 +15,9 @@ use kernel::{
     }, //
 };
 
-/// An operation that has ended.
+/// An operation or a grant that has ended.
 pub struct Sent {
-    /// What the sender gave to [`crate::Channel::send`].
+    /// What the sender gave to [`crate::Channel::send`] or [`crate::Channel::grant`].
     pub tag: u64,
     /// The sender's memory.
     pub payload: Payload,
@@ -25,14 +25,14 @@ pub struct Sent {
     pub result: Result,
 }
 
-/// An operation that was not accepted.
+/// An operation or a grant that was not accepted.
 pub struct Refused {
     /// `ERANGE` for a [`crate::PageList`] of more than [`crate::Config::max_pages`], or one with gaps and more entries
-    /// than the device can gather. On UC any such list counts as having gaps, and with bounce buffers
+    /// than the device can gather, which for a grant is one. On UC any such list counts as having gaps, and with bounce buffers
     /// one with parts of pages does. Else `EAGAIN` if the backlog is full, `ENOTCONN`, `EPIPE` after a
     /// shutdown or while a closed peer sends what it has left, `ECANCELED` after closing, the errno of
     /// the connection's failure, or one that `Documentation/abi.rst` gives for a bad operation. Memory
-    /// of another device or domain is `EINVAL`.
+    /// of another device or domain is `EINVAL`, and a buffer of a device that has gone `ENODEV`.
     pub error: Error,
     /// The caller's memory.
     pub payload: Payload,

@@ -18,7 +18,10 @@ use crate::{
         Operation,
         PageList,
         Payload,
-        Regions, //
+        Regions,
+        Rights,
+        Shape,
+        Use, //
     }, //
 };
 use kernel::{
@@ -70,7 +73,7 @@ impl Rules {
     #[inline(always)]
     pub(super) fn check_body(&self, link: Summary, body: &Buffer) -> Result {
         self.check_message(link, body.len())?;
-        body.is_for(&self.device).then_some(()).ok_or(EINVAL)
+        body.check_for(&self.device)
     }
 
     #[inline(always)]
@@ -101,12 +104,14 @@ impl Rules {
         if action.is_send() {
             self.check_message(link, len)?;
         }
-        if let Some(pages) = &payload.pages {
-            return self.check_pages(action, payload, pages).map(|()| len);
-        }
-        self.check_memory(action, payload)?;
         let segments =
             payload.segment_count() + usize::from(action.is_send() && link.is(Summary::PACED));
+        if let Some(pages) = &payload.pages {
+            return self
+                .check_pages(action, payload, pages, segments)
+                .map(|()| len);
+        }
+        self.check_memory(action, payload)?;
         let fits = segments <= self.most_segments(action) as usize
             && payload.ranges.len() <= self.config.max_segments as usize;
         fits.then_some(len)
@@ -124,28 +129,54 @@ impl Rules {
         }
     }
 
-    fn check_pages(&self, action: Action, payload: &Payload, pages: &PageList) -> Result {
-        let moves_bytes = matches!(
-            action,
-            Action::Read(_) | Action::Write(_) | Action::WriteImmediate(..)
-        );
-        if !moves_bytes || payload.holds_more_than_pages() || pages.is_empty() {
+    fn check_pages(
+        &self,
+        action: Action,
+        payload: &Payload,
+        pages: &PageList,
+        segments_before: usize,
+    ) -> Result {
+        let (fills, has_buffers) = (action.fills_payload(), payload.buffers().next().is_some());
+        let moves_bytes = !action.is_local() && !action.is_atomic();
+        if !moves_bytes || (fills && has_buffers) || !payload.ranges.is_empty() || pages.is_empty()
+        {
+            return Err(EINVAL);
+        }
+        self.check_memory(action, payload)?;
+        pages.check_use(Use::of(fills))?;
+        let shape = pages.shape();
+        let room = (self.most_segments(action) as usize).saturating_sub(segments_before);
+        let gathered = shape.entries as usize <= room && !(fills && self.device.limits().iwarp);
+        let covered = self.joins(shape) && self.capacity.fast_reg_pages > 0 && room > 0;
+        let fits = shape.pages <= self.config.max_pages as usize && (gathered || covered);
+        fits.then_some(()).ok_or(ERANGE)
+    }
+
+    /// Whether one region can cover such a list.
+    #[inline]
+    fn joins(&self, shape: Shape) -> bool {
+        // A bounce buffer does not keep the offset of a part of a page.
+        shape.gapless && (shape.entries == 1 || shape.whole || !self.device.limits().bounces)
+    }
+
+    #[inline]
+    pub(super) fn check_grant(&self, pages: &PageList, rights: Rights) -> Result {
+        if self.capacity.grants == 0 || rights.remote_atomic {
+            return Err(EOPNOTSUPP);
+        }
+        let is_own_use = rights.local_write && !rights.remote_write;
+        if pages.is_empty() || !rights.is_remote() || is_own_use {
             return Err(EINVAL);
         }
         let shape = pages.shape();
-        let gathered = shape.entries <= self.most_segments(action)
-            && !(action.fills_payload() && self.device.limits().iwarp);
-        // A bounce buffer does not keep the offset of a part of a page.
-        let joins =
-            shape.gapless && (shape.entries == 1 || shape.whole || !self.device.limits().bounces);
-        let covered = joins && self.capacity.fast_reg_pages > 0;
-        let fits = shape.pages <= self.config.max_pages as usize && (gathered || covered);
+        let fits = shape.pages <= self.config.max_pages as usize && self.joins(shape);
         fits.then_some(()).ok_or(ERANGE)
     }
 
     fn check_memory(&self, action: Action, payload: &Payload) -> Result {
         for buffer in payload.buffers() {
-            if !buffer.is_for(&self.device) || action.is_local() {
+            buffer.check_for(&self.device)?;
+            if action.is_local() {
                 return Err(EINVAL);
             }
             // The answer to an iWARP READ can land only in a region.

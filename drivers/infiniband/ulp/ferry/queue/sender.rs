@@ -16,6 +16,7 @@ use super::{
     },
     Backlog,
     Failure,
+    IoGrant,
     Link,
     LinkState,
     Phase,
@@ -36,8 +37,10 @@ use crate::{
         Buffer,
         Completed,
         Operation,
+        PageList,
         Payload,
         QueuePair,
+        Rights,
         SendQueue,
         Status,
         BATCH, //
@@ -161,6 +164,30 @@ impl Sender {
         self.backlog.push_copy(now, to, quiet, bytes)
     }
 
+    /// Takes `pages` for a grant, or fails and leaves them.
+    #[inline]
+    pub(super) fn grant(
+        &mut self,
+        link: &Link,
+        tag: u64,
+        pages: &mut Option<PageList>,
+        rights: Rights,
+    ) -> Result<IoGrant> {
+        let (now, rules) = self.check_open(link, false)?;
+        // Unlike an operation, it cannot wait to fail with the rest: the regions may be gone.
+        if !now.is(Summary::CONNECTED) {
+            return Err(link.read(|link| link.life.why_down()));
+        }
+        rules.check_grant(pages.as_ref().ok_or(EINVAL)?, rights)?;
+        let Backlog { queue, grants, .. } = &mut self.backlog;
+        let (id, remote) = grants.begin(queue, tag, pages, rights)?;
+        Ok(IoGrant {
+            connection: link.id,
+            id,
+            remote,
+        })
+    }
+
     /// Posts what it can, and sees to it that somebody moves the rest on.
     pub(crate) fn advance(&mut self, link: &Link) {
         let now = link.summary();
@@ -182,7 +209,10 @@ impl Sender {
         {
             knock.ask(link, true);
         }
-        let is_idle = now.is(Summary::RAW) && backlog.queue.backlog() == 0 && !knock.is_under_way();
+        let is_idle = now.is(Summary::RAW)
+            && backlog.queue.backlog() == 0
+            && !knock.is_under_way()
+            && !backlog.grants.has_requests();
         let posted = if is_idle {
             Ok(false)
         } else {
@@ -223,8 +253,10 @@ impl Sender {
             queue.backlog() > 0 || queue.in_flight() >= self.depth() || self.backlog.is_half_full()
         };
         let is_ending = now.is(Summary::CLOSED) || !now.is(Summary::CONNECTED);
-        let has_waiter =
-            queue.retired() < self.backlog.awaited || self.waiters > 0 || self.knock.is_under_way();
+        let has_waiter = queue.retired() < self.backlog.awaited
+            || self.waiters > 0
+            || self.knock.is_under_way()
+            || self.backlog.grants.is_ending();
         queue.in_flight() > 0 && (has_waiter || is_ending || self.deaf || needs_room())
     }
 
@@ -293,16 +325,21 @@ impl Sender {
             .is(Summary::SETTLING)
             .then(|| link.read(|link| link.life.settling_error()))
             .flatten();
+        let room = most.min(sent.capacity());
+        // They come first, as there are only so many until more operations have been posted.
+        let more_grants =
+            self.backlog.grants.is_ending() && self.return_grants(now, error, sent, room);
         let most_retired = if sent.capacity() == 0 {
             RETIRE_BUDGET
         } else {
-            most.min(sent.capacity())
+            room.saturating_sub(sent.len())
         };
         let more = most == 0
             || (!self.backlog.is_empty() && self.backlog.retire(error, sent, most_retired));
         self.delivering = (!sent.is_empty()).then_some(before);
         let unfinished = self.post(link, now)
             | more
+            | more_grants
             | (completions >= most.min(self.backlog.queue.batch()).max(1));
         if now.is(Summary::CLOSED) {
             self.note_closing(link, before);
@@ -311,8 +348,27 @@ impl Sender {
             completions,
             unfinished: unfinished || self.arm(link, now),
             has_news: mem::take(&mut self.backlog.has_news),
-            is_empty: self.backlog.is_empty() && sent.is_empty(),
+            is_empty: self.backlog.is_empty() && sent.is_empty() && self.backlog.grants.is_empty(),
         }
+    }
+
+    /// As [`super::grants::Grants::hand_back`].
+    #[inline(never)]
+    fn return_grants(
+        &mut self,
+        now: Summary,
+        error: Option<Error>,
+        sent: &mut KVec<Sent>,
+        most: usize,
+    ) -> bool {
+        // In between, the cause of the failure is not known yet.
+        if !now.is(Summary::CONNECTED) && error.is_none() {
+            return false;
+        }
+        let Backlog { queue, grants, .. } = &mut self.backlog;
+        let more = grants.hand_back(queue, error, sent, most);
+        self.room_wanted |= !sent.is_empty() && mem::take(&mut grants.wanted);
+        more
     }
 
     /// Whether a turn would find nothing to do, as on a raw connection that only receives.
@@ -320,6 +376,7 @@ impl Sender {
     fn is_idle(&self, now: Summary) -> bool {
         self.backlog.is_empty()
             && self.backlog.queue.in_flight() == 0
+            && self.backlog.grants.is_empty()
             && !self.knock.is_under_way()
             && now.is(Summary::RAW)
             && !now.is(Summary::CLOSED)
@@ -462,11 +519,14 @@ impl Sender {
                 .probed(heard_ms, is_unanswerable(&self.knock));
             link.count(|link| link.pacer_mut().map(Pacer::probe));
             let queue = &self.backlog.queue;
+            let on_siw = |rules: &Rules| rules.device.limits().provider.uses_sockets;
+            let has_grants =
+                !self.backlog.grants.is_empty() && self.rules.as_ref().is_some_and(on_siw);
             self.knock.probe(
                 link,
                 queue.accepted() > 0,
                 queue.in_flight() > 0,
-                may_be_busy,
+                may_be_busy || has_grants,
             );
             self.advance(link);
         }

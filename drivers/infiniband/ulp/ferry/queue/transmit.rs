@@ -10,6 +10,7 @@ use super::{
     },
     Backlog,
     Link,
+    LinkState,
     Rules,
     Summary, //
 };
@@ -48,6 +49,8 @@ enum Step {
     Wait,
     /// With this many entries, or none for a control frame.
     Frame(Header, u16),
+    /// A SEND of pages. They may find no room to be mapped, so its frame is counted afterwards.
+    Pages,
     /// An operation that is no SEND, and so has no header.
     Bare,
     /// An empty READ whose round trip a probe has made.
@@ -91,6 +94,13 @@ impl Transmit<'_> {
         if !self.is_worth_a_doorbell() {
             return Ok(false);
         }
+        if self.backlog.grants.has_requests() {
+            let depth = self.depth();
+            let Backlog { queue, grants, .. } = &mut *self.backlog;
+            if !grants.stage(queue, depth, any)? {
+                return Ok(true);
+            }
+        }
         let budget = self.backlog.queue.issued() + u64::from(MAX_RECORDS);
         if self.now.is(Summary::RAW) && !self.knock.is_under_way() && !trace::follows_sends() {
             let depth = self.depth();
@@ -100,7 +110,7 @@ impl Transmit<'_> {
             let (count, inline) = queue.stage_plain(depth.saturating_sub(queue.in_flight()));
             counters.data_frames += count as u64;
             counters.inline_sends += inline as u64;
-            *any = count > 0;
+            *any |= count > 0;
             if queue.backlog() == 0 {
                 return Ok(false);
             }
@@ -217,6 +227,9 @@ impl Transmit<'_> {
             let (entries, messages) = match (pacer.next(waiting > 0, needs_credit), ready) {
                 (Some(FrameKind::Control), _) => (0, 0),
                 (Some(FrameKind::Data), Some(action)) if action.is_send() => {
+                    if self.backlog.queue.waiting(0).is_some_and(has_pages) {
+                        return Step::Pages;
+                    }
                     self.backlog.plan_frame(self.now)
                 }
                 (kind, Some(_)) if pacer.may_send() && kind.is_some() == needs_credit => {
@@ -224,13 +237,13 @@ impl Transmit<'_> {
                 }
                 _ => return Step::Wait,
             };
-            let header = pacer.send(messages, waiting > entries.into());
-            link.has_answered |= entries > 0 && waiting == entries.into();
-            Step::Frame(header, entries)
+            count_frame(link, (entries, messages), waiting)
+                .map_or(Step::Wait, |header| Step::Frame(header, entries))
         });
         match step {
             Step::Wait => Ok(false),
             Step::Frame(header, entries) => self.stage_frame(header, entries),
+            Step::Pages => self.stage_pages(waiting),
             Step::StandIn => self.stage(&[], 1, false, Some(Action::Write(NOWHERE))),
             Step::Bare => {
                 let staged = self.stage(&[], 1, false, None)?;
@@ -243,6 +256,18 @@ impl Transmit<'_> {
         }
     }
 
+    #[inline(never)]
+    fn stage_pages(&mut self, waiting: usize) -> Result<bool> {
+        if !self.stage_frame(Header::default(), 1)? {
+            return Ok(false);
+        }
+        // Only we use up credits, so the one that we saw is still there.
+        let header = self.link.count(|link| count_frame(link, (1, 1), waiting));
+        let header = header.ok_or(EIO)?.encode();
+        self.backlog.queue.amend_prefix(&header).map(|()| true)
+    }
+
+    #[inline(always)]
     fn stage_frame(&mut self, header: Header, entries: u16) -> Result<bool> {
         let (header, queue) = (header.encode(), &mut self.backlog.queue);
         match queue.waiting(0).filter(|_| entries > 0) {
@@ -264,6 +289,22 @@ impl Transmit<'_> {
             }
         }
     }
+}
+
+/// Counts a frame with that many of the `waiting` entries as sent, and returns its header.
+#[inline(always)]
+fn count_frame(
+    link: &mut LinkState,
+    (entries, messages): (u16, u16),
+    waiting: usize,
+) -> Option<Header> {
+    let header = link.pacer_mut()?.send(messages, waiting > entries.into());
+    link.has_answered |= entries > 0 && waiting == entries.into();
+    Some(header)
+}
+
+fn has_pages(entry: &Entry<Note>) -> bool {
+    entry.payload.pages.is_some()
 }
 
 fn is_empty_read(entry: &Entry<Note>) -> bool {

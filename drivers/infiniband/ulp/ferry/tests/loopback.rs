@@ -23,6 +23,7 @@ const NARROW: Config = Config {
     receive_only: false,
     shared: false,
     max_pages: 0,
+    max_grants: 0,
     completion_vector: None,
     busy_poll_us: 0,
     io_mode: crate::IoMode::Messages,

@@ -3,8 +3,11 @@
 //! The KUnit suites that need a device.
 
 mod buffers;
+mod grant_sequences;
+mod grants;
 mod loopback;
 mod memory;
+mod page_sends;
 mod programmed;
 mod providers;
 mod testbed;

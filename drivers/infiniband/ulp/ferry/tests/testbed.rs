@@ -125,8 +125,29 @@ impl Adapter {
 
     /// One end of a fixed connection.
     pub(super) fn end(self, config: &Config) -> Result<End> {
-        let source = self.source()?;
-        End::with(|client, recorder| client.fixed(source, config, None, recorder))
+        Ok(self.end_in(config, None)?)
+    }
+
+    pub(super) fn end_in(
+        self,
+        config: &Config,
+        domain: Option<&Domain>,
+    ) -> Result<End, SetupError> {
+        let (source, registration, recorder) = (self.source()?, register()?, Recorder::new()?);
+        Ok(End {
+            connection: registration.fixed(source, config, domain, recorder.clone())?,
+            recorder,
+            _registration: registration,
+        })
+    }
+
+    /// [`Adapter::all`], and siw.
+    pub(super) fn all_and_siw() -> impl Iterator<Item = Self> {
+        Iterator::chain(Self::all(), [Self::SIW])
+    }
+
+    pub(super) fn can_grant(&self) -> bool {
+        self.invalidates && self.pages_per_region > 0
     }
 
     /// Two connected ends. On iWARP the first has dialled.
@@ -171,6 +192,7 @@ struct Log {
     /// What came back with the sends that had any.
     pages: KVec<PageList>,
     parcels_at_last_sent: usize,
+    rooms: usize,
     failure: Option<Error>,
 }
 
@@ -210,6 +232,11 @@ impl Handler for Recorder {
             .payload
             .pages
             .map(|pages| log.pages.push(pages, GFP_ATOMIC));
+        self.changed.notify_all();
+    }
+
+    fn has_room(&self, _: &Channel) {
+        self.log.lock().rooms += 1;
         self.changed.notify_all();
     }
 
@@ -262,6 +289,24 @@ impl End {
     pub(super) fn run_on(&self, action: Action, pages: PageList) -> Result<PageList> {
         self.run(action, pages)?;
         self.wait_for(|log| log.pages.pop())
+    }
+
+    /// The next outcome, which must have pages.
+    pub(super) fn next_with_pages(&self) -> Result<(u64, Result, PageList)> {
+        let (tag, result) = self.next_sent()?;
+        let pages = self.recorder.log.lock().pages.remove(0);
+        Ok((tag, result, pages.map_err(|_| ENOENT)?))
+    }
+
+    /// Whether no outcome waits, after a poll.
+    pub(super) fn has_no_outcome(&self) -> bool {
+        self.connection.poll();
+        self.recorder.log.lock().sent.is_empty()
+    }
+
+    /// Waits until the handler has heard that often that there is room.
+    pub(super) fn wait_for_rooms(&self, count: usize) -> Result {
+        self.wait_for(|log| (log.rooms >= count).then_some(()))
     }
 
     pub(super) fn next_parcel(&self) -> Result<Parcel> {

@@ -21,7 +21,10 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     sizes::SZ_256K,
-    sync::Arc, //
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    }, //
 };
 
 /// The largest contiguous piece of a buffer, which is also the most that a bounce buffer holds.
@@ -246,6 +249,16 @@ impl Buffer {
     #[inline]
     pub(crate) fn is_for(&self, device: &Device) -> bool {
         Arc::ptr_eq(&self.0.mappings, &device.mappings)
+    }
+
+    /// Fails with `ENODEV` if its own device has gone, and with `EINVAL` if that is another one.
+    #[inline]
+    pub(crate) fn check_for(&self, device: &Device) -> Result {
+        match self.is_for(device) {
+            true => Ok(()),
+            false if self.0.mappings.removed.load(Relaxed) => Err(ENODEV),
+            false => Err(EINVAL),
+        }
     }
 
     /// Whether the bytes within the length are in one chunk.

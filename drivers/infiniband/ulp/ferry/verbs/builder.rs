@@ -13,6 +13,7 @@ use super::{
         Gather, //
     },
     dma::SyncFor,
+    grant_table::GrantTable,
     mr::{
         DEAD,
         NEW,
@@ -55,6 +56,7 @@ pub(super) struct RequestBuilder {
     page_ios: KVVec<Option<PageIo>>,
     /// It comes after `page_ios`, whose regions must go before its domain.
     pub(super) fast_regs: FastRegs,
+    pub(super) grants: GrantTable,
     pub(super) completions: KVec<sys::ib_wc>,
     pub(super) attachment: Option<Attachment>,
     pub(super) owner: Attachments,
@@ -80,7 +82,8 @@ impl RequestBuilder {
             page_ios.push(None, flags)?;
         }
         let batch = batch_for(capacity.sends);
-        let chain = (batch * capacity.requests_per_send() as usize).min(BATCH);
+        let requests = capacity.requests_per_send() + u32::from(capacity.grants > 0);
+        let chain = (batch * requests as usize).min(BATCH);
         let prefixes = capacity.sends as usize * PREFIX_SIZE * usize::from(capacity.prefixes);
         Ok(Self {
             chain: Chain::new(chain, capacity.send_segments)?,
@@ -89,6 +92,7 @@ impl RequestBuilder {
             copies: Outbound::new(claim, copies)?,
             page_ios,
             fast_regs: FastRegs::new(qp)?,
+            grants: GrantTable::new(qp)?,
             completions: KVec::from_elem(Default::default(), batch, flags)?,
             attachment: None,
             owner: qp.attachments.clone(),
@@ -109,6 +113,18 @@ impl RequestBuilder {
                 .unwrap_or(0);
         }
         Ok(start..start + prefix.len())
+    }
+
+    /// Overwrites the start of the last prefix, whose request is staged and does not go inline.
+    pub(super) fn amend_prefix(&mut self, bytes: &[u8]) -> Result {
+        let end = Some(self.next_prefix).filter(|&end| end > 0);
+        let end = end.unwrap_or(self.prefixes.0.size());
+        let start = end.checked_sub(PREFIX_SIZE).ok_or(EINVAL)?;
+        let range = start..start + bytes.len();
+        self.prefixes.write(start, bytes)?;
+        // SAFETY: Under the domain's claim on its device, the buffer is still mapped.
+        unsafe { self.prefixes.0 .0.sync(range, SyncFor::Device) };
+        Ok(())
     }
 
     /// Fills in the next request, for a plain SEND of `copy` or else of `body`.
@@ -151,9 +167,16 @@ impl RequestBuilder {
             .then_some(())
             .ok_or(ENOSPC)?;
         if let Some(list) = &mut payload.pages {
+            let (start, prefix) = (self.next_prefix, self.keep_prefix(prefix)?);
+            let [header, body] = [&payload.header, &payload.body]
+                .map(|part| part.as_ref().map(|buffer| (buffer, 0..buffer.len())));
+            let prefix = (!prefix.is_empty()).then_some((&self.prefixes.0, prefix));
+            let head = [prefix, header, body];
             let place = self.page_ios.get_mut(index).ok_or(ERANGE)?;
             let (page_io, segments) =
-                PageIo::start(&mut self.chain, &mut self.fast_regs, operation, list)?;
+                PageIo::start(&mut self.chain, &mut self.fast_regs, operation, &head, list)
+                    // Each new try would go on round the ring, into prefixes that are in flight.
+                    .inspect_err(|_| self.next_prefix = start)?;
             *place = Some(page_io);
             return Ok((segments, len, false));
         }

@@ -168,7 +168,7 @@ pub struct Payload {
     pub body: Option<Buffer>,
     /// Go last.
     pub ranges: Ranges,
-    /// For a READ or a WRITE, in place of all the others.
+    /// Go last, in place of `ranges`. A READ takes no buffer with them.
     pub pages: Option<PageList>,
 }
 
@@ -220,12 +220,7 @@ impl Payload {
         self.len() == 0
     }
 
-    #[inline]
-    pub(crate) fn holds_more_than_pages(&self) -> bool {
-        self.buffers().next().is_some() || !matches!(self.ranges, Ranges::None)
-    }
-
-    /// How many segments the device has to gather.
+    /// How many segments the device has to gather, besides those of the pages.
     #[inline]
     pub(crate) fn segment_count(&self) -> usize {
         let count = |buffer: &Buffer| buffer.segments(0..usize::MAX).count();

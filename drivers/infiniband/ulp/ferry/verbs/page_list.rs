@@ -2,7 +2,16 @@
 
 //! Existing pages, which are mapped for the length of one operation.
 
-use super::Claim;
+use super::{
+    block_pages::{
+        pieces_of,
+        BlockPages,
+        Piece, //
+    },
+    Claim,
+    Device,
+    Rights, //
+};
 use crate::sys;
 use core::{
     iter,
@@ -55,23 +64,56 @@ enum Memory {
     One(Page, u32),
     Many(KBox<Many>),
     Borrowed(RawPages),
+    Block(KBox<BlockPages>),
 }
 
-/// The local memory of a READ or a WRITE, used where it is, with no copy.
+/// What is done with the bytes of a list, or may be.
+#[derive(Clone, Copy)]
+pub(crate) struct Use {
+    reads: bool,
+    writes: bool,
+}
+
+impl Use {
+    const ANY: Self = Self {
+        reads: true,
+        writes: true,
+    };
+
+    /// One or the other.
+    #[inline]
+    pub(crate) fn of(writes: bool) -> Self {
+        Self {
+            reads: !writes,
+            writes,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn granted(rights: Rights) -> Self {
+        Self {
+            reads: rights.remote_read,
+            writes: rights.is_writable(),
+        }
+    }
+}
+
+/// The local memory of a SEND, a READ, a WRITE or a grant, used where it is, with no copy.
 ///
 /// It is never lent out as a slice, only copied in and out. It may be used again and again, and
 /// dropped in any context.
 ///
 /// # Invariants
 ///
-/// `memory` describes `len` initialized bytes, which only the holder of the list reads or writes,
-/// and has no entry of length 0.
+/// `memory` describes `len` bytes, and has no entry of length 0. The holder of the list may use them
+/// as `allowed` says, and they are initialized if that includes reading.
 pub struct PageList {
     memory: Memory,
     len: u32,
+    allowed: Use,
 }
 
-// SAFETY: Pages belong to no thread, and by the type invariant the bytes go with the list.
+// SAFETY: Pages and block requests belong to no thread, and by the type invariant the bytes go with the list.
 unsafe impl Send for PageList {}
 // SAFETY: Shared access only reads the bytes and their description.
 unsafe impl Sync for PageList {}
@@ -90,7 +132,7 @@ pub(crate) struct Shape {
 /// # Safety
 ///
 /// `first` must start a valid scatterlist, which outlives the result.
-pub(super) unsafe fn walk(
+pub(crate) unsafe fn walk(
     first: *mut sys::scatterlist,
     most: u32,
 ) -> impl Iterator<Item = *mut sys::scatterlist> {
@@ -154,6 +196,7 @@ impl PageList {
         Ok(Self {
             len: checked_len(&range, 1)?,
             memory: Memory::One(page, range.start.try_into()?),
+            allowed: Use::ANY,
         })
     }
 
@@ -178,7 +221,11 @@ impl PageList {
         mark_end(table.last_mut().ok_or(EINVAL)?);
         let memory = Memory::Many(KBox::new(Many { pages, table }, flags)?);
         // INVARIANT: We own the pages, and the table covers the range.
-        Ok(Self { memory, len })
+        Ok(Self {
+            memory,
+            len,
+            allowed: Use::ANY,
+        })
     }
 
     /// Memory of somebody else's, such as a block request's. It does not allocate.
@@ -188,8 +235,8 @@ impl PageList {
     /// # Safety
     ///
     /// The pages, and the scatterlist if there is one, must be valid, and be neither freed nor
-    /// otherwise used until the result has been dropped. Once it is posted, that is when
-    /// its operation has been handed back. Posting writes the list's DMA fields. Bytes that are
+    /// otherwise used until the result has been dropped. Once it is posted or granted, that is when
+    /// it has been handed back. Posting writes the list's DMA fields. Bytes that are
     /// read or sent must be initialized.
     pub unsafe fn borrowed(raw: RawPages) -> Result<Self> {
         let len = match raw {
@@ -209,15 +256,124 @@ impl PageList {
         Ok(Self {
             len: len.filter(|&len| len > 0).ok_or(EINVAL)?,
             memory: Memory::Borrowed(raw),
+            allowed: Use::ANY,
         })
     }
 
+    /// An empty list that borrows up to `max_pages` of one block I/O after another, for `device`.
+    ///
+    /// Fails with `EINVAL` if that is none, or 4 GiB.
+    pub fn for_block_io(device: &Device, max_pages: u32, flags: Flags) -> Result<Self> {
+        let bytes = max_pages.checked_mul(PAGE_SIZE as u32);
+        bytes.filter(|&bytes| bytes > 0).ok_or(EINVAL)?;
+        let room = BlockPages::new(max_pages as usize, !device.limits().bounces, flags)?;
+        // INVARIANT: It has no bytes.
+        Ok(Self {
+            memory: Memory::Block(KBox::new(room, flags)?),
+            len: 0,
+            allowed: Use::ANY,
+        })
+    }
+
+    /// Makes a list of [`PageList::for_block_io`] stand for the bytes of `request` from `offset` on, as
+    /// far as one grant can cover them. Returns how many bytes follow those. It does not allocate.
+    ///
+    /// The request cannot be ended until the list is cleared or dropped. The pages of a read can only
+    /// be written, and those of a write only read: any other use fails with `EACCES`.
+    ///
+    /// `queue_rq` must not return an error while anything holds its request, since the kernel crate
+    /// then gives that back to the block layer all the same.
+    ///
+    /// Fails with `EINVAL` for another list, another kind of request, or no bytes at `offset`.
+    #[cfg(CONFIG_BLOCK)]
+    pub fn borrow_request<T: kernel::block::mq::Operations>(
+        &mut self,
+        request: &kernel::block::mq::Request<T>,
+        offset: usize,
+    ) -> Result<usize> {
+        let raw = core::ptr::from_ref(request).cast::<bindings::request>();
+        // SAFETY: A `Request` is a `struct request` that its driver owns, so its bios stay as they
+        // are and their pages are the driver's. That lasts while the hold keeps it from being ended.
+        unsafe {
+            let (first, len) = ((*raw).bio, (*raw).__data_len as usize);
+            let not_null = |bio: *mut bindings::bio| (!bio.is_null()).then_some(bio);
+            let bios = iter::successors(not_null(first), |&bio| not_null((*bio).bi_next));
+            let pieces = bios.flat_map(|bio| pieces_of(bio));
+            self.borrow(not_null(first).ok_or(EINVAL)?, pieces, offset)?
+                .hold = Some(request.into());
+            Ok(len.saturating_sub(offset).saturating_sub(self.len()))
+        }
+    }
+
+    /// As `borrow_request`, for what is left of one bio.
+    ///
+    /// # Safety
+    ///
+    /// `bio` must be valid, and not be ended until the list has been cleared, filled again or dropped.
+    pub unsafe fn borrow_bio(&mut self, bio: *mut bindings::bio, offset: usize) -> Result<usize> {
+        // SAFETY: The caller promises that.
+        let len = unsafe {
+            self.borrow(bio, pieces_of(bio), offset)?;
+            (*bio).bi_iter.bi_size as usize
+        };
+        Ok(len.saturating_sub(offset).saturating_sub(self.len()))
+    }
+
+    /// # Safety
+    ///
+    /// `bio` must be valid, and `pieces` be the pages of its I/O, which last while the list has them.
+    unsafe fn borrow(
+        &mut self,
+        bio: *mut bindings::bio,
+        pieces: impl Iterator<Item = Piece>,
+        offset: usize,
+    ) -> Result<&mut BlockPages> {
+        // SAFETY: The bio is valid.
+        let writes = match unsafe { sys::ferry_shim_bio_op(bio) } {
+            bindings::req_op_REQ_OP_READ => true,
+            bindings::req_op_REQ_OP_WRITE => false,
+            _ => return Err(EINVAL),
+        };
+        let Memory::Block(room) = &mut self.memory else {
+            return Err(EINVAL);
+        };
+        // INVARIANT: The pages of a read may hold anything, and those of a write may be shared.
+        (self.len, self.allowed) = (room.fill(pieces, offset), Use::of(writes));
+        (self.len > 0).then_some(&mut **room).ok_or(EINVAL)
+    }
+
+    /// Lets go of all its pages, and so of a block request. From then on the list is empty.
+    pub fn clear(&mut self) {
+        // INVARIANT: Each arm leaves no entry.
+        self.len = 0;
+        match &mut self.memory {
+            Memory::Block(room) => room.clear(),
+            memory => *memory = Memory::None,
+        }
+    }
+
+    /// False only for the pages of a block read, which is how to tell that from a write.
+    pub fn is_readable(&self) -> bool {
+        self.allowed.reads
+    }
+
+    /// Fails with `EACCES` unless its bytes may be used so.
+    #[inline]
+    pub(crate) fn check_use(&self, wanted: Use) -> Result {
+        let Use { reads, writes } = self.allowed;
+        ((reads || !wanted.reads) && (writes || !wanted.writes))
+            .then_some(())
+            .ok_or(EACCES)
+    }
+
     /// How many bytes it has.
+    #[inline]
     pub fn len(&self) -> usize {
         self.len as usize
     }
 
     /// Whether it has none, as after [`PageList::pop_page`].
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
@@ -229,6 +385,9 @@ impl PageList {
         if let Memory::Many(many) = &mut self.memory {
             many.table.clear();
             return many.pages.pop();
+        } else if let Memory::Block(room) = &mut self.memory {
+            room.clear();
+            return None;
         }
         match mem::take(&mut self.memory) {
             Memory::One(page, _) => Some(page),
@@ -256,6 +415,9 @@ impl PageList {
         let (page, offset) = match &self.memory {
             Memory::None => return (single, 0),
             Memory::Many(many) => return (many.table.as_ptr().cast_mut(), many.table.len() as u32),
+            Memory::Block(room) => {
+                return (room.table.as_ptr().cast_mut(), room.table.len() as u32)
+            }
             Memory::Borrowed(RawPages::Table { first, entries }) => return (*first, *entries),
             Memory::Borrowed(RawPages::Page { page, offset, .. }) => (*page, *offset),
             Memory::One(page, offset) => (page.as_ptr(), *offset),
@@ -276,10 +438,11 @@ impl PageList {
             .checked_add(len)
             .filter(|&end| end <= self.len())
             .ok_or(ERANGE)?;
+        self.check_use(Use::of(to_list))?;
         let mut single = sys::scatterlist::default();
         let (first, entries) = self.table(&mut single);
         if len > 0 {
-            // SAFETY: By the type invariant the list is valid and its bytes are ours. The caller
+            // SAFETY: By the type invariant the list is valid, and we may use it so. The caller
             // vouches for the rest.
             unsafe {
                 sys::sg_copy_buffer(
@@ -331,14 +494,15 @@ impl PageList {
 
     /// Gives the bytes to the device, in any context. Fails with `EAGAIN` if the system has no
     /// room for another mapping.
-    pub(super) fn map(&mut self, claim: &Claim, device_writes: bool) -> Result<Mapping> {
+    pub(super) fn map(&mut self, claim: &Claim, wanted: Use) -> Result<Mapping> {
+        self.check_use(wanted)?;
         let mut mapping = Mapping {
             single: sys::scatterlist::default(),
             count: 0,
-            direction: if device_writes {
-                DataDirection::FromDevice
-            } else {
-                DataDirection::ToDevice
+            direction: match (wanted.reads, wanted.writes) {
+                (true, true) => DataDirection::Bidirectional,
+                (false, true) => DataDirection::FromDevice,
+                (_, false) => DataDirection::ToDevice,
             }
             .into(),
         };

@@ -47,6 +47,9 @@ const MAX_INLINE_QUEUE_BYTES: u64 = 256 << 10;
 /// The most requests that a fast registration adds to its operation.
 pub(crate) const FAST_REG_REQUESTS: u32 = 2;
 
+/// The most requests that a grant has in the send queue, besides the one that counts as a send.
+pub(crate) const GRANT_REQUESTS: u32 = 2;
+
 /// The sizes of a queue pair. They are kept exactly, even if the provider rounds them up.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Capacity {
@@ -62,6 +65,9 @@ pub(crate) struct Capacity {
     pub(crate) page_lists: bool,
     /// The most pages in the fast registration of one request, or 0 for none.
     pub(crate) fast_reg_pages: u32,
+    /// Grants for one I/O that can exist at once, and the most pages in each.
+    pub(crate) grants: u32,
+    pub(crate) grant_pages: u32,
     /// `None` takes the device's vectors in turn.
     pub(crate) vector: Option<u32>,
 }
@@ -145,6 +151,7 @@ impl QueuePair {
         let requests = capacity
             .sends
             .checked_mul(capacity.requests_per_send())
+            .and_then(|sends| sends.checked_add(capacity.grants.checked_mul(GRANT_REQUESTS)?))
             .ok_or(EINVAL)?;
         let vector = capacity
             .vector

@@ -9,11 +9,16 @@ use super::{
     },
     builder::RequestBuilder,
     chain::FAST_REG_WR_ID,
-    qp::Stopped,
+    grant_table::Released,
+    qp::{
+        Stopped,
+        GRANT_REQUESTS, //
+    },
     send_ring::SendRing,
     Action,
     Buffer,
     FastRegs,
+    GrantTable,
     Operation,
     Payload,
     QueuePair,
@@ -32,6 +37,8 @@ use kernel::{
 
 /// Marks the `wr_id` of a request that has no entry. That of any other is its entry's number.
 const CONTROL: u64 = 1 << 63;
+/// Marks one of those as the invalidation of a grant, whose slot is in the low bits.
+const GRANT: u64 = 1 << 62;
 
 /// One operation.
 #[derive(Default)]
@@ -79,7 +86,7 @@ pub(crate) enum Completed {
     Control {
         before: u32,
     },
-    /// A part of a fast registration, which has failed.
+    /// A part of a fast registration or of a grant, which has failed.
     FastReg,
 }
 
@@ -424,6 +431,57 @@ impl<T> SendQueue<T> {
         Ok(())
     }
 
+    /// As [`RequestBuilder::amend_prefix`].
+    pub(crate) fn amend_prefix(&mut self, bytes: &[u8]) -> Result {
+        self.builder.as_mut().ok_or(ENODEV)?.amend_prefix(bytes)
+    }
+
+    #[inline]
+    pub(crate) fn grants(&mut self) -> Option<&mut GrantTable> {
+        self.builder.as_mut().map(|builder| &mut builder.grants)
+    }
+
+    /// Whether a grant's registration or invalidation can be staged.
+    #[inline]
+    pub(crate) fn has_room_for_grant(&self) -> bool {
+        self.builder.as_ref().is_some_and(|builder| {
+            builder.attachment.is_some()
+                && builder.chain.room() >= GRANT_REQUESTS as usize
+                && self.in_flight < builder.capacity.sends as usize
+        })
+    }
+
+    /// Adds a prepared grant's registration to the chain. The queue pair has a place for each.
+    #[inline]
+    pub(crate) fn stage_registration(&mut self, index: usize) -> Result {
+        let RequestBuilder { grants, chain, .. } = self.builder.as_deref_mut().ok_or(ENODEV)?;
+        grants.register(index, chain, self.ring.issued)
+    }
+
+    /// Adds a registered grant's invalidation to the chain. It is in flight as a control request is.
+    pub(crate) fn stage_invalidation(&mut self, index: u16) -> Result {
+        let RequestBuilder { grants, chain, .. } = self.builder.as_deref_mut().ok_or(ENODEV)?;
+        let wr_id = CONTROL | GRANT | (u64::from(self.epoch) << u32::BITS) | u64::from(index);
+        grants.invalidate(index.into(), chain, wr_id)?;
+        (self.in_flight, self.controls) = (self.in_flight + 1, self.controls + 1);
+        Ok(())
+    }
+
+    /// Whether the peer has invalidated a grant, so that it needs no invalidation of ours.
+    #[inline]
+    pub(crate) fn is_grant_spent(&self, index: usize) -> bool {
+        let builder = self.builder.as_ref();
+        builder.is_some_and(|builder| builder.grants.is_spent(index, self.ring.issued))
+    }
+
+    /// Gives back a grant's pages, if nothing can reach them any more.
+    #[inline]
+    pub(crate) fn release_grant(&mut self, index: usize) -> Option<Released> {
+        let ring = &mut self.ring;
+        let has_ended = |entry| entry < ring.issued && ring.posted(entry).is_none();
+        self.builder.as_mut()?.grants.release(index, has_ended)
+    }
+
     /// Posts the staged requests as one chain.
     ///
     /// After a failure the queue pair is of no more use. What it refused stays in flight until
@@ -504,16 +562,20 @@ impl<T> SendQueue<T> {
                 }
             } else if wr_id == FAST_REG_WR_ID {
                 ended(Completed::FastReg, status);
-            } else if wr_id >> u32::BITS == (CONTROL >> u32::BITS) | u64::from(self.epoch)
+            } else if (wr_id & !GRANT) >> u32::BITS
+                == (CONTROL >> u32::BITS) | u64::from(self.epoch)
                 && self.controls > 0
             {
                 (self.in_flight, self.controls) = (self.in_flight - 1, self.controls - 1);
-                ended(
-                    Completed::Control {
-                        before: wr_id as u32,
-                    },
-                    status,
-                );
+                let before = wr_id as u32;
+                if wr_id & GRANT == 0 {
+                    ended(Completed::Control { before }, status);
+                } else if !status.is_success() {
+                    ended(Completed::FastReg, status);
+                } else if let Some(grants) = self.grants() {
+                    // SAFETY: A slot has one invalidation at a time, and this is no late completion.
+                    unsafe { grants.invalidated(before as usize) };
+                }
             }
         }
         Ok(count)

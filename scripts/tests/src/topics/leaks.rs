@@ -12,7 +12,7 @@ tests![
     a_queue_or_domain_keeps_the_module_until_its_device_goes on Stock,
 ];
 
-fn failing<T>(functions: &str, step: impl FnOnce() -> T) -> T {
+pub(super) fn failing<T>(functions: &str, step: impl FnOnce() -> T) -> T {
     run(&format!(
         "modprobe ferry_false_failure functions={functions}"
     ));

@@ -48,6 +48,7 @@ mod faults;
 mod fsync;
 mod getting_started;
 mod given_back;
+mod grant_disk;
 mod growth;
 mod innova;
 mod io_grants;
@@ -193,6 +194,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     command_exec::TESTS,
     io_uring::TESTS,
     io_grants::TESTS,
+    grant_disk::TESTS,
     c_api::TESTS,
     page_store::TESTS,
     accelerator::TESTS,

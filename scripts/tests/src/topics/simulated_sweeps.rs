@@ -26,7 +26,7 @@ const PASSES: u32 = 8;
 
 /// Runs `life` with its first verb failing, then its second, and so on until it has no more.
 /// `life` says whether all went well, and the verbs that failed must include `expected`.
-fn sweep(adapter: Adapter, expected: &str, life: impl Fn() -> bool) {
+pub(super) fn sweep(adapter: Adapter, expected: &str, life: impl Fn() -> bool) {
     let mut failed = BTreeSet::new();
     // The number of polls varies from one life to the next, so a pass can step over a verb.
     for _ in 0..PASSES {

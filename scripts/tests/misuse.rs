@@ -52,6 +52,34 @@ pub fn a_posted_page_list(connection: &Arc<Connection>, from: Remote) -> Result 
     Ok(())
 }
 
+/// Only the handler gets the pages back, whatever becomes of the grant.
+pub fn granted_pages(channel: &Channel, mut list: PageList, rights: Rights) -> Result {
+    list.write_at(0, b"before")?;
+    let grant = channel.grant(1, list, rights)?;
+    #[cfg(read_granted_pages)] // E0382
+    list.read_at(0, &mut [0; 6])?;
+    #[cfg(free_granted_pages)] // E0382
+    drop(list);
+    #[cfg(grant_pages_twice)] // E0382
+    let _again = channel.grant(2, list, rights)?;
+    #[cfg(reach_pages_through_grant)] // E0609
+    let _list = grant.pages;
+    #[cfg(forge_grant)] // E0451
+    let _other = IoGrant { id: 7, ..grant };
+    #[cfg(take_pages_from_end_of_grant)] // E0308
+    let _list: PageList = channel.end_grant(grant);
+    core::mem::forget([Some(grant), None].into_iter());
+    #[cfg(free_pages_of_forgotten_grant)] // E0382
+    list.pop_page();
+    channel.end_grant(grant);
+    Ok(())
+}
+
+pub fn pages_of_a_bio(_list: &mut PageList, _bio: *mut kernel::bindings::bio) {
+    #[cfg(borrow_bio_safely)] // E0133
+    let _rest = _list.borrow_bio(_bio, 0);
+}
+
 pub fn pages_that_hold_old_bytes(_page: Page, _pages: KVec<Page>) {
     #[cfg(list_new_page)] // E0133
     let _list = PageList::from_page(_page, 0..8);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Fixed connections, and programmed endpoints whose far end is a fixed connection. */
 
+#include <linux/sched.h>
+
 #include "rig.h"
 
 static struct ferry_source_attr source(void)
@@ -263,3 +265,43 @@ void test_programmed(void)
 	CHECK(calls_were("dxcadx"));
 	CHECK_EQ(atomic_read(&rig.near.releases), 1);
 }
+
+#ifdef CONFIG_FAULT_INJECTION
+/* Each allocation for a connection that can grant fails in turn. A grant itself makes none. */
+void test_grant_shortage(void)
+{
+	const struct ferry_source_attr from = source();
+	const struct ferry_conn_attr attr = {
+		.max_message = 64, .send_depth = 1, .recv_depth = 1, .max_pages = 1, .max_grants = 2,
+	};
+	struct ferry_io *io = arm(&rig.ops[0], IO(.page = ZERO_PAGE(0), .len = 1));
+	struct ferry_io_grant granted;
+	struct ferry_conn *conn;
+	unsigned int nth = 0, left;
+	int err;
+
+	do {
+		current->fail_nth = ++nth;
+		conn = ferry_create_fixed(rig.client, &from, &attr, NULL, NULL);
+		left = current->fail_nth;
+		current->fail_nth = 0;
+		if (IS_ERR(conn)) {
+			CHECK_EQ(PTR_ERR(conn), -ENOMEM);
+		} else if (!left) {
+			ferry_close_wait(conn);
+			ferry_conn_put(conn);
+		}
+	} while (!left);
+	CHECK(nth > 20);
+
+	point_at(MUST(conn), new_fixed(&rig.far, &from));
+	current->fail_nth = 1;
+	err = ferry_grant(conn, io, FERRY_REMOTE_READ, &granted);
+	if (!err)
+		ferry_grant_end(conn, &granted);
+	EXPECT_EQ(current->fail_nth, 1);
+	current->fail_nth = 0;
+	ferry_conn_put(conn);
+	CHECK_EQ(err ?: finish(&rig.ops[0]), 0);
+}
+#endif

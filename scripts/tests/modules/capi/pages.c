@@ -100,9 +100,9 @@ void test_pages(void)
 	io.len = PAGES * PAGE_SIZE + 1;
 	CHECK_EQ(transfer(&io, FERRY_IO_READ), -ERANGE);
 	io.len = 1;
-	CHECK_EQ(transfer(&io, FERRY_IO_SEND), -EINVAL);
+	CHECK_EQ(transfer(&io, FERRY_IO_INVALIDATE), -EINVAL);
 	io.body = text_buf(rig.near.conn, "both");
-	CHECK_EQ(transfer(&io, FERRY_IO_WRITE), -EINVAL);
+	CHECK_EQ(transfer(&io, FERRY_IO_READ), -EINVAL);
 	CHECK_EQ(ferry_buf_len(io.body), 4);
 	page_trip(8, 8);
 	close_store();

@@ -22,11 +22,19 @@ MODULE_PARM_DESC(address, "Its IPv4 address");
 
 static char *only;
 module_param(only, charp, 0444);
-MODULE_PARM_DESC(only, "The one case to run. Default: all but removal");
+MODULE_PARM_DESC(only, "What the names of the cases to run start with. Default: the usual ones");
 
 unsigned int rounds;
 module_param(rounds, uint, 0444);
 MODULE_PARM_DESC(rounds, "Output: operations that the removal case has completed");
+
+bool flooding;
+module_param(flooding, bool, 0444);
+MODULE_PARM_DESC(flooding, "Output: the grant_removal case is ready for the device to go");
+
+char *other_address = "";
+module_param(other_address, charp, 0444);
+MODULE_PARM_DESC(other_address, "For that case, the IPv4 address of a device that stays");
 
 struct rig rig;
 static bool failed;
@@ -331,6 +339,17 @@ static const struct test_case {
 	{ "programmed", test_programmed },
 	{ "traffic_class", test_traffic_class, true },
 	{ "removal", test_removal, true },
+	{ "io_grants", test_grants, true },
+	{ "io_raw_grants", test_raw_grants, true },
+	{ "io_page_sends", test_page_sends, true },
+	{ "io_raw_page_sends", test_raw_page_sends, true },
+	{ "flood_revoked", test_grant_revoked, true },
+	{ "flood_closed", test_grant_closed, true },
+	{ "flood_unregistered", test_grant_unregistered, true },
+	{ "grant_removal", test_grant_removal, true },
+#ifdef CONFIG_FAULT_INJECTION
+	{ "grant_shortage", test_grant_shortage, true },
+#endif
 };
 
 /* Each case has a thread, so that a failed check can end it from any depth. */
@@ -366,7 +385,7 @@ static int __init ferry_capi_test_init(void)
 	int i, ran = 0, passed = 0;
 
 	for (i = 0; i < ARRAY_SIZE(cases); i++) {
-		if (only && strcmp(only, cases[i].name))
+		if (only && !str_has_prefix(cases[i].name, only))
 			continue;
 		if (!only && cases[i].on_request)
 			continue;

@@ -65,6 +65,8 @@ struct rig {
 
 extern struct rig rig;
 extern unsigned int rounds;
+extern bool flooding;
+extern char *other_address;
 
 /* Messages wait for ferry_recv(), or are kept in end.kept. */
 extern const struct ferry_conn_ops blocking_ops, keeping_ops;
@@ -113,6 +115,15 @@ void test_scatterlists(void);
 void test_full_backlog(void);
 void test_polling(void);
 void test_removal(void);
+void test_grants(void);
+void test_raw_grants(void);
+void test_page_sends(void);
+void test_raw_page_sends(void);
+void test_grant_revoked(void);
+void test_grant_closed(void);
+void test_grant_unregistered(void);
+void test_grant_removal(void);
+void test_grant_shortage(void);
 void test_fixed(void);
 void test_one_way(void);
 void test_programmed(void);

@@ -16,11 +16,11 @@ tests![
     the_sample_survives_unloading_and_removal per Provider,
 ];
 
-const TESTS_IN_C: &str = "ferry_capi_test";
+pub(super) const TESTS_IN_C: &str = "ferry_capi_test";
 const SAMPLE: &str = "ferry_c_client";
 
 /// A module that is being loaded, and what it has logged since.
-struct Loaded {
+pub(super) struct Loaded {
     name: &'static str,
     earlier_lines: usize,
     insmod: Option<Child>,
@@ -34,7 +34,7 @@ fn log_of(module: &str) -> Vec<String> {
 }
 
 impl Loaded {
-    fn start(name: &'static str, parameters: &str) -> Self {
+    pub(super) fn start(name: &'static str, parameters: &str) -> Self {
         Self {
             name,
             earlier_lines: log_of(name).len(),
@@ -49,13 +49,13 @@ impl Loaded {
     }
 
     #[track_caller]
-    fn initialized(mut self) -> Self {
+    pub(super) fn initialized(mut self) -> Self {
         let ended = Ended::of(self.insmod.take().unwrap());
         assert_eq!(ended.code, Some(0), "{}{}", ended.errors, self.log());
         self
     }
 
-    fn unload(self) -> String {
+    pub(super) fn unload(self) -> String {
         run(&format!("rmmod {}", self.name));
         self.log()
     }

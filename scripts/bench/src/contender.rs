@@ -28,7 +28,7 @@ pub enum Contender {
     FerryConnect {
         tuned: bool,
     },
-    FerryModule(Device),
+    FerryModule(kernel::Work, Device),
     PageStore,
     /// The memory of Ferry's idle connections.
     Idle(Sizes),
@@ -47,6 +47,7 @@ pub enum Contender {
     Rstream(&'static str, u32),
     Ucmatose,
     VerbsModule {
+        work: kernel::Work,
         device: Device,
         workqueue: bool,
     },
@@ -99,7 +100,7 @@ impl Contender {
             Self::FerryConnect { tuned } => {
                 time_connections(run, |count| tool::connect(count, tuned, run))
             }
-            Self::FerryModule(device) => kernel::ferry_rate(device, run),
+            Self::FerryModule(work, device) => kernel::ferry_rate(work, device, run),
             Self::PageStore => kernel::page_store(run),
             Self::Idle(sizes) => Ok(Reading {
                 bytes: idle::bytes_each(sizes, run.connections(sizes.connections()))?,
@@ -118,7 +119,11 @@ impl Contender {
             Self::Perftest(program, size) => peers::perftest(program, size, run),
             Self::Rstream(flags, size) => peers::rstream(flags, size, run),
             Self::Ucmatose => time_connections(run, peers::ucmatose),
-            Self::VerbsModule { device, workqueue } => kernel::verbs_rate(device, workqueue, run),
+            Self::VerbsModule {
+                work,
+                device,
+                workqueue,
+            } => kernel::verbs_rate(work, device, workqueue, run),
         }
     }
 
@@ -221,7 +226,7 @@ impl fmt::Display for Contender {
             Self::FerryOver(connections) => format!("Ferry over {connections}"),
             Self::FerryConnect { tuned: false } => "ferry bench connect".into(),
             Self::FerryConnect { tuned: true } => "ferry bench connect, tuned".into(),
-            Self::FerryModule(device) => format!("ferry_rate.ko on {device}"),
+            Self::FerryModule(work, device) => format!("{}.ko on {device}", work.ferry_module()),
             Self::PageStore => "ferry_page_store.ko".into(),
             Self::Idle(Sizes::Shared) => "Ferry, shared buffers".into(),
             Self::Idle(Sizes::Unshared) => "Ferry, no shared buffers".into(),
@@ -236,9 +241,18 @@ impl fmt::Display for Contender {
             Self::Perftest(program, _) => (*program).into(),
             Self::Rstream(flags, _) => format!("rstream {flags}"),
             Self::Ucmatose => "ucmatose -C 0".into(),
-            Self::VerbsModule { device, workqueue } => {
+            Self::VerbsModule {
+                work,
+                device,
+                workqueue,
+            } => {
                 let context = if *workqueue { "workqueue" } else { "softirq" };
-                format!("C on {device}, {context}")
+                let pool = if *work == kernel::Work::Grants {
+                    " with ib_mr_pool"
+                } else {
+                    ""
+                };
+                format!("C{pool} on {device}, {context}")
             }
         };
         f.pad(name.trim_end())

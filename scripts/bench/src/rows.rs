@@ -10,6 +10,7 @@ use crate::contender::Contender::{self, *};
 use crate::contender::Reading;
 use crate::idle::Sizes;
 use crate::kernel::Device::{self, Rxe, Simulator};
+use crate::kernel::Work;
 
 pub struct Row {
     pub name: &'static str,
@@ -108,13 +109,15 @@ const SMALL_LISTS: &[Contender] = &[
 ];
 const SMALL_STREAMS: &[Contender] = &[Rstream("-T b", 64), Rstream("-T n", 64)];
 
-const fn verbs_modules(device: Device) -> [Contender; 2] {
+const fn verbs_modules(work: Work, device: Device) -> [Contender; 2] {
     [
         VerbsModule {
+            work,
             device,
             workqueue: false,
         },
         VerbsModule {
+            work,
             device,
             workqueue: true,
         },
@@ -260,15 +263,29 @@ pub const ROWS: &[Row] = &[
         name: "kernel-rate-64",
         title: "64 B, kernel module",
         unit: Unit::PerSecond,
-        ferry: FerryModule(Rxe),
-        peers: &[&verbs_modules(Rxe)],
+        ferry: FerryModule(Work::Messages, Rxe),
+        peers: &[&verbs_modules(Work::Messages, Rxe)],
     },
     Row {
         name: "kernel-rate-64-sim",
         title: "64 B, kernel module, simulator",
         unit: Unit::PerSecond,
-        ferry: FerryModule(Simulator),
-        peers: &[&verbs_modules(Simulator)],
+        ferry: FerryModule(Work::Messages, Simulator),
+        peers: &[&verbs_modules(Work::Messages, Simulator)],
+    },
+    Row {
+        name: "kernel-grant-4k",
+        title: "4 KiB I/O with its own grant",
+        unit: Unit::PerSecond,
+        ferry: FerryModule(Work::Grants, Rxe),
+        peers: &[&verbs_modules(Work::Grants, Rxe)],
+    },
+    Row {
+        name: "kernel-grant-4k-sim",
+        title: "4 KiB I/O with its own grant, simulator",
+        unit: Unit::PerSecond,
+        ferry: FerryModule(Work::Grants, Simulator),
+        peers: &[&verbs_modules(Work::Grants, Simulator)],
     },
     Row {
         name: "page-store",

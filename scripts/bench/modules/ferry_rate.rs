@@ -5,7 +5,8 @@
 
 #![forbid(unsafe_code)]
 
-use core::net::Ipv4Addr;
+mod pair;
+
 use ferry::{
     Action,
     Buffer,
@@ -14,15 +15,11 @@ use ferry::{
     Config,
     Connection,
     Handler,
-    NetNamespace,
     Operation,
     Parcel,
     Parcels,
     Payload,
-    Peer,
-    Registration,
-    Selector,
-    Source, //
+    Registration, //
 };
 use kernel::{
     prelude::*,
@@ -182,17 +179,6 @@ impl Handler for Receiver {
     }
 }
 
-fn connect_to(connection: &Connection, other: &Connection) -> Result {
-    let endpoint = other.endpoint()?;
-    let peer = Peer {
-        gid: Some(endpoint.source.gid),
-        qpn: endpoint.qpn,
-        recv_psn: endpoint.send_psn,
-        ..Default::default()
-    };
-    Ok(connection.connect(&peer)?)
-}
-
 fn measure(sender: &Sender, receiver: &Receiver) -> Result {
     let ms = i64::from(module_parameters::ms.value());
     let received = || receiver.received.load(Relaxed);
@@ -240,14 +226,10 @@ impl kernel::Module for Rate {
         let receiver = Arc::new(receiver, GFP_KERNEL)?;
 
         let registration = Registration::new(module)?;
-        let ip = Ipv4Addr::from_bits(module_parameters::address.value());
-        let net = NetNamespace::initial();
-        let source = Source::find(&net, None, None, Selector::Ip(ip.into()))?;
-        let config = Config::default();
-        let sending = registration.fixed(source.clone(), &config, None, sender.clone())?;
-        let receiving = registration.fixed(source, &config, None, receiver.clone())?;
-        connect_to(&receiving, &sending)?;
-        connect_to(&sending, &receiving)?;
+        let address = module_parameters::address.value();
+        let handlers = [sender.clone() as Arc<dyn Handler>, receiver.clone()];
+        let [sending, _receiving] =
+            pair::connect(&registration, address, [Config::default(); 2], handlers)?;
         sender.start(&sending)?;
         measure(&sender, &receiver).map(|()| Self)
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The rows that run in the kernel: the two modules in `../modules`, and the page store sample.
+//! The rows that run in the kernel: the modules in `../modules`, and the page store sample.
 
 use std::fmt;
 use std::fs::{self, File};
@@ -74,20 +74,44 @@ impl fmt::Display for Device {
     }
 }
 
-pub fn ferry_rate(device: Device, run: Run) -> Result<Reading> {
-    device.bring_up()?;
-    let address = device.address().to_bits();
-    stream("ferry_rate", &format!("address={address}"), run)
+/// What a pair of modules does, one on Ferry and one on plain verbs.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Work {
+    Messages,
+    /// I/Os of one page, each with its own grant.
+    Grants,
 }
 
-pub fn verbs_rate(device: Device, workqueue: bool, run: Run) -> Result<Reading> {
+impl Work {
+    pub fn ferry_module(self) -> &'static str {
+        match self {
+            Self::Messages => "ferry_rate",
+            Self::Grants => "ferry_grant_rate",
+        }
+    }
+
+    fn verbs_module(self) -> &'static str {
+        match self {
+            Self::Messages => "verbs_rate",
+            Self::Grants => "verbs_grant_rate",
+        }
+    }
+}
+
+pub fn ferry_rate(work: Work, device: Device, run: Run) -> Result<Reading> {
+    device.bring_up()?;
+    let address = device.address().to_bits();
+    stream(work.ferry_module(), &format!("address={address}"), run)
+}
+
+pub fn verbs_rate(work: Work, device: Device, workqueue: bool, run: Run) -> Result<Reading> {
     let GidEntry { device, index, .. } = device.bring_up()?;
     let workqueue = u8::from(workqueue);
     let parameters = format!("device={device} gid_index={index} workqueue={workqueue}");
-    stream("verbs_rate", &parameters, run)
+    stream(work.verbs_module(), &parameters, run)
 }
 
-/// Such a module runs as it loads, and logs `N messages in N ns, of N`.
+/// Such a module runs as it loads, and logs `N messages in N ns, of N`, or the same of I/Os.
 fn stream(module: &'static str, parameters: &str, run: Run) -> Result<Reading> {
     let mut options = File::options();
     let mut log = options

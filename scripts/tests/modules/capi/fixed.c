@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Fixed connections, and programmed endpoints whose far end is a fixed connection. */
 
+#include <linux/mm.h>
 #include <linux/sched.h>
 
 #include "rig.h"

@@ -206,9 +206,10 @@ impl Poller {
             channel.repost(receiver);
         }
         let returned = sent.len();
-        if returned > 0 {
+        let goes_on = returned > 0 && {
             handler.sent_batch(channel, Completions(sent.drain_all()));
-        }
+            channel.sender.lock().end_delivery(link)
+        };
 
         if has_room {
             handler.has_room(channel);
@@ -235,6 +236,6 @@ impl Poller {
             .max(sends.completions)
             .max(returned)
             .min(most);
-        receives.unfinished || sends.unfinished || returned > 0 || link.summary().has_news()
+        receives.unfinished || sends.unfinished || goes_on || link.summary().has_news()
     }
 }

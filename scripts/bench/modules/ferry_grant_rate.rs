@@ -2,6 +2,7 @@
 
 //! As it loads, a client reads 4 KiB at a time from a server on the same device, and logs how often.
 //! Each I/O has its own grant, which the reply invalidates, and its own doorbell at either end.
+//! The operations are quiet, since a message follows each.
 //! `verbs_grant_rate.c` does the same on plain verbs.
 
 #![forbid(unsafe_code)]
@@ -68,6 +69,7 @@ module! {
 }
 
 const DEPTH: usize = 32;
+const MESSAGE_SIZE: usize = 16;
 const FILLING: u8 = 0x5a;
 /// The tag of a command. That of a grant is its slot.
 const COMMAND: u64 = u64::MAX;
@@ -76,7 +78,7 @@ const DATA: usize = 0;
 const REPLY: usize = 1;
 
 /// A command, and its reply.
-fn encode(remote: Remote, slot: usize) -> [u8; 16] {
+fn encode(remote: Remote, slot: usize) -> [u8; MESSAGE_SIZE] {
     (u128::from(remote.address) | (u128::from(remote.rkey) << 64) | ((slot as u128) << 96))
         .to_le_bytes()
 }
@@ -102,13 +104,43 @@ impl Failure {
     }
 }
 
-type Grants = [Option<IoGrant>; DEPTH];
+fn quiet(action: Action) -> Operation {
+    let mut operation = Operation::from(action);
+    operation.quiet = true;
+    operation
+}
+
+/// The next message can come before the buffers of the last are back, so there are some to spare.
+fn buffers(connection: &Connection, size: usize) -> Result<KVec<Buffer>> {
+    let mut buffers = KVec::new();
+    for _ in 0..4 * DEPTH {
+        let mut buffer = connection.alloc_buffer(size)?;
+        buffer.set_len(size)?;
+        buffer
+            .slices_mut(0..size)
+            .for_each(|part| part.fill(FILLING));
+        buffers.push(buffer, GFP_KERNEL)?;
+    }
+    Ok(buffers)
+}
+
+fn fill(buffer: &mut Buffer, message: [u8; MESSAGE_SIZE]) -> Result {
+    let place = buffer.slices_mut(0..MESSAGE_SIZE).next();
+    *place.and_then(<[u8]>::first_chunk_mut).ok_or(EMSGSIZE)? = message;
+    Ok(())
+}
+
+#[derive(Default)]
+struct Ios {
+    grants: [Option<IoGrant>; DEPTH],
+    commands: KVec<Buffer>,
+}
 
 #[pin_data]
 struct Client {
     verify: bool,
     #[pin]
-    grants: SpinLockIrq<Grants>,
+    ios: SpinLockIrq<Ios>,
     /// Calls come one at a time, so the counts need no lock.
     done: Atomic<u64>,
     stopped: Atomic<u64>,
@@ -117,13 +149,7 @@ struct Client {
 }
 
 impl Client {
-    fn start(
-        &self,
-        channel: &Channel,
-        grants: &mut Grants,
-        slot: usize,
-        mut page: PageList,
-    ) -> Result {
+    fn start(&self, channel: &Channel, ios: &mut Ios, slot: usize, mut page: PageList) -> Result {
         if self.verify {
             page.write_at(0, &[0; SZ_4K])?;
         }
@@ -132,10 +158,10 @@ impl Client {
             ..Rights::default()
         };
         let grant = channel.grant(slot as u64, page, rights)?;
-        *grants.get_mut(slot).ok_or(EINVAL)? = Some(grant);
-        channel.queue_copy(COMMAND, &encode(grant.remote(), slot))?;
-        channel.post_queued();
-        Ok(())
+        *ios.grants.get_mut(slot).ok_or(EINVAL)? = Some(grant);
+        let mut command = ios.commands.pop().ok_or(ENOBUFS)?;
+        fill(&mut command, encode(grant.remote(), slot))?;
+        Ok(channel.post(COMMAND, quiet(Action::Send), command.into())?)
     }
 
     fn check(page: &PageList) -> Result {
@@ -153,7 +179,7 @@ impl Handler for Client {
     }
 
     fn received_batch(&self, channel: &Channel, mut parcels: Parcels<'_>) {
-        let mut grants = self.grants.lock();
+        let grants = &mut self.ios.lock().grants;
         for reply in parcels.iter_mut() {
             let slot = decode(reply)
                 .ok()
@@ -166,11 +192,15 @@ impl Handler for Client {
     }
 
     fn sent_batch(&self, channel: &Channel, mut completions: Completions<'_>) {
-        let mut grants = self.grants.lock();
+        let mut ios = self.ios.lock();
         self.failure.note(completions.try_for_each(|sent| {
             sent.result?;
             let Some(page) = sent.payload.pages else {
-                return Ok(());
+                let command = sent.payload.body.ok_or(EINVAL)?;
+                return ios
+                    .commands
+                    .push_within_capacity(command)
+                    .map_err(|_| ENOSPC);
             };
             if self.verify {
                 Self::check(&page)?;
@@ -180,7 +210,7 @@ impl Handler for Client {
                 self.stopped.add(1, Relaxed);
                 return Ok(());
             }
-            self.start(channel, &mut grants, sent.tag as usize, page)
+            self.start(channel, &mut ios, sent.tag as usize, page)
         }));
     }
 }
@@ -196,29 +226,10 @@ impl Server {
     fn serve(channel: &Channel, idle: &mut [KVec<Buffer>; 2], command: &Parcel) -> Result {
         let (remote, slot) = decode(command)?;
         let (data, mut reply) = idle[DATA].pop().zip(idle[REPLY].pop()).ok_or(ENOBUFS)?;
-        reply.write_at(0, &encode(remote, slot))?;
-        let mut write = Operation::from(Action::Write(remote));
-        write.quiet = true;
-        channel.queue(DATA as u64, write, data.into())?;
-        let answer = Action::SendInvalidate(remote.rkey);
-        Ok(channel.post(REPLY as u64, answer.into(), reply.into())?)
-    }
-
-    /// A command can come before the buffers of the one before it are back.
-    fn equip(&self, connection: &Connection) -> Result {
-        for (list, size) in [(DATA, SZ_4K), (REPLY, 16)] {
-            let mut buffers = KVec::new();
-            for _ in 0..4 * DEPTH {
-                let mut buffer = connection.alloc_buffer(size)?;
-                buffer.set_len(size)?;
-                buffer
-                    .slices_mut(0..size)
-                    .for_each(|part| part.fill(FILLING));
-                buffers.push(buffer, GFP_KERNEL)?;
-            }
-            self.idle.lock()[list] = buffers;
-        }
-        Ok(())
+        fill(&mut reply, encode(remote, slot))?;
+        channel.queue(DATA as u64, quiet(Action::Write(remote)), data.into())?;
+        let answer = quiet(Action::SendInvalidate(remote.rkey));
+        Ok(channel.post(REPLY as u64, answer, reply.into())?)
     }
 }
 
@@ -273,7 +284,7 @@ impl kernel::Module for Rate {
     fn init(module: &'static ThisModule) -> Result<Self> {
         let client = pin_init!(Client {
             verify: module_parameters::verify.value() != 0,
-            grants <- new_spinlock_irq!([None; DEPTH]),
+            ios <- new_spinlock_irq!(Ios::default()),
             done: Atomic::new(0),
             stopped: Atomic::new(0),
             stopping: Atomic::new(false),
@@ -299,10 +310,13 @@ impl kernel::Module for Rate {
         let address = module_parameters::address.value();
         let handlers = [client.clone() as Arc<dyn Handler>, server.clone()];
         let [asking, serving] = pair::connect(&registration, address, [granting, plain], handlers)?;
-        server.equip(&serving)?;
+        let idle = [buffers(&serving, SZ_4K)?, buffers(&serving, MESSAGE_SIZE)?];
+        *server.idle.lock() = idle;
+        let commands = buffers(&asking, MESSAGE_SIZE)?;
+        client.ios.lock().commands = commands;
         for slot in 0..DEPTH {
             let page = PageList::zeroed(0..SZ_4K, GFP_KERNEL)?;
-            client.start(&asking, &mut client.grants.lock(), slot, page)?;
+            client.start(&asking, &mut client.ios.lock(), slot, page)?;
         }
         measure(&client, &server).map(|()| Self)
     }

@@ -91,7 +91,8 @@ impl Rules {
         operation: &Operation,
         payload: &Payload,
     ) -> Result<usize> {
-        let (action, len) = (operation.action, payload.len());
+        let (action, plain) = (operation.action, payload.plain());
+        let len = plain.map_or_else(|| payload.len(), Buffer::len);
         if !is_supported(
             action,
             &self.config,
@@ -103,6 +104,9 @@ impl Rules {
         check_shape(operation, len)?;
         if action.is_send() {
             self.check_message(link, len)?;
+        }
+        if let Some(body) = plain.filter(|_| action.takes_payload()) {
+            return body.check_for(&self.device).map(|()| len);
         }
         let segments =
             payload.segment_count() + usize::from(action.is_send() && link.is(Summary::PACED));

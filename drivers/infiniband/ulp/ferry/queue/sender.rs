@@ -302,7 +302,8 @@ impl Sender {
         }
     }
 
-    /// The poller's turn. What is for the handler goes to `sent`, and then another turn must follow.
+    /// The poller's turn. What is for the handler goes to `sent`, and then
+    /// [`Sender::end_delivery`] must follow.
     pub(crate) fn poll(
         &mut self,
         link: &Link,
@@ -350,6 +351,16 @@ impl Sender {
             has_news: mem::take(&mut self.backlog.has_news),
             is_empty: self.backlog.is_empty() && sent.is_empty() && self.backlog.grants.is_empty(),
         }
+    }
+
+    /// Sees to what the handler has left waiting. Returns whether another turn must follow.
+    pub(crate) fn end_delivery(&mut self, link: &Link) -> bool {
+        let now = link.summary();
+        self.delivering = None;
+        !now.is(Summary::CONNECTED)
+            || now.is(Summary::CLOSED)
+            || self.post(link, now)
+            || self.arm(link, now)
     }
 
     /// As [`super::grants::Grants::hand_back`].

@@ -115,6 +115,19 @@ impl RequestBuilder {
         Ok(start..start + prefix.len())
     }
 
+    /// For `len` bytes that are all in buffers.
+    #[inline(always)]
+    fn goes_inline(&self, action: Action, len: usize) -> bool {
+        let provider = || self.fast_regs.pd.claim().limits().provider;
+        // siw refuses an empty inline SEND, and one that invalidates.
+        (1..=self.inline_limit).contains(&len)
+            && match action {
+                Action::Send | Action::SendImmediate(_) => true,
+                Action::Write(_) | Action::WriteImmediate(..) => provider().inline_writes,
+                _ => false,
+            }
+    }
+
     /// Overwrites the start of the last prefix, whose request is staged and does not go inline.
     pub(super) fn amend_prefix(&mut self, bytes: &[u8]) -> Result {
         let end = Some(self.next_prefix).filter(|&end| end > 0);
@@ -127,7 +140,7 @@ impl RequestBuilder {
         Ok(())
     }
 
-    /// Fills in the next request, for a plain SEND of `copy` or else of `body`.
+    /// Fills in the next request, for a SEND or a WRITE of `copy` or else of `body`.
     #[inline(always)]
     pub(super) fn describe_send(
         &mut self,
@@ -142,8 +155,8 @@ impl RequestBuilder {
             _ => (&self.copies.0, copy),
         };
         let len = prefix.len() + range.len();
-        // siw refuses an empty inline SEND.
-        let (inline, (request, row)) = ((1..=self.inline_limit).contains(&len), self.chain.next()?);
+        let (inline, (request, row)) =
+            (self.goes_inline(operation.action, len), self.chain.next()?);
         request.set(operation, None)?;
         request.header().send_flags |= if inline { sys::IB_SEND_INLINE } else { 0 };
         let mut gather = Gather::new(row, &self.fast_regs.pd, inline);
@@ -186,12 +199,7 @@ impl RequestBuilder {
             Action::Write(_) => limits.provider.uses_sockets,
             _ => action.fills_payload() && (limits.iwarp || limits.provider.pads_reads),
         };
-        // siw refuses an empty inline SEND, and one that invalidates.
-        let inline = payload.ranges.is_empty()
-            && !action.fills_payload()
-            && (action.is_send() || limits.provider.inline_writes)
-            && !matches!(action, Action::SendInvalidate(_))
-            && (1..=self.inline_limit).contains(&len);
+        let inline = payload.ranges.is_empty() && self.goes_inline(action, len);
         let is_read_only = |buffer: &Buffer| matches!(buffer.0.direction, DataDirection::ToDevice);
         if action.fills_payload() && payload.buffers().any(is_read_only) {
             return Err(EINVAL);

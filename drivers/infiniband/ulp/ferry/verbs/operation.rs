@@ -68,6 +68,12 @@ impl Action {
         self.is_atomic() || matches!(self, Self::Read(_))
     }
 
+    /// Whether it is a SEND or a WRITE of some kind.
+    #[inline]
+    pub(crate) fn takes_payload(self) -> bool {
+        !self.fills_payload() && !self.is_local()
+    }
+
     /// The place that it reaches for.
     #[inline]
     pub fn remote(self) -> Option<Remote> {

@@ -411,6 +411,7 @@ impl PageList {
     }
 
     /// Its scatterlist and the number of entries. A single page's entry is made in `single`.
+    #[inline]
     fn table(&self, single: &mut sys::scatterlist) -> (*mut sys::scatterlist, u32) {
         let (page, offset) = match &self.memory {
             Memory::None => return (single, 0),

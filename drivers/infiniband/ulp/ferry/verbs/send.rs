@@ -378,8 +378,13 @@ impl<T> SendQueue<T> {
             ..
         } = &mut slot.entry;
         let copy = copy.start as usize..end.unwrap_or(copy.end) as usize;
-        let is_simple = matches!(operation.action, Action::Send)
-            && (!copy.is_empty() || payload.plain().is_some());
+        let is_simple = match operation.action {
+            Action::Send => !copy.is_empty() || payload.plain().is_some(),
+            // An empty WRITE may need a segment all the same.
+            action => {
+                action.takes_payload() && payload.plain().is_some_and(|body| !body.is_empty())
+            }
+        };
         let (segments, len, inline) = if let Some(action) = stand_in {
             builder.describe_any(&action.into(), prefix, &mut Payload::default(), index)?
         } else if is_simple {

@@ -247,14 +247,17 @@ impl Channel {
         let mut sender = self.sender.lock();
         let Backlog { queue, grants, .. } = &mut sender.backlog;
         grants.end(queue, grant.id);
-        drop(sender);
         // The poller posts the invalidations of a whole batch of replies as one chain.
-        self.link.events.schedule();
+        if !grants.poller_follows {
+            self.link.events.schedule();
+        }
     }
 
-    /// As [`crate::verbs::GrantTable::hear`]. It must come before the owner sees those messages.
+    /// As [`crate::verbs::GrantTable::hear`]. The poller calls it before the owner sees those messages.
     pub(crate) fn note_arrivals(&self, extras: impl Iterator<Item = Extra>, caught_up: bool) {
-        if let Some(table) = self.sender.lock().queue().grants() {
+        let mut sender = self.sender.lock();
+        sender.backlog.grants.poller_follows = true;
+        if let Some(table) = sender.queue().grants() {
             table.hear(extras, caught_up);
         }
     }

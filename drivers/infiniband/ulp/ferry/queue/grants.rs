@@ -66,6 +66,8 @@ pub(crate) struct Grants {
     count: u64,
     /// One has been refused for want of a slot.
     pub(super) wanted: bool,
+    /// The poller has messages with the handler, and sees to the grants right after that.
+    pub(super) poller_follows: bool,
 }
 
 impl Grants {

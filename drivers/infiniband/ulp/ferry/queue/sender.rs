@@ -312,6 +312,7 @@ impl Sender {
         sent: &mut KVec<Sent>,
     ) -> Polled {
         (self.armed, self.deaf, self.delivering) = (self.armed && !notified, deaf, None);
+        self.backlog.grants.poller_follows = false;
         if self.is_idle(link.summary()) {
             return Polled {
                 completions: 0,

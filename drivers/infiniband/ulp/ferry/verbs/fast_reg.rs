@@ -51,7 +51,7 @@ impl FastReg {
     ///
     /// # Safety
     ///
-    /// No request that uses it may be posted, and `mapping` must be that of `list` for its device.
+    /// The device must have finished with it, and `mapping` be that of `list` for that device.
     #[inline]
     pub(super) unsafe fn point_at(
         &mut self,

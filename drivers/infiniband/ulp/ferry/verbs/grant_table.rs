@@ -121,6 +121,8 @@ struct Slot {
     held: Option<(PageList, Mapping)>,
     access: c_int,
     age: KeyAge,
+    /// Until that entry has ended, the last use's registration has a place in the send queue.
+    unreaped: Option<u64>,
 }
 
 /// A grant that is over.
@@ -177,7 +179,7 @@ impl GrantTable {
         };
         let claim = self.keys.pd.claim();
         let mut mapping = list.map(claim, Use::granted(rights))?;
-        // SAFETY: A slot is idle only once the requests for its region have ended.
+        // SAFETY: A slot is idle only once the device has carried out the requests for its region.
         let Ok(remote) = (unsafe { region.point_at(&mut mapping, list) }) else {
             // SAFETY: It was mapped just above, and no request names it.
             unsafe { mapping.unmap(list, claim) };
@@ -278,12 +280,16 @@ impl GrantTable {
     ) -> Option<Released> {
         let (slot, claim) = (self.slots.get_mut(index)?, self.keys.pd.claim());
         let is_over = match slot.state {
-            // The registration has its place in the send queue until then.
-            State::Spent(entry) => has_ended(entry),
+            // The send queue has places for two registrations of each slot.
+            State::Spent(_) => slot.unreaped.is_none_or(has_ended),
             state => matches!(state, State::Dead | State::Cut | State::Leaked),
         };
         let (mut list, mapping) = slot.held.take_if(|_| is_over)?;
         let state = mem::take(&mut slot.state);
+        slot.unreaped = match state {
+            State::Spent(entry) => Some(entry),
+            _ => None,
+        };
         let pages = if state == State::Leaked {
             claim.leaks.add_bytes(list.len());
             list.leak();

@@ -178,7 +178,8 @@ impl GrantTable {
             return Err(EINVAL);
         };
         let claim = self.keys.pd.claim();
-        let mut mapping = list.map(claim, Use::granted(rights))?;
+        let (reads, writes) = (rights.remote_read, rights.is_writable());
+        let mut mapping = list.map(claim, Use { reads, writes })?;
         // SAFETY: A slot is idle only once the device has carried out the requests for its region.
         let Ok(remote) = (unsafe { region.point_at(&mut mapping, list) }) else {
             // SAFETY: It was mapped just above, and no request names it.

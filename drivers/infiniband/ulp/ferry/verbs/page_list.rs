@@ -9,8 +9,7 @@ use super::{
         Piece, //
     },
     Claim,
-    Device,
-    Rights, //
+    Device, //
 };
 use crate::sys;
 use core::{
@@ -70,8 +69,8 @@ enum Memory {
 /// What is done with the bytes of a list, or may be.
 #[derive(Clone, Copy)]
 pub(crate) struct Use {
-    reads: bool,
-    writes: bool,
+    pub(super) reads: bool,
+    pub(super) writes: bool,
 }
 
 impl Use {
@@ -86,14 +85,6 @@ impl Use {
         Self {
             reads: !writes,
             writes,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn granted(rights: Rights) -> Self {
-        Self {
-            reads: rights.remote_read,
-            writes: rights.is_writable(),
         }
     }
 }

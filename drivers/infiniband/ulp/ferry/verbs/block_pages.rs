@@ -72,8 +72,10 @@ impl<T: kernel::block::mq::Operations> From<&kernel::block::mq::Request<T>> for 
         };
         Self {
             request: ARef::into_raw(ARef::from(request)).cast(),
-            // SAFETY: Only `drop` calls this, once, with the reference that was just taken.
-            put: |request| drop(unsafe { ARef::<Request<T>>::from_raw(request.cast()) }),
+            put: |request| {
+                // SAFETY: Only `drop` calls this, once, with the reference that was just taken.
+                drop(unsafe { ARef::<Request<T>>::from_raw(request.cast()) })
+            },
         }
     }
 }

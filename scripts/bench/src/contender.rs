@@ -33,7 +33,7 @@ pub enum Contender {
     FerryConnect {
         tuned: bool,
     },
-    FerryModule(Device),
+    FerryModule(kernel::Work, Device),
     PageStore,
     /// The sample `uring_stream`, with these words.
     Uring(&'static str),
@@ -57,6 +57,7 @@ pub enum Contender {
     Rstream(&'static str, u32),
     Ucmatose,
     VerbsModule {
+        work: kernel::Work,
         device: Device,
         workqueue: bool,
     },
@@ -116,7 +117,7 @@ impl Contender {
             Self::FerryConnect { tuned } => {
                 time_connections(run, |count| tool::connect(count, tuned, run))
             }
-            Self::FerryModule(device) => kernel::ferry_rate(device, run),
+            Self::FerryModule(work, device) => kernel::ferry_rate(work, device, run),
             Self::PageStore => kernel::page_store(run),
             Self::Uring(words) => uring::rate(words, run),
             Self::UringCalls(words) => uring::calls(words),
@@ -138,7 +139,11 @@ impl Contender {
             Self::Perftest(program, size) => peers::perftest(program, size, run),
             Self::Rstream(flags, size) => peers::rstream(flags, size, run),
             Self::Ucmatose => time_connections(run, peers::ucmatose),
-            Self::VerbsModule { device, workqueue } => kernel::verbs_rate(device, workqueue, run),
+            Self::VerbsModule {
+                work,
+                device,
+                workqueue,
+            } => kernel::verbs_rate(work, device, workqueue, run),
         }
     }
 
@@ -245,7 +250,7 @@ impl fmt::Display for Contender {
             Self::FerryOver(connections) => format!("Ferry over {connections}"),
             Self::FerryConnect { tuned: false } => "ferry bench connect".into(),
             Self::FerryConnect { tuned: true } => "ferry bench connect, tuned".into(),
-            Self::FerryModule(device) => format!("ferry_rate.ko on {device}"),
+            Self::FerryModule(work, device) => format!("{}.ko on {device}", work.ferry_module()),
             Self::PageStore => "ferry_page_store.ko".into(),
             Self::Uring(words) | Self::UringCalls(words) => format!("uring_stream {words}"),
             Self::Idle(Sizes::Shared) => "Ferry, shared buffers".into(),
@@ -263,9 +268,18 @@ impl fmt::Display for Contender {
             Self::Perftest(program, _) => (*program).into(),
             Self::Rstream(flags, _) => format!("rstream {flags}"),
             Self::Ucmatose => "ucmatose -C 0".into(),
-            Self::VerbsModule { device, workqueue } => {
+            Self::VerbsModule {
+                work,
+                device,
+                workqueue,
+            } => {
                 let context = if *workqueue { "workqueue" } else { "softirq" };
-                format!("C on {device}, {context}")
+                let pool = if *work == kernel::Work::Grants {
+                    " with ib_mr_pool"
+                } else {
+                    ""
+                };
+                format!("C{pool} on {device}, {context}")
             }
         };
         f.pad(name.trim_end())

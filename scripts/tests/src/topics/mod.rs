@@ -52,6 +52,7 @@ mod faults;
 mod fsync;
 mod getting_started;
 mod given_back;
+mod grant_disk;
 mod growth;
 mod innova;
 mod io_grants;
@@ -206,6 +207,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     io_uring::TESTS,
     io_uring_programs::TESTS,
     io_grants::TESTS,
+    grant_disk::TESTS,
     c_api::TESTS,
     page_store::TESTS,
     accelerator::TESTS,

@@ -178,6 +178,10 @@ impl Poller {
         let received = parcels.as_ref().map_or(0, Ring::len).min(most);
         if let Some(parcels) = parcels.as_mut().filter(|_| received > 0) {
             drop(receiver);
+            if channel.config().max_grants > 0 {
+                let extras = parcels.iter_mut().map(|parcel| parcel.extra());
+                channel.note_arrivals(extras.take(received), !receives.unfinished);
+            }
             let later = parcels.len() - received;
             handler.received_batch(channel, Parcels::new(channel, parcels, received));
             receiver = channel.receiver.lock();
@@ -202,9 +206,10 @@ impl Poller {
             channel.repost(receiver);
         }
         let returned = sent.len();
-        if returned > 0 {
+        let goes_on = returned > 0 && {
             handler.sent_batch(channel, Completions(sent.drain_all()));
-        }
+            channel.sender.lock().end_delivery(link)
+        };
 
         if has_room {
             handler.has_room(channel);
@@ -231,6 +236,6 @@ impl Poller {
             .max(sends.completions)
             .max(returned)
             .min(most);
-        receives.unfinished || sends.unfinished || returned > 0 || link.summary().has_news()
+        receives.unfinished || sends.unfinished || goes_on || link.summary().has_news()
     }
 }

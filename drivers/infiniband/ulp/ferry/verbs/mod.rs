@@ -11,6 +11,7 @@
 
 mod addr;
 mod attachment;
+mod block_pages;
 mod buffer;
 mod builder;
 mod chain;
@@ -24,8 +25,11 @@ mod device;
 mod dma;
 mod dma_list;
 mod dmabuf;
+mod fast_reg;
 mod gid;
+mod grant_table;
 mod handshake;
+mod key_age;
 mod landing;
 mod leaks;
 mod limits;
@@ -57,6 +61,7 @@ pub(crate) use addr::{
     RawAddress, //
 };
 pub(crate) use attachment::BATCH;
+pub(crate) use block_pages::pieces_of;
 pub use buffer::Buffer;
 pub(crate) use buffer::MAX_CHUNK;
 pub(crate) use client::{
@@ -95,6 +100,10 @@ pub use gid::{
     GidEntry,
     GidType, //
 };
+pub(crate) use grant_table::{
+    GrantKeys,
+    GrantTable, //
+};
 pub use landing::Extra;
 pub(crate) use landing::Landing;
 pub use leaks::Leaks;
@@ -118,7 +127,12 @@ pub use operation::{
     Ranges, //
 };
 pub(crate) use page_io::FastRegs;
-pub(crate) use page_list::pages_spanned;
+pub(crate) use page_list::{
+    pages_spanned,
+    walk,
+    Shape,
+    Use, //
+};
 pub use page_list::{
     PageList,
     RawPages, //
@@ -146,7 +160,8 @@ pub(crate) use provider::Provider;
 pub(crate) use qp::{
     Capacity,
     QueuePair,
-    FAST_REG_REQUESTS, //
+    FAST_REG_REQUESTS,
+    GRANT_REQUESTS, //
 };
 pub(crate) use recv::ReceiveQueue;
 pub(crate) use send::{

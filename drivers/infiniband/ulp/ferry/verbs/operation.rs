@@ -68,6 +68,12 @@ impl Action {
         self.is_atomic() || matches!(self, Self::Read(_))
     }
 
+    /// Whether it is a SEND or a WRITE of some kind.
+    #[inline]
+    pub(crate) fn takes_payload(self) -> bool {
+        !self.fills_payload() && !self.is_local()
+    }
+
     /// The place that it reaches for.
     #[inline]
     pub fn remote(self) -> Option<Remote> {
@@ -168,7 +174,7 @@ pub struct Payload {
     pub body: Option<Buffer>,
     /// Go last.
     pub ranges: Ranges,
-    /// For a READ or a WRITE, in place of all the others.
+    /// Go last, in place of `ranges`. A READ takes no buffer with them.
     pub pages: Option<PageList>,
 }
 
@@ -220,12 +226,7 @@ impl Payload {
         self.len() == 0
     }
 
-    #[inline]
-    pub(crate) fn holds_more_than_pages(&self) -> bool {
-        self.buffers().next().is_some() || !matches!(self.ranges, Ranges::None)
-    }
-
-    /// How many segments the device has to gather.
+    /// How many segments the device has to gather, besides those of the pages.
     #[inline]
     pub(crate) fn segment_count(&self) -> usize {
         let count = |buffer: &Buffer| buffer.segments(0..usize::MAX).count();

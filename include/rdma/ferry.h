@@ -1262,6 +1262,8 @@ struct ferry_io_grant {
  * same doorbell. On success, @io and its pages are Ferry's until
  * &ferry_io.done, which is called exactly once, when nothing can reach them:
  * with 0 after ferry_grant_end(), or with the errno of the connection's end.
+ * -EBUSY is the exception: the device has failed to give the key up, so never
+ * use or free those pages again.
  *
  * Context: Any context.
  * Return: 0; -EAGAIN if all grants are out, which &ferry_conn_ops.has_room

@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A disk in safe Rust whose peer moves the bytes of each request, through grants.
+//! A disk in Rust whose peer moves the bytes of each request, through grants.
 //!
 //! The kernel crate tells no sector, so each request starts at the peer's first byte. Nor can it end
 //! one with an error, so a request whose connection fails just ends.
-
-#![forbid(unsafe_code)]
 
 use core::net::Ipv4Addr;
 use ferry::{
@@ -76,7 +74,9 @@ impl State {
     /// Grants the request's bytes from `offset` on, and tells the peer.
     fn ask(&mut self, channel: &Channel, offset: usize) -> Result {
         let list = self.list.as_mut().ok_or(EBUSY)?;
-        let rest = list.borrow_request(self.request.as_ref().ok_or(EINVAL)?, offset)?;
+        let request = self.request.as_ref().ok_or(EINVAL)?;
+        // SAFETY: `queue_rq` fails only if nothing was granted, and clears the list first.
+        let rest = unsafe { list.borrow_request(request, offset) }?;
         let (len, is_write) = (list.len(), list.is_readable());
         let rights = |read: bool| Rights {
             remote_read: read,

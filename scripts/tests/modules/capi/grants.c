@@ -321,11 +321,15 @@ void test_grant_revoked(void)
 	close_store();
 }
 
+static bool keys_stay;
+module_param(keys_stay, bool, 0444);
+MODULE_PARM_DESC(keys_stay, "The device has been made to fail every deregistration");
+
 void test_grant_closed(void)
 {
 	start_flood();
 	ferry_close(rig.near.conn);
-	CHECK_EQ(finish(&rig.ops[0]), -ECANCELED);
+	CHECK_EQ(finish(&rig.ops[0]), keys_stay ? -EBUSY : -ECANCELED);
 	CHECK_EQ(end_flood(), 0);
 	close_store();
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Block requests, granted by a module in safe Rust to a program that moves their bytes.
+//! Block requests, granted by a module in Rust to a program that moves their bytes.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;

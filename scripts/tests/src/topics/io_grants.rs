@@ -62,7 +62,7 @@ fn nor_after_the_device_has_gone(provider: Provider) {
 fn a_key_that_stays_keeps_its_pages() {
     add_spare_link();
     failing("ib_dereg_mr_user", || {
-        pass("spare0", SPARE_ADDRESS, "flood_closed", 1)
+        pass("spare0", SPARE_ADDRESS, "flood_closed keys_stay=1", 1)
     });
     assert_eq!(Ferry::open().port("spare0").leaked_bytes, 20 * PAGE as u64);
     delete_spare_device();

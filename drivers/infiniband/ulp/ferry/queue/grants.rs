@@ -211,13 +211,17 @@ impl Grants {
                 continue;
             };
             let owner = self.owners.get(usize::from(index));
+            let error = match released.pages {
+                Some(_) => error.filter(|_| released.was_cut),
+                None => Some(EBUSY),
+            };
             drop(sent.push_within_capacity(Sent {
                 tag: owner.map_or(0, |owner| owner.tag),
                 payload: Payload {
                     pages: released.pages,
                     ..Payload::default()
                 },
-                result: error.filter(|_| released.was_cut).map_or(Ok(()), Err),
+                result: error.map_or(Ok(()), Err),
             }));
             self.idle.push_with(|| index);
             self.held = self.held.wrapping_sub(1);

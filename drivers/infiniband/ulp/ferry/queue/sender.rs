@@ -269,7 +269,8 @@ impl Sender {
     /// Takes up to `most` completions from the device, and returns their number.
     pub(crate) fn collect(&mut self, link: &Link, most: usize) -> usize {
         let (queue, knock) = (&mut self.backlog.queue, &mut self.knock);
-        if queue.in_flight() == 0 {
+        // A grant's registration is not counted, and completes only in a flush.
+        if queue.in_flight() == 0 && link.summary().is(Summary::CONNECTED) {
             return 0;
         }
         let (retired, mut progressed) = (queue.retired(), false);

@@ -94,6 +94,10 @@ fn exchange(ours: &End, theirs: &End, pages: PageList, invalidates: bool) -> Res
 #[kunit_tests(ferry_grants)]
 mod tests {
     use super::*;
+    use kernel::time::{
+        delay::fsleep,
+        Delta, //
+    };
 
     #[test]
     fn the_peer_reaches_the_pages_under_a_new_key_each_time() -> Result {
@@ -130,6 +134,30 @@ mod tests {
             ours.connection.end_grant(granted);
             assert_eq!(ours.next_sent()?, (1, Ok(())));
             assert_eq!(doorbells(&ours), before + 1);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_resend_does_not_repeat_a_registration() -> Result {
+        for adapter in Adapter::fixed().filter(Adapter::can_grant) {
+            let (ours, theirs) = adapter.pair(GRANTING)?;
+            // The last finds no receive, and is sent again and again.
+            (0..=GRANTING.recv_depth as u8).try_for_each(|tag| ours.send(tag))?;
+            for tag in 0..GRANTING.recv_depth {
+                assert_eq!(ours.next_sent()?, (tag.into(), Ok(())));
+            }
+            let granted = grant(&ours, 9)?;
+            ours.send(5)?;
+            fsleep(Delta::from_millis(50));
+            for _ in 0..2 {
+                theirs.receive()?;
+            }
+            assert_eq!(
+                [ours.next_sent()?, ours.next_sent()?],
+                [(4, Ok(())), (5, Ok(()))]
+            );
+            theirs.run(Action::Write(granted.remote()), theirs.buffer(9, 64)?)?;
         }
         Ok(())
     }

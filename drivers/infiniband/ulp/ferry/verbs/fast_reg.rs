@@ -41,6 +41,26 @@ impl FastReg {
         self.0.key()
     }
 
+    #[inline]
+    pub(super) fn local_key(&self) -> u32 {
+        // SAFETY: We own the region, which is there until this is freed.
+        unsafe { (*self.0.raw).lkey }
+    }
+
+    /// The key that the device knows, from [`FastReg::point_at`] until the registration.
+    #[inline]
+    pub(super) fn former_key(&self) -> u32 {
+        (self.key() & !0xff) | u32::from((self.key() as u8).wrapping_sub(1))
+    }
+
+    /// Whether a registration that has requests ahead of it must follow an invalidation, even if it is
+    /// not valid. rxe starts that only once they have ended. A resend of one of them would otherwise
+    /// repeat the registration, which fails, or revives a key that the peer has invalidated.
+    #[inline]
+    pub(super) fn needs_barrier(&self) -> bool {
+        self.0.device.limits().provider.registers_again
+    }
+
     /// As dropping it, but fails if the key may still work.
     pub(super) fn free(mut self) -> Result {
         self.0.deregister()

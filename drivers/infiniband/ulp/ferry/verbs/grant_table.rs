@@ -193,12 +193,22 @@ impl GrantTable {
         Ok(remote)
     }
 
-    /// Adds the registration of a prepared slot, ahead of the entry of that number.
+    /// Adds the registration of a prepared slot, ahead of the entry of that number. `is_first` says that
+    /// no request is in flight.
     #[inline]
-    pub(super) fn register(&mut self, index: usize, chain: &mut Chain, entry: u64) -> Result {
+    pub(super) fn register(
+        &mut self,
+        index: usize,
+        chain: &mut Chain,
+        entry: u64,
+        is_first: bool,
+    ) -> Result {
         let slot = self.slots.get_mut(index);
         let slot = slot.filter(|slot| slot.state == State::Prepared);
         let (slot, region) = slot.zip(self.keys.regions.get(index)).ok_or(EINVAL)?;
+        if !is_first && region.needs_barrier() {
+            add_invalidation(chain, region.former_key(), None)?;
+        }
         region.add_registration(chain, slot.access)?;
         slot.state = State::Valid(entry);
         Ok(())
@@ -300,7 +310,7 @@ impl GrantTable {
             unsafe { mapping.unmap(&mut list, claim) };
             Some(list)
         };
-        let was_cut = matches!(state, State::Cut | State::Leaked);
+        let was_cut = state == State::Cut;
         Some(Released { pages, was_cut })
     }
 

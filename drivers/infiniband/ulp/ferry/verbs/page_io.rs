@@ -53,17 +53,17 @@ impl Reused {
         list: &PageList,
         access: u32,
     ) -> Result<sys::ib_sge> {
-        let old_key = self.region.key();
         // SAFETY: The region was idle, and the list has just been mapped for its device.
         let start = unsafe { self.region.point_at(mapping, list) }?;
-        if mem::replace(&mut self.stale, access & sys::IB_ACCESS_REMOTE_WRITE == 0) {
-            add_invalidation(chain, old_key, None)?;
+        let stale = mem::replace(&mut self.stale, access & sys::IB_ACCESS_REMOTE_WRITE == 0);
+        if stale || self.region.needs_barrier() {
+            add_invalidation(chain, self.region.former_key(), None)?;
         }
         self.region.add_registration(chain, access as c_int)?;
         Ok(sys::ib_sge {
             addr: start.address,
             length: list.len() as u32,
-            lkey: start.rkey,
+            lkey: self.region.local_key(),
         })
     }
 }

@@ -272,19 +272,22 @@ impl PageList {
     /// The request cannot be ended until the list is cleared or dropped. The pages of a read can only
     /// be written, and those of a write only read: any other use fails with `EACCES`.
     ///
-    /// `queue_rq` must not return an error while anything holds its request, since the kernel crate
-    /// then gives that back to the block layer all the same.
-    ///
     /// Fails with `EINVAL` for another list, another kind of request, or no bytes at `offset`.
+    ///
+    /// # Safety
+    ///
+    /// `queue_rq` must not return an error for `request` while the list has it. The kernel crate would
+    /// give it back to the block layer, whoever holds a reference.
     #[cfg(CONFIG_BLOCK)]
-    pub fn borrow_request<T: kernel::block::mq::Operations>(
+    pub unsafe fn borrow_request<T: kernel::block::mq::Operations>(
         &mut self,
         request: &kernel::block::mq::Request<T>,
         offset: usize,
     ) -> Result<usize> {
         let raw = core::ptr::from_ref(request).cast::<bindings::request>();
         // SAFETY: A `Request` is a `struct request` that its driver owns, so its bios stay as they
-        // are and their pages are the driver's. That lasts while the hold keeps it from being ended.
+        // are and their pages are the driver's. That lasts while the hold keeps it from being ended,
+        // and the caller rules out the one other way to give it back.
         unsafe {
             let (first, len) = ((*raw).bio, (*raw).__data_len as usize);
             let not_null = |bio: *mut bindings::bio| (!bio.is_null()).then_some(bio);
@@ -388,7 +391,11 @@ impl PageList {
 
     /// The device has not given it back, so its pages are never freed. Those of the slab allocator
     /// take no reference, and are left to their owner.
-    pub(super) fn leak(self) {
+    pub(super) fn leak(mut self) {
+        // Its pages would go on to other uses.
+        if let Memory::Block(room) = &mut self.memory {
+            mem::forget(room.hold.take());
+        }
         let mut single = sys::scatterlist::default();
         let (first, entries) = self.table(&mut single);
         // SAFETY: By the type invariant the list is valid, and so is each page of each entry.

@@ -74,6 +74,9 @@ pub(crate) struct Provider {
     /// Whether it can invalidate a region locally, and map one without sleeping. A page list needs
     /// both if it has more entries than a request has segments.
     pub(super) local_invalidate: bool,
+    /// Whether a resend carries out the registrations behind it again. Ferry then has each wait for the
+    /// earlier requests.
+    pub(super) registers_again: bool,
     /// Whether a query gives the present packet sequence numbers.
     pub(super) tells_position: bool,
     /// Whether a dialler learns how many READs it may have in flight.
@@ -114,6 +117,7 @@ const CAREFUL: Provider = Provider {
     unsynced_pages: ANY,
     large_pages: false,
     long_tables: false,
+    registers_again: false,
     counts_extents: false,
     rewinds_tables: true,
     fast_alignment: 1,
@@ -296,6 +300,7 @@ const RXE: Provider = Provider {
     reuses_keys: false,       // rxe_mr_init
     user_pages: ONE_KMALLOC,  // rxe_mr_init_user
     long_tables: true,        // rxe_mr_init_fast
+    registers_again: true,    // req_retry
     uses_ip_stack: true,      // rxe_prepare
     ..CAREFUL
 };

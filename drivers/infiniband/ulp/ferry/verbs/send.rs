@@ -460,7 +460,7 @@ impl<T> SendQueue<T> {
     #[inline]
     pub(crate) fn stage_registration(&mut self, index: usize) -> Result {
         let RequestBuilder { grants, chain, .. } = self.builder.as_deref_mut().ok_or(ENODEV)?;
-        grants.register(index, chain, self.ring.issued)
+        grants.register(index, chain, self.ring.issued, self.in_flight == 0)
     }
 
     /// Adds a registered grant's invalidation to the chain. It is in flight as a control request is.

@@ -273,6 +273,11 @@ fn with_figures(operation: &Operation, errno: Errno, status: &Status) -> Option<
              iWARP of cxgb4 and irdma, and on InfiniBand for a dial over IPv4"
                 .into()
         }
+        (_, Errno::OPNOTSUPP) if status.refused_field == Some(Field::IoMode) => {
+            "zero copy needs Ferry at both ends on iWARP, and there and on the paced wire a device \
+             that receives into two segments"
+                .into()
+        }
         (_, Errno::NOBUFS) if status.cause == Some(Cause::Overrun) => {
             "overrun: the peer sent more messages than we had receives posted, and raw iWARP \
              cannot hold it back; raise the receive depth"

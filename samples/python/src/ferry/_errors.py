@@ -179,6 +179,11 @@ def _in_words(action: str, code: int, status: _abi.ferry_status) -> str:
             "the device would ignore traffic_class; leave it out. It works on RoCE, "
             "on the iWARP of cxgb4 and irdma, and on InfiniBand for a dial over IPv4"
         )
+    elif code == errno.EOPNOTSUPP and status.refused_field == _abi.FERRY_FIELD_IO_MODE:
+        words = (
+            "zero copy needs Ferry at both ends on iWARP, and there and on the paced wire a device "
+            "that receives into two segments"
+        )
     elif code == errno.EHOSTUNREACH and status.refused_field == _abi.FERRY_FIELD_PEER_MAC:
         words = (
             "rxe takes the next hop's MAC from the neighbour table alone; "

@@ -4,13 +4,12 @@
 
 use std::os::fd::AsFd;
 
-use rustix::event::{poll, PollFd};
 use rustix::io::{ioctl_fionread, Result};
 use rustix::pipe::{pipe, splice, SpliceFlags};
 
 use super::byte_stream::{await_bytes, read_exactly, MESSAGE, STREAM, TOO_MUCH};
 use super::command_transfer::file_with;
-use super::removal::delete_spare_device;
+use super::removal::{delete_spare_device, read_while_the_device_goes};
 use crate::fixture::*;
 
 tests![
@@ -177,18 +176,7 @@ fn the_device_goes_in_mid_copy() {
     );
     b.write(&data).unwrap();
     await_bytes(a, data.len());
-    let ((from, write_stall), (into, read_stall)) = (Memory::stalling(), Memory::stalling());
-    let into = shared(into);
-    let writer = thread::spawn(move || a.write_from(&from));
-    let reader = thread::spawn(|| a.read_into(into));
-    for stall in [&write_stall, &read_stall] {
-        poll(&mut [PollFd::new(stall, PollFlags::IN)], None).unwrap();
-    }
-    delete_spare_device();
-    drop((write_stall, read_stall));
-    assert_eq!(writer.join().unwrap(), Err(Errno::NODEV));
-    assert_eq!(reader.join().unwrap(), Ok(PAGE));
-    assert!([into.bytes(), a.read().unwrap()].concat() == data);
+    assert!([read_while_the_device_goes(a), a.read().unwrap()].concat() == data);
     assert_eq!(a.read(), Err(Errno::NODEV));
 }
 

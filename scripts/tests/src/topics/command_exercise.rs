@@ -88,7 +88,12 @@ fn all_passes_and_nothing_leaves_the_host(provider: Provider) {
     assert_eq!(report.ended.code, Some(i32::from(!failed.is_empty())));
     failed.retain(|line| provider != Provider::Siw || !is_known_fault(line));
     assert_eq!([failed, report.with("skipped")], [[""; 0]; 2]);
-    for check in ["messages/raw", "READ/paced", "huge pages/shared"] {
+    for check in [
+        "messages/raw",
+        "READ/paced",
+        "huge pages/shared",
+        "receive into a region/paced",
+    ] {
         report.expect("passed", check);
     }
     for check in [

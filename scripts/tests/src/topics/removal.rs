@@ -142,7 +142,11 @@ fn during_a_stalled_copy() {
     let message = pattern(6, PAGE);
     b.write(&message).unwrap();
     b.fsync().unwrap();
+    assert_eq!(read_while_the_device_goes(a), message);
+}
 
+/// Deletes it while a write and a read of a page are stalled in their copies. Returns what was read.
+pub fn read_while_the_device_goes(a: &'static Ferry) -> Vec<u8> {
     let ((from, write_stall), (into, read_stall)) = (Memory::stalling(), Memory::stalling());
     let into = shared(into);
     let writer = thread::spawn(move || a.write_from(&from));
@@ -156,5 +160,5 @@ fn during_a_stalled_copy() {
     drop((write_stall, read_stall));
     assert_eq!(writer.join().unwrap(), Err(Errno::NODEV));
     assert_eq!(reader.join().unwrap(), Ok(PAGE));
-    assert_eq!(into.bytes(), message);
+    into.bytes()
 }

@@ -3,6 +3,7 @@
 //! The checks, and what each needs of a port.
 
 mod connections;
+mod landing;
 mod messages;
 mod protection;
 mod regions;
@@ -67,6 +68,7 @@ pub const CHECKS: &[Check] = &[
         connections::deepest_and_widest,
     ),
     check("SEND from a region", has_regions, remote::send),
+    check("receive into a region", has_landings, landing::of_each_size),
     check("WRITE", has_regions, remote::write),
     check(
         "WRITE with immediate",
@@ -100,6 +102,10 @@ fn always(_: &Port, _: Way) -> bool {
 
 fn has_regions(port: &Port, _: Way) -> bool {
     port.features.register
+}
+
+fn has_landings(port: &Port, way: Way) -> bool {
+    port.features.register && way != Way::Shared
 }
 
 fn has_dmabufs(port: &Port, _: Way) -> bool {

@@ -124,7 +124,7 @@ fn atomics_that_are_misaligned() {
 fn flags_and_fields_that_do_not_fit() {
     let it = Subject::new(Way::Fixed);
     let [send, write, read, add] = [1, 2, 3, 4].map(|opcode| it.eight_bytes(opcode));
-    for unknown in [it.eight_bytes(0), it.eight_bytes(6), send.flagged(1 << 31)] {
+    for unknown in [it.eight_bytes(0), it.eight_bytes(7), send.flagged(1 << 31)] {
         it.refuses(Errno::OPNOTSUPP, unknown);
     }
     for clash in [

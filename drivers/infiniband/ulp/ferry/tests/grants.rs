@@ -10,7 +10,8 @@ use super::{
     },
     testbed::{
         Adapter,
-        End, //
+        End,
+        MESSAGE_SIZE, //
     }, //
 };
 use crate::*;
@@ -141,7 +142,10 @@ mod tests {
     #[test]
     fn a_resend_does_not_repeat_a_registration() -> Result {
         for adapter in Adapter::fixed().filter(Adapter::can_grant) {
-            let (ours, theirs) = adapter.pair(GRANTING)?;
+            let (ours, theirs) = adapter.pair(Config {
+                max_message: MESSAGE_SIZE as u32,
+                ..GRANTING
+            })?;
             // The last finds no receive, and is sent again and again.
             (0..=GRANTING.recv_depth as u8).try_for_each(|tag| ours.send(tag))?;
             for tag in 0..GRANTING.recv_depth {

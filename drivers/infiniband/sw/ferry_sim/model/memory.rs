@@ -147,10 +147,10 @@ impl Model {
         )?;
         let size = mapped.page_size;
         require(
-            attr.base % size == mapped.first % size,
+            (attr.base ^ mapped.first) & (size - 1) == 0,
             "a region's base has lost its page offset",
         )?;
-        let room = (mapped.pages.len() as u64 * size).saturating_sub(mapped.first % size);
+        let room = (mapped.pages.len() as u64 * size).saturating_sub(mapped.first & (size - 1));
         require(
             attr.len <= room && attr.base.checked_add(attr.len).is_some(),
             "a region ends past its pages or its address space",

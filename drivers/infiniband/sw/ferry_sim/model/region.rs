@@ -146,7 +146,8 @@ impl Region {
         }
         let size = self.page_size;
         let offset = address - (self.attr.base & !(size - 1));
-        let page = self.pages.get((offset / size) as usize)?;
-        Some((page + offset % size, size - offset % size))
+        let page = self.pages.get((offset >> size.trailing_zeros()) as usize)?;
+        let within = offset & (size - 1);
+        Some((page + within, size - within))
     }
 }

@@ -36,6 +36,7 @@ enum ferry_command {
 	FERRY_CMD_REAP = 0x90,
 	FERRY_CMD_SURVEY = 0x91,
 	FERRY_CMD_ABORT = 0x92,
+	FERRY_CMD_ADD_PATH = 0x93,
 };
 
 #define FERRY_NAME_SIZE 64
@@ -53,6 +54,9 @@ enum ferry_command {
 #define FERRY_MAX_BATCH 4096
 #define FERRY_SPARE_RECEIVES 3
 #define FERRY_NO_VLAN 0xffff
+#define FERRY_MAX_PATHS 8
+#define FERRY_MAX_WINDOW 67108864
+#define FERRY_MIN_SESSION_MESSAGE 256
 
 /* Private data: the size of its field, and how much each message can carry. */
 #define FERRY_PRIVATE_SIZE 256
@@ -61,6 +65,8 @@ enum ferry_command {
 #define FERRY_MAX_REJECT_DATA 148
 /* What offering or agreeing to the paced wire takes of that. */
 #define FERRY_HELLO_SIZE 24
+/* What the acceptance of a session takes besides. */
+#define FERRY_TOKEN_SIZE 16
 
 enum ferry_transport {
 	FERRY_TRANSPORT_INFINIBAND = 1,
@@ -217,6 +223,11 @@ enum ferry_io_mode {
  * @busy_poll_us: A read or a reap that has to wait polls the device for this
  *	long before it sleeps. Default: not at all.
  * @io_mode: An &enum ferry_io_mode.
+ * @window: With %FERRY_SESSION, the bytes that are kept until the peer confirms
+ *	them, and as many again for arrivals. Default 1 MiB. It is raised to four
+ *	times @max_message, and to a power of two.
+ * @outage_ms: With %FERRY_SESSION, fail with ETIMEDOUT when no path has been up
+ *	for this long. Default 600000.
  * @reserved: Must be 0
  */
 struct ferry_config {
@@ -231,7 +242,9 @@ struct ferry_config {
 	__u32 max_segments;
 	__u32 busy_poll_us;
 	__u32 io_mode;
-	__u32 reserved[5];
+	__u32 window;
+	__u32 outage_ms;
+	__u32 reserved[3];
 };
 
 enum ferry_source {
@@ -411,6 +424,7 @@ struct ferry_private {
 enum ferry_wire_flags {
 	FERRY_RAW = 1 << 0,	/* the raw wire's rules, even if the peer is Ferry */
 	FERRY_SHARED = 1 << 1,	/* FERRY_LISTEN: paced connections share buffers */
+	FERRY_SESSION = 1 << 2,	/* a session, if the peer offers or takes one */
 	FERRY_SET_TRAFFIC_CLASS = 1 << 16,	/* traffic_class counts, even if 0 */
 };
 
@@ -480,10 +494,32 @@ struct ferry_listen {
 
 #define FERRY_LISTEN _IO(FERRY_IOCTL_TYPE, FERRY_CMD_LISTEN)
 
+/**
+ * struct ferry_path - Argument of FERRY_ADD_PATH
+ * @size: sizeof(struct ferry_path)
+ * @flags: Must be 0
+ * @local: For a session, where to connect from; all 0 lets the routing table
+ *	choose. For a listener, another address to listen on; port 0 is its own.
+ * @peer: For a session, another address of the same listener. Else all 0.
+ *
+ * A session must be the dialled end, and takes up to %FERRY_MAX_PATHS. The call
+ * does not wait for the path, which is dialled until it is up, and again whenever
+ * it is lost. A listener must have %FERRY_SESSION.
+ */
+struct ferry_path {
+	__u32 size;
+	__u32 flags;
+	struct ferry_address local;
+	struct ferry_address peer;
+};
+
+#define FERRY_ADD_PATH _IO(FERRY_IOCTL_TYPE, FERRY_CMD_ADD_PATH)
+
 enum ferry_wire {
 	FERRY_WIRE_UNDECIDED = 0,
 	FERRY_WIRE_RAW = 1,
 	FERRY_WIRE_PACED = 2,
+	FERRY_WIRE_SESSION = 3,	/* a session, over paced connections */
 };
 
 /**
@@ -520,7 +556,8 @@ enum ferry_accept_flags {
  * @flags: Bits of &enum ferry_accept_flags; 0 for FERRY_REJECT
  * @request: A number from FERRY_GET_REQUEST, or 0 to wait for the oldest request
  * @private_data: For the peer: up to %FERRY_MAX_REJECT_DATA bytes, or up to
- *	%FERRY_MAX_ACCEPT_DATA, less %FERRY_HELLO_SIZE on the paced wire
+ *	%FERRY_MAX_ACCEPT_DATA, less %FERRY_HELLO_SIZE on the paced wire, and
+ *	less %FERRY_TOKEN_SIZE too for a session
  *
  * FERRY_ACCEPT returns a new file descriptor, with O_CLOEXEC. Its connection may
  * still be connecting, which read and write wait for.
@@ -542,7 +579,7 @@ enum ferry_shutdown_wait {
 };
 
 /**
- * struct ferry_shutdown - Argument of FERRY_SHUTDOWN, for the paced wire
+ * struct ferry_shutdown - Argument of FERRY_SHUTDOWN, for all but the raw wire
  * @size: sizeof(struct ferry_shutdown)
  * @until: An &enum ferry_shutdown_wait, which holds with O_NONBLOCK too
  *
@@ -778,6 +815,7 @@ enum ferry_state {
 	FERRY_STATE_DRAINING = 4,	/* on the way to FAILED or IDLE */
 	FERRY_STATE_FAILED = 5,
 	FERRY_STATE_LISTENING = 6,
+	FERRY_STATE_RECONNECTING = 7,	/* a session that has no path up */
 };
 
 /* What ended a connection, and what &ferry_status.cause_code then holds. */
@@ -797,6 +835,9 @@ enum ferry_cause {
 	FERRY_CAUSE_REFUSED = 12,	/* by our side: see refused_field */
 	FERRY_CAUSE_OVERRUN = 13,	/* a raw iWARP peer sent past recv_depth */
 	FERRY_CAUSE_SOURCE_GONE = 14,	/* our GID, LID or partition key is gone */
+	FERRY_CAUSE_OUTAGE = 15,	/* a session's outage_ms ran out */
+	FERRY_CAUSE_FORGOTTEN = 16,	/* the peer no longer knows the session */
+	FERRY_CAUSE_NO_SESSIONS = 17,	/* for kernel modules only: a plain peer */
 };
 
 /* The rule of the paced wire that the peer broke. */
@@ -808,6 +849,7 @@ enum ferry_violation {
 	FERRY_VIOLATION_CREDITS = 5,	/* a counter that cannot be right */
 	FERRY_VIOLATION_OVERRUN = 6,	/* a frame that had no credit */
 	FERRY_VIOLATION_ORDER = 7,	/* data after the end, or a READ too early */
+	FERRY_VIOLATION_SESSION = 8,	/* a session's frame that cannot be right */
 };
 
 enum ferry_end_flags {
@@ -865,6 +907,8 @@ enum ferry_field {
 	FERRY_FIELD_IO_MODE = 43,
 	FERRY_FIELD_DMABUF = 44,
 	FERRY_FIELD_GRANTS = 45,	/* for kernel modules only */
+	FERRY_FIELD_WINDOW = 46,
+	FERRY_FIELD_PATHS = 47,
 };
 
 /* Whose limit was exceeded. */
@@ -923,6 +967,21 @@ enum ferry_limit_owner {
  * @pinned_bytes: Memory that this file's regions pin, in whole pages
  * @regions: How many those are
  * @unreaped: Operations that have ended, and wait for FERRY_REAP
+ * @confirmed_messages: A session's first messages, which the peer's kernel has.
+ *	This and the fields after it are 0 for all but a session.
+ * @confirmed_bytes: Their bytes
+ * @unconfirmed_messages: Those that were accepted after them. Once the session
+ *	has failed, any first part of these may have arrived.
+ * @unconfirmed_bytes: Their bytes
+ * @resent_bytes: What was sent again after the loss of a path
+ * @paths_lost: Times that a path which was up has ended
+ * @down_ms: For how long no path has been up, or 0
+ * @paths: Paths that the session has, up or not
+ * @paths_up: Those that are up
+ *
+ * A session counts its confirmed messages as sent. The depths in @config are
+ * each path's, and what tells of queues, frames and polling is a sum over the
+ * paths that are up.
  */
 struct ferry_status {
 	__u32 size;
@@ -964,6 +1023,15 @@ struct ferry_status {
 	__aligned_u64 pinned_bytes;
 	__u32 regions;
 	__u32 unreaped;
+	__aligned_u64 confirmed_messages;
+	__aligned_u64 confirmed_bytes;
+	__aligned_u64 unconfirmed_messages;
+	__aligned_u64 unconfirmed_bytes;
+	__aligned_u64 resent_bytes;
+	__aligned_u64 paths_lost;
+	__aligned_u64 down_ms;
+	__u32 paths;
+	__u32 paths_up;
 };
 
 #define FERRY_GET_STATUS _IO(FERRY_IOCTL_TYPE, FERRY_CMD_GET_STATUS)
@@ -976,10 +1044,12 @@ enum ferry_entry_flags {
 	FERRY_ENTRY_UNRELIABLE = 1 << 4,
 	FERRY_ENTRY_ASKED = 1 << 5,	/* the device answered FERRY_ASK_DEVICE */
 	FERRY_ENTRY_LISTENER = 1 << 6,
+	FERRY_ENTRY_SESSION = 1 << 7,	/* FERRY_ASK_PATHS lists its paths */
+	FERRY_ENTRY_PATH = 1 << 8,	/* a connection that serves a session */
 };
 
 /**
- * struct ferry_survey_entry - One connection or listener
+ * struct ferry_survey_entry - One connection, session or listener
  * @id: Its number, which is not used again while Ferry is loaded. Tracepoints
  *	give the same.
  * @flags: Bits of &enum ferry_entry_flags
@@ -1031,6 +1101,17 @@ enum ferry_entry_flags {
  * @remote_bytes: As in &struct ferry_status
  * @resets: As in &struct ferry_status
  * @turned_away: As in &struct ferry_status
+ * @session: With %FERRY_ENTRY_PATH, the @id of its session
+ * @path_index: With %FERRY_ENTRY_PATH, its &ferry_path_entry.index, or
+ *	%FERRY_MAX_PATHS if the session has let go of it
+ * @paths: As in &struct ferry_status
+ * @paths_up: As in &struct ferry_status
+ * @window: As in &ferry_status.config
+ * @paths_lost: As in &struct ferry_status
+ * @down_ms: As in &struct ferry_status
+ * @unconfirmed_messages: As in &struct ferry_status
+ * @unconfirmed_bytes: As in &struct ferry_status
+ * @resent_bytes: As in &struct ferry_status
  */
 struct ferry_survey_entry {
 	__aligned_u64 id;
@@ -1079,11 +1160,49 @@ struct ferry_survey_entry {
 	__aligned_u64 remote_bytes;
 	__aligned_u64 resets;
 	__aligned_u64 turned_away;
+	__aligned_u64 session;
+	__u32 path_index;
+	__u32 paths;
+	__u32 paths_up;
+	__u32 window;
+	__aligned_u64 paths_lost;
+	__aligned_u64 down_ms;
+	__aligned_u64 unconfirmed_messages;
+	__aligned_u64 unconfirmed_bytes;
+	__aligned_u64 resent_bytes;
 };
 
 enum ferry_survey_flags {
 	FERRY_ASK_DEVICE = 1 << 0,	/* may cost a firmware command for each entry */
 	FERRY_ASK_GRANTS = 1 << 1,	/* takes no other flag */
+	FERRY_ASK_PATHS = 1 << 2,	/* takes no other flag */
+};
+
+/**
+ * struct ferry_path_entry - One path of a session, which may be down
+ * @connection: The &ferry_survey_entry.id of the connection that serves it now,
+ *	or that is being dialled for it, or 0
+ * @joins: Times that it has come up
+ * @index: Its place in the session. One-sided operations use path 0.
+ * @state: %FERRY_STATE_CONNECTED if it is up, and else %FERRY_STATE_RECONNECTING
+ * @local: Our address, or all 0 while it is unknown
+ * @peer: The peer's, or all 0
+ * @error: The positive errno with which it, or a dial for it, last failed, or 0
+ * @cause: As in &struct ferry_status
+ * @cause_code: As in &struct ferry_status
+ * @vendor_error: As in &struct ferry_status
+ */
+struct ferry_path_entry {
+	__aligned_u64 connection;
+	__aligned_u64 joins;
+	__u32 index;
+	__u32 state;
+	struct ferry_address local;
+	struct ferry_address peer;
+	__u32 error;
+	__u32 cause;
+	__u32 cause_code;
+	__u32 vendor_error;
 };
 
 /**
@@ -1109,10 +1228,14 @@ struct ferry_grant {
  * @entry_size: Size of one element; each entry is cut or zero-padded to it
  * @capacity: Elements, up to %FERRY_MAX_BATCH
  *
- * Lists the caller's connections and listeners in the file's network namespace
- * by rising id, or with CAP_NET_ADMIN over that namespace, everybody's. Returns
- * how many it wrote. If that is @capacity, call again with @start one above the
- * last id.
+ * Lists the caller's connections, sessions and listeners in the file's network
+ * namespace by rising id, or with CAP_NET_ADMIN over that namespace, everybody's.
+ * Returns how many it wrote. If that is @capacity, call again with @start one
+ * above the last id.
+ *
+ * With %FERRY_ASK_PATHS it fills the array with &struct ferry_path_entry instead,
+ * for the session whose id is @start. It is ENOENT if that is no session, and
+ * ERANGE if there are more paths than @capacity.
  *
  * With %FERRY_ASK_GRANTS it fills the array with &struct ferry_grant instead,
  * for the connection whose id is @start. That needs CAP_NET_ADMIN, or is EPERM.
@@ -1136,8 +1259,8 @@ struct ferry_survey {
  * @flags: Must be 0
  * @id: A &ferry_survey_entry.id that the caller may list
  *
- * Ends a connection that has %FERRY_ENTRY_CLOSED, and gives up what it has not
- * delivered. One that is still open is EBUSY.
+ * Ends a connection or a session that has %FERRY_ENTRY_CLOSED, and gives up what
+ * it has not delivered. One that is still open is EBUSY.
  */
 struct ferry_abort {
 	__u32 size;

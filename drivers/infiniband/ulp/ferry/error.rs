@@ -62,6 +62,8 @@ pub enum Field {
     IoMode = uapi::FERRY_FIELD_IO_MODE,
     Dmabuf = uapi::FERRY_FIELD_DMABUF,
     Grants = uapi::FERRY_FIELD_GRANTS,
+    Window = uapi::FERRY_FIELD_WINDOW,
+    Paths = uapi::FERRY_FIELD_PATHS,
 }
 
 /// The largest value that is allowed, and who says so.

@@ -18,11 +18,15 @@ pub const FERRY_MAX_REGION: u32 = 1073741824;
 pub const FERRY_MAX_BATCH: u32 = 4096;
 pub const FERRY_SPARE_RECEIVES: u32 = 3;
 pub const FERRY_NO_VLAN: u32 = 65535;
+pub const FERRY_MAX_PATHS: u32 = 8;
+pub const FERRY_MAX_WINDOW: u32 = 67108864;
+pub const FERRY_MIN_SESSION_MESSAGE: u32 = 256;
 pub const FERRY_PRIVATE_SIZE: u32 = 256;
 pub const FERRY_MAX_DIAL_DATA: u32 = 56;
 pub const FERRY_MAX_ACCEPT_DATA: u32 = 196;
 pub const FERRY_MAX_REJECT_DATA: u32 = 148;
 pub const FERRY_HELLO_SIZE: u32 = 24;
+pub const FERRY_TOKEN_SIZE: u32 = 16;
 pub type __u8 = ::core::ffi::c_uchar;
 pub type __u16 = ::core::ffi::c_ushort;
 pub type __u32 = ::core::ffi::c_uint;
@@ -46,6 +50,7 @@ pub const FERRY_CMD_SUBMIT: ferry_command = 143;
 pub const FERRY_CMD_REAP: ferry_command = 144;
 pub const FERRY_CMD_SURVEY: ferry_command = 145;
 pub const FERRY_CMD_ABORT: ferry_command = 146;
+pub const FERRY_CMD_ADD_PATH: ferry_command = 147;
 pub type ferry_command = ::core::ffi::c_uint;
 pub const FERRY_TRANSPORT_INFINIBAND: ferry_transport = 1;
 pub const FERRY_TRANSPORT_ROCE: ferry_transport = 2;
@@ -153,7 +158,9 @@ pub struct ferry_config {
     pub max_segments: __u32,
     pub busy_poll_us: __u32,
     pub io_mode: __u32,
-    pub reserved: [__u32; 5usize],
+    pub window: __u32,
+    pub outage_ms: __u32,
+    pub reserved: [__u32; 3usize],
 }
 pub const FERRY_SOURCE_IP: ferry_source = 1;
 pub const FERRY_SOURCE_LINK_LOCAL: ferry_source = 2;
@@ -272,6 +279,7 @@ impl Default for ferry_private {
 }
 pub const FERRY_RAW: ferry_wire_flags = 1;
 pub const FERRY_SHARED: ferry_wire_flags = 2;
+pub const FERRY_SESSION: ferry_wire_flags = 4;
 pub const FERRY_SET_TRAFFIC_CLASS: ferry_wire_flags = 65536;
 pub type ferry_wire_flags = ::core::ffi::c_uint;
 #[repr(C)]
@@ -309,9 +317,18 @@ pub struct ferry_listen {
     pub shared_connections: __u32,
     pub shared_buffers: __u32,
 }
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, PartialEq, Eq)]
+pub struct ferry_path {
+    pub size: __u32,
+    pub flags: __u32,
+    pub local: ferry_address,
+    pub peer: ferry_address,
+}
 pub const FERRY_WIRE_UNDECIDED: ferry_wire = 0;
 pub const FERRY_WIRE_RAW: ferry_wire = 1;
 pub const FERRY_WIRE_PACED: ferry_wire = 2;
+pub const FERRY_WIRE_SESSION: ferry_wire = 3;
 pub type ferry_wire = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone, PartialEq, Eq)]
@@ -471,6 +488,7 @@ pub const FERRY_STATE_CONNECTED: ferry_state = 3;
 pub const FERRY_STATE_DRAINING: ferry_state = 4;
 pub const FERRY_STATE_FAILED: ferry_state = 5;
 pub const FERRY_STATE_LISTENING: ferry_state = 6;
+pub const FERRY_STATE_RECONNECTING: ferry_state = 7;
 pub type ferry_state = ::core::ffi::c_uint;
 pub const FERRY_CAUSE_NONE: ferry_cause = 0;
 pub const FERRY_CAUSE_SEND: ferry_cause = 1;
@@ -487,6 +505,9 @@ pub const FERRY_CAUSE_PROTOCOL: ferry_cause = 11;
 pub const FERRY_CAUSE_REFUSED: ferry_cause = 12;
 pub const FERRY_CAUSE_OVERRUN: ferry_cause = 13;
 pub const FERRY_CAUSE_SOURCE_GONE: ferry_cause = 14;
+pub const FERRY_CAUSE_OUTAGE: ferry_cause = 15;
+pub const FERRY_CAUSE_FORGOTTEN: ferry_cause = 16;
+pub const FERRY_CAUSE_NO_SESSIONS: ferry_cause = 17;
 pub type ferry_cause = ::core::ffi::c_uint;
 pub const FERRY_VIOLATION_HELLO: ferry_violation = 1;
 pub const FERRY_VIOLATION_VERSION: ferry_violation = 2;
@@ -495,6 +516,7 @@ pub const FERRY_VIOLATION_RECORD: ferry_violation = 4;
 pub const FERRY_VIOLATION_CREDITS: ferry_violation = 5;
 pub const FERRY_VIOLATION_OVERRUN: ferry_violation = 6;
 pub const FERRY_VIOLATION_ORDER: ferry_violation = 7;
+pub const FERRY_VIOLATION_SESSION: ferry_violation = 8;
 pub type ferry_violation = ::core::ffi::c_uint;
 pub const FERRY_OUTPUT_ENDED: ferry_end_flags = 1;
 pub const FERRY_OUTPUT_READ: ferry_end_flags = 2;
@@ -547,6 +569,8 @@ pub const FERRY_FIELD_TRAFFIC_CLASS: ferry_field = 42;
 pub const FERRY_FIELD_IO_MODE: ferry_field = 43;
 pub const FERRY_FIELD_DMABUF: ferry_field = 44;
 pub const FERRY_FIELD_GRANTS: ferry_field = 45;
+pub const FERRY_FIELD_WINDOW: ferry_field = 46;
+pub const FERRY_FIELD_PATHS: ferry_field = 47;
 pub type ferry_field = ::core::ffi::c_uint;
 pub const FERRY_LIMIT_NONE: ferry_limit_owner = 0;
 pub const FERRY_LIMIT_FERRY: ferry_limit_owner = 1;
@@ -596,6 +620,15 @@ pub struct ferry_status {
     pub pinned_bytes: __u64,
     pub regions: __u32,
     pub unreaped: __u32,
+    pub confirmed_messages: __u64,
+    pub confirmed_bytes: __u64,
+    pub unconfirmed_messages: __u64,
+    pub unconfirmed_bytes: __u64,
+    pub resent_bytes: __u64,
+    pub paths_lost: __u64,
+    pub down_ms: __u64,
+    pub paths: __u32,
+    pub paths_up: __u32,
 }
 pub const FERRY_ENTRY_KERNEL: ferry_entry_flags = 1;
 pub const FERRY_ENTRY_FIXED: ferry_entry_flags = 2;
@@ -604,6 +637,8 @@ pub const FERRY_ENTRY_CLOSED: ferry_entry_flags = 8;
 pub const FERRY_ENTRY_UNRELIABLE: ferry_entry_flags = 16;
 pub const FERRY_ENTRY_ASKED: ferry_entry_flags = 32;
 pub const FERRY_ENTRY_LISTENER: ferry_entry_flags = 64;
+pub const FERRY_ENTRY_SESSION: ferry_entry_flags = 128;
+pub const FERRY_ENTRY_PATH: ferry_entry_flags = 256;
 pub type ferry_entry_flags = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone, PartialEq, Eq)]
@@ -654,6 +689,16 @@ pub struct ferry_survey_entry {
     pub remote_bytes: __u64,
     pub resets: __u64,
     pub turned_away: __u64,
+    pub session: __u64,
+    pub path_index: __u32,
+    pub paths: __u32,
+    pub paths_up: __u32,
+    pub window: __u32,
+    pub paths_lost: __u64,
+    pub down_ms: __u64,
+    pub unconfirmed_messages: __u64,
+    pub unconfirmed_bytes: __u64,
+    pub resent_bytes: __u64,
 }
 impl Default for ferry_survey_entry {
     fn default() -> Self {
@@ -666,7 +711,22 @@ impl Default for ferry_survey_entry {
 }
 pub const FERRY_ASK_DEVICE: ferry_survey_flags = 1;
 pub const FERRY_ASK_GRANTS: ferry_survey_flags = 2;
+pub const FERRY_ASK_PATHS: ferry_survey_flags = 4;
 pub type ferry_survey_flags = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, PartialEq, Eq)]
+pub struct ferry_path_entry {
+    pub connection: __u64,
+    pub joins: __u64,
+    pub index: __u32,
+    pub state: __u32,
+    pub local: ferry_address,
+    pub peer: ferry_address,
+    pub error: __u32,
+    pub cause: __u32,
+    pub cause_code: __u32,
+    pub vendor_error: __u32,
+}
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone, PartialEq, Eq)]
 pub struct ferry_grant {

@@ -20,11 +20,15 @@ FERRY_MAX_REGION = 1073741824
 FERRY_MAX_BATCH = 4096
 FERRY_SPARE_RECEIVES = 3
 FERRY_NO_VLAN = 65535
+FERRY_MAX_PATHS = 8
+FERRY_MAX_WINDOW = 67108864
+FERRY_MIN_SESSION_MESSAGE = 256
 FERRY_PRIVATE_SIZE = 256
 FERRY_MAX_DIAL_DATA = 56
 FERRY_MAX_ACCEPT_DATA = 196
 FERRY_MAX_REJECT_DATA = 148
 FERRY_HELLO_SIZE = 24
+FERRY_TOKEN_SIZE = 16
 FERRY_CMD_LIST = 128
 FERRY_CMD_CREATE = 129
 FERRY_CMD_GET_ENDPOINT = 130
@@ -44,6 +48,7 @@ FERRY_CMD_SUBMIT = 143
 FERRY_CMD_REAP = 144
 FERRY_CMD_SURVEY = 145
 FERRY_CMD_ABORT = 146
+FERRY_CMD_ADD_PATH = 147
 FERRY_TRANSPORT_INFINIBAND = 1
 FERRY_TRANSPORT_ROCE = 2
 FERRY_TRANSPORT_IWARP = 3
@@ -86,10 +91,12 @@ FERRY_SET_READS_IN = 512
 FERRY_SET_HOP_LIMIT = 1024
 FERRY_RAW = 1
 FERRY_SHARED = 2
+FERRY_SESSION = 4
 FERRY_SET_TRAFFIC_CLASS = 65536
 FERRY_WIRE_UNDECIDED = 0
 FERRY_WIRE_RAW = 1
 FERRY_WIRE_PACED = 2
+FERRY_WIRE_SESSION = 3
 FERRY_ACCEPT_NONBLOCK = 1
 FERRY_UNTIL_ARRIVED = 0
 FERRY_UNTIL_READ = 1
@@ -125,6 +132,7 @@ FERRY_STATE_CONNECTED = 3
 FERRY_STATE_DRAINING = 4
 FERRY_STATE_FAILED = 5
 FERRY_STATE_LISTENING = 6
+FERRY_STATE_RECONNECTING = 7
 FERRY_CAUSE_NONE = 0
 FERRY_CAUSE_SEND = 1
 FERRY_CAUSE_RECEIVE = 2
@@ -140,6 +148,9 @@ FERRY_CAUSE_PROTOCOL = 11
 FERRY_CAUSE_REFUSED = 12
 FERRY_CAUSE_OVERRUN = 13
 FERRY_CAUSE_SOURCE_GONE = 14
+FERRY_CAUSE_OUTAGE = 15
+FERRY_CAUSE_FORGOTTEN = 16
+FERRY_CAUSE_NO_SESSIONS = 17
 FERRY_VIOLATION_HELLO = 1
 FERRY_VIOLATION_VERSION = 2
 FERRY_VIOLATION_HEADER = 3
@@ -147,6 +158,7 @@ FERRY_VIOLATION_RECORD = 4
 FERRY_VIOLATION_CREDITS = 5
 FERRY_VIOLATION_OVERRUN = 6
 FERRY_VIOLATION_ORDER = 7
+FERRY_VIOLATION_SESSION = 8
 FERRY_OUTPUT_ENDED = 1
 FERRY_OUTPUT_READ = 2
 FERRY_INPUT_ENDED = 4
@@ -197,6 +209,8 @@ FERRY_FIELD_TRAFFIC_CLASS = 42
 FERRY_FIELD_IO_MODE = 43
 FERRY_FIELD_DMABUF = 44
 FERRY_FIELD_GRANTS = 45
+FERRY_FIELD_WINDOW = 46
+FERRY_FIELD_PATHS = 47
 FERRY_LIMIT_NONE = 0
 FERRY_LIMIT_FERRY = 1
 FERRY_LIMIT_DEVICE = 2
@@ -209,8 +223,11 @@ FERRY_ENTRY_CLOSED = 8
 FERRY_ENTRY_UNRELIABLE = 16
 FERRY_ENTRY_ASKED = 32
 FERRY_ENTRY_LISTENER = 64
+FERRY_ENTRY_SESSION = 128
+FERRY_ENTRY_PATH = 256
 FERRY_ASK_DEVICE = 1
 FERRY_ASK_GRANTS = 2
+FERRY_ASK_PATHS = 4
 
 
 class ferry_port(Structure):
@@ -273,7 +290,9 @@ class ferry_config(Structure):
         ("max_segments", c_uint32),
         ("busy_poll_us", c_uint32),
         ("io_mode", c_uint32),
-        ("reserved", c_uint32 * 5),
+        ("window", c_uint32),
+        ("outage_ms", c_uint32),
+        ("reserved", c_uint32 * 3),
     )
 
 
@@ -377,6 +396,15 @@ class ferry_listen(Structure):
         ("reserved", c_uint8 * 3),
         ("shared_connections", c_uint32),
         ("shared_buffers", c_uint32),
+    )
+
+
+class ferry_path(Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("flags", c_uint32),
+        ("local", ferry_address),
+        ("peer", ferry_address),
     )
 
 
@@ -529,6 +557,15 @@ class ferry_status(Structure):
         ("pinned_bytes", c_uint64),
         ("regions", c_uint32),
         ("unreaped", c_uint32),
+        ("confirmed_messages", c_uint64),
+        ("confirmed_bytes", c_uint64),
+        ("unconfirmed_messages", c_uint64),
+        ("unconfirmed_bytes", c_uint64),
+        ("resent_bytes", c_uint64),
+        ("paths_lost", c_uint64),
+        ("down_ms", c_uint64),
+        ("paths", c_uint32),
+        ("paths_up", c_uint32),
     )
 
 
@@ -580,6 +617,31 @@ class ferry_survey_entry(Structure):
         ("remote_bytes", c_uint64),
         ("resets", c_uint64),
         ("turned_away", c_uint64),
+        ("session", c_uint64),
+        ("path_index", c_uint32),
+        ("paths", c_uint32),
+        ("paths_up", c_uint32),
+        ("window", c_uint32),
+        ("paths_lost", c_uint64),
+        ("down_ms", c_uint64),
+        ("unconfirmed_messages", c_uint64),
+        ("unconfirmed_bytes", c_uint64),
+        ("resent_bytes", c_uint64),
+    )
+
+
+class ferry_path_entry(Structure):
+    _fields_ = (
+        ("connection", c_uint64),
+        ("joins", c_uint64),
+        ("index", c_uint32),
+        ("state", c_uint32),
+        ("local", ferry_address),
+        ("peer", ferry_address),
+        ("error", c_uint32),
+        ("cause", c_uint32),
+        ("cause_code", c_uint32),
+        ("vendor_error", c_uint32),
     )
 
 

@@ -34,7 +34,7 @@ fn dial(provider: Provider) {
     dial.refuses(UNKNOWN, |r| r.flags = 2);
     dial.refuses(NOT_ZERO, |r| r.reserved[2] = 1);
     dial.refuses(NOT_ZERO, |r| r.traffic_class = 1);
-    dial.refuses(NOT_ZERO, |r| r.config.reserved[4] = 1);
+    dial.refuses(NOT_ZERO, |r| r.config.reserved[2] = 1);
     dial.refuses(NOT_ZERO, |r| r.peer.reserved = 1);
     dial.refuses(NOT_ZERO, |r| r.peer.scope_id = 1);
     dial.refuses(NOT_ZERO, |r| r.private_data.reserved = 1);

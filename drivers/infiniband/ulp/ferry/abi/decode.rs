@@ -42,6 +42,7 @@ use zerocopy::Immutable;
 
 pub(crate) fn config(raw: &uapi::ferry_config) -> Result<Config> {
     check_zero(&raw.reserved)?;
+    check_zero(&[raw.window, raw.outage_ms])?;
     Ok(Config {
         max_message: raw.max_message,
         send_depth: raw.send_depth,

@@ -55,6 +55,8 @@ first_sizes! {
     ferry_survey = 32,
     ferry_grant = 24,
     ferry_abort = 16,
+    ferry_path = 56,
+    ferry_path_entry = 88,
 }
 
 /// Unknown bytes are checked and written in pieces of this size.

@@ -22,4 +22,6 @@ pub enum Violation {
     Overrun = uapi::FERRY_VIOLATION_OVERRUN,
     /// Data came after the end, or `READ` before ours.
     Order = uapi::FERRY_VIOLATION_ORDER,
+    /// A session's frame is malformed, or contradicts what came before.
+    Session = uapi::FERRY_VIOLATION_SESSION,
 }

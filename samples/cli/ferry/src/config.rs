@@ -27,7 +27,7 @@ pub struct Config {
     /// go on for as long as the peer lives.
     pub linger_ms: u32,
     /// A link that has gone silent fails with [`Errno::TIMEDOUT`] within this time. Default 15000
-    /// by address. A fixed connection is probed only if this is set.
+    /// by address. A fixed connection is probed only if this is set. In a session, it ends a path.
     pub peer_timeout_ms: u32,
     /// Segments in one operation. Default 4, or the device's limit.
     pub max_segments: u32,
@@ -36,6 +36,12 @@ pub struct Config {
     pub busy_poll_us: u32,
     /// How this end gives and takes its data.
     pub io_mode: IoMode,
+    /// For a session: the bytes that are kept until the peer confirms them, and as many again for
+    /// arrivals. Default 1 MiB. It is raised to four times `max_message`, and to a power of two.
+    pub window: u32,
+    /// For a session: fail with [`Errno::TIMEDOUT`] when no path has been up for this long. Default
+    /// 600000.
+    pub outage_ms: u32,
 }
 
 /// How a connection gives and takes its data. Each end chooses for itself.
@@ -153,6 +159,8 @@ impl From<Config> for sys::ferry_config {
             max_segments: config.max_segments,
             busy_poll_us: config.busy_poll_us,
             io_mode: config.io_mode as u32,
+            window: config.window,
+            outage_ms: config.outage_ms,
             ..Default::default()
         }
     }
@@ -176,6 +184,8 @@ impl From<sys::ferry_config> for Config {
                 sys::FERRY_IO_ZERO_COPY => IoMode::ZeroCopy,
                 _ => IoMode::Messages,
             },
+            window: raw.window,
+            outage_ms: raw.outage_ms,
         }
     }
 }

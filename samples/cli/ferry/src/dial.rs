@@ -63,6 +63,13 @@ impl DialOptions {
         self.set_flag(sys::FERRY_RAW, raw)
     }
 
+    /// Makes a session if the listener takes one, and else a plain connection. A session outlives
+    /// the loss of its link, and delivers each message once. [`Status::wire`](crate::Status::wire)
+    /// tells which it is.
+    pub fn session(&mut self, session: bool) -> &mut Self {
+        self.set_flag(sys::FERRY_SESSION, session)
+    }
+
     /// The IP header's DSCP and ECN byte, or on InfiniBand the QoS class. The service level follows
     /// from it. `None` leaves the port's default, and a device that would ignore it is an error.
     pub fn traffic_class(&mut self, class: Option<u8>) -> &mut Self {

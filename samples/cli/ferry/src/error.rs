@@ -24,6 +24,35 @@ pub struct Error {
     peer_data: Option<Box<[u8]>>,
 }
 
+/// How an [`Entry`](crate::Entry) or a [`Path`](crate::Path) last failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LastError {
+    /// What its owner got.
+    pub errno: Errno,
+    /// Where that came from.
+    pub cause: Cause,
+    /// What went wrong, and what to do about it.
+    pub explanation: String,
+}
+
+impl LastError {
+    pub(crate) fn of(status: &Status, operation: &Operation, setup: Setup) -> Option<Self> {
+        let (errno, cause) = (status.error?, status.cause?);
+        let explanation = match (errno, cause) {
+            // Its reason is for the owner alone.
+            (Errno::PERM, _) => "the listener rejected the request".into(),
+            (_, Cause::Local) => cause.to_string(),
+            _ => explain::in_words(operation, errno, Some(status), setup),
+        };
+        Some(Self {
+            errno,
+            cause,
+            explanation,
+        })
+    }
+}
+
 impl Error {
     pub(crate) fn new(operation: Operation, errno: Errno) -> Self {
         Self {

@@ -3,13 +3,17 @@
 //! Puts an errno and the status behind it into words.
 
 use crate::operation::Operation;
-use crate::{Cause, Errno, Field, IoMode, LimitOwner, Status};
+use crate::{Cause, Errno, Field, IoMode, LimitOwner, Status, Wire};
 
 /// How the file was set up, which decides what an errno means and what may help.
 #[derive(Clone, Copy)]
 pub(crate) enum Setup<'a> {
     Fixed,
-    ByAddress { rejection: &'a [u8] },
+    ByAddress {
+        rejection: &'a [u8],
+    },
+    /// A path of a session, which is dialled again with no help.
+    Path,
 }
 
 pub(crate) fn in_words(
@@ -24,22 +28,41 @@ pub(crate) fn in_words(
         );
     }
     let words = status
-        .and_then(|status| about_dmabuf(operation, errno, status))
+        .filter(|_| matches!(setup, Setup::Path))
+        .and_then(about_path)
+        .or_else(|| about_dmabuf(operation, errno, status?))
         .or_else(|| with_figures(operation, errno, status?))
         .or_else(|| about_memory(operation, errno).map(String::from))
         .or_else(|| match setup {
             Setup::ByAddress { rejection } => by_address(operation, errno, rejection),
+            Setup::Path => by_address(operation, errno, &[]),
             Setup::Fixed => None,
         })
         .or_else(|| meaning(operation, errno).map(String::from))
         .unwrap_or_else(|| errno.to_string());
-    match status
-        .filter(|status| status.error == Some(errno))
-        .and_then(cause)
-    {
-        Some(cause) => format!("{words} ({cause})"),
-        None => words,
-    }
+    let ending = status.filter(|status| status.error == Some(errno));
+    let cause = ending.and_then(cause).map(|cause| format!(" ({cause})"));
+    let missing = ending.and_then(unconfirmed);
+    words + &cause.unwrap_or_default() + &missing.unwrap_or_default()
+}
+
+/// What a session that has failed may not have delivered.
+fn unconfirmed(status: &Status) -> Option<String> {
+    let (confirmed, rest) = (status.confirmed_messages, status.unconfirmed_messages);
+    (status.wire == Wire::Session && confirmed + rest > 0).then(|| {
+        format!(
+            "; of what we sent, the first {confirmed} messages ({} bytes) were confirmed, and {rest} \
+             messages ({} bytes) were not",
+            status.confirmed_bytes, status.unconfirmed_bytes
+        )
+    })
+}
+
+/// The advice for a connection does not suit a path that has failed in these ways.
+fn about_path(status: &Status) -> Option<String> {
+    use Cause::{DeviceRemoved, Disconnected, Silence, SourceGone};
+    let cause = status.cause?;
+    matches!(cause, DeviceRemoved | Disconnected | Silence | SourceGone).then(|| cause.to_string())
 }
 
 fn about_dmabuf(operation: &Operation, errno: Errno, status: &Status) -> Option<String> {
@@ -125,6 +148,16 @@ fn by_address(operation: &Operation, errno: Errno, rejection: &[u8]) -> Option<S
         }
         (_, Errno::CONNREFUSED) => {
             "nobody is listening there; check the port, and that the listener is running"
+        }
+        (Operation::AddPath(_), Errno::OPNOTSUPP | Errno::BADFD | Errno::NOPROTOOPT) => {
+            "only the end that dialled a session can have more"
+        }
+        (Operation::ListPaths, Errno::NOENT) => "it is no session",
+        (_, Errno::STALE) => {
+            "the peer has forgotten the session: it has restarted, or has given up waiting for us"
+        }
+        (_, Errno::NOLINK) => {
+            "the path was lost during the operation, so its outcome is unknown; it is not repeated"
         }
         (Operation::Dial(_), Errno::ADDRNOTAVAIL) => {
             "no RDMA device has the local address or is on the route there; loopback addresses \
@@ -249,6 +282,7 @@ fn with_figures(operation: &Operation, errno: Errno, status: &Status) -> Option<
             | Operation::Connect(_)
             | Operation::Dial(_)
             | Operation::Listen(_)
+            | Operation::AddPath(_)
             | Operation::Accept
             | Operation::Reject
             | Operation::Register,
@@ -300,6 +334,17 @@ fn with_figures(operation: &Operation, errno: Errno, status: &Status) -> Option<
              link, or raise the peer timeout",
             f64::from(status.config.peer_timeout_ms) / 1000.0
         ),
+        (_, Errno::TIMEDOUT) if status.cause == Some(Cause::Outage) => {
+            let limit = match status.config.outage_ms {
+                // A survey does not tell.
+                0 => String::new(),
+                ms => format!(" of {} s", f64::from(ms) / 1000.0),
+            };
+            format!(
+                "the link did not come back within the outage limit{limit}; check the peer's host \
+                 and the link, or raise that limit"
+            )
+        }
         (Operation::Send, Errno::PIPE) if status.output_ended => {
             "our direction has been shut down".into()
         }
@@ -352,7 +397,10 @@ fn refusal(status: &Status) -> Option<String> {
         Field::PathMtu => "; use 256, 512, 1024, 2048 or 4096, up to the MTU in `ferry devices`",
         Field::PeerGid => "; it must be a unicast address of the same family as the local one",
         Field::PeerTimeout => "; it must be at least 100, and UC or receive-only can have none",
-        Field::IoMode => "; a byte stream cannot be on UC, and zero copy cannot share buffers",
+        Field::IoMode => {
+            "; a byte stream cannot be on UC, and zero copy cannot share buffers or be in a session"
+        }
+        Field::MaxMessage if status.limit_owner.is_none() => "; a session needs at least 256",
         Field::PeerAddress => "; it must be one host's address, with a port other than 0",
         Field::LocalAddress => {
             "; it must be of the peer's family, with a scope if it is link-local"
@@ -478,6 +526,27 @@ mod tests {
         let setup = Setup::ByAddress { rejection: b"" };
         let words = in_words(&Operation::Receive, Errno::PROTO, Some(&status), setup);
         assert!(words.contains("impossible credits"), "{words}");
+    }
+
+    #[test]
+    fn a_failed_session_tells_what_was_not_confirmed() {
+        let status = Status::from(sys::ferry_status {
+            wire: sys::FERRY_WIRE_SESSION,
+            error: Errno::STALE.raw_os_error() as u32,
+            cause: sys::FERRY_CAUSE_FORGOTTEN,
+            confirmed_messages: 7,
+            confirmed_bytes: 700,
+            unconfirmed_messages: 2,
+            unconfirmed_bytes: 31,
+            ..Default::default()
+        });
+        let setup = Setup::ByAddress { rejection: b"" };
+        let words = |errno| in_words(&Operation::Send, errno, Some(&status), setup);
+        assert!(words(Errno::STALE).starts_with("the peer has forgotten the session"));
+        assert!(words(Errno::STALE).ends_with(
+            "the first 7 messages (700 bytes) were confirmed, and 2 messages (31 bytes) were not"
+        ));
+        assert!(!words(Errno::MSGSIZE).contains("confirmed"));
     }
 
     #[test]

@@ -82,6 +82,7 @@ flat_ioctls! {
     shutdown(ferry_shutdown) = FERRY_CMD_SHUTDOWN;
     revoke(ferry_revoke) = FERRY_CMD_REVOKE;
     abort(ferry_abort) = FERRY_CMD_ABORT;
+    add_path(ferry_path) = FERRY_CMD_ADD_PATH;
 }
 
 pub(crate) fn register(
@@ -158,6 +159,8 @@ pub(crate) unsafe trait Surveyed {}
 unsafe impl Surveyed for sys::ferry_survey_entry {}
 // SAFETY: It holds only integers.
 unsafe impl Surveyed for sys::ferry_grant {}
+// SAFETY: It holds only integers.
+unsafe impl Surveyed for sys::ferry_path_entry {}
 
 pub(crate) fn survey<T: Surveyed>(
     fd: BorrowedFd,

@@ -15,6 +15,15 @@
 //!
 //! [`Listener`] is the other end. `examples/tokio_echo.rs` shows both in an event loop.
 //!
+//! A *session* has the same methods, and outlives the loss of its link. Both ends ask for it:
+//!
+//! ```no_run
+//! let session = ferry::DialOptions::new().session(true).connect("192.0.2.1:7471")?;
+//! session.add_path(([198, 51, 100, 1], 7471).into(), None)?;
+//! session.send(b"once, and in order")?;
+//! # Ok::<(), ferry::Error>(())
+//! ```
+//!
 //! A *fixed* connection talks to a queue pair whose number is exchanged by other means:
 //!
 //! ```no_run
@@ -132,6 +141,7 @@ mod listener;
 mod memory;
 mod op;
 mod operation;
+mod path;
 mod plain;
 mod plain_state;
 mod port;
@@ -155,17 +165,20 @@ pub use connection::{Connection, Until};
 pub use device::{gids, ports, Features, GidEntry, GidType, Port, Transport};
 pub use dial::DialOptions;
 pub use endpoint::{ConnectOptions, Endpoint, Peer};
-pub use error::{Error, Result};
+pub use error::{Error, LastError, Result};
 pub use events::{Event, Events};
 pub use inbox::{Delivery, Inbox, Message};
 pub use listener::{ListenOptions, Listener, Request};
 pub use memory::Memory;
 pub use op::{Op, Remote, Segment};
+pub use path::Path;
 pub use region::{Region, Rights};
 pub use rustix::io::Errno;
 pub use status::{Cause, Field, LimitOwner, State, Status, Violation, Wire};
 pub use stream::Stream;
-pub use survey::{abort, grants, survey, Detail, Entry, Grant, Kind, LastError, Owner, Position};
+pub use survey::{
+    abort, grants, survey, Detail, Entry, Grant, Kind, Owner, Position, SessionEntry,
+};
 
 /// The release of Ferry that this crate belongs to.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

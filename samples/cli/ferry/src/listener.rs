@@ -70,6 +70,12 @@ impl ListenOptions {
         self.set_flag(sys::FERRY_RAW, raw)
     }
 
+    /// Gives a [session](crate::DialOptions::session) to each peer that asks for one. The port stays
+    /// in use until the last of those has ended.
+    pub fn session(&mut self, session: bool) -> &mut Self {
+        self.set_flag(sys::FERRY_SESSION, session)
+    }
+
     /// The DSCP and ECN byte of what its connections send. `None` follows each dialler. A device
     /// that would ignore it is an error, or under a wildcard has its requests rejected.
     pub fn traffic_class(&mut self, class: Option<u8>) -> &mut Self {
@@ -150,6 +156,18 @@ impl Listener {
             .map_err(|errno| self.error(Operation::Query, errno))
     }
 
+    /// Listens on another address too, for the further paths of [sessions](ListenOptions::session).
+    /// Port 0 is the listener's own.
+    pub fn add_address(&self, local: SocketAddr) -> Result<()> {
+        let request = sys::ferry_path {
+            local: local.into(),
+            ..Default::default()
+        };
+        rustix::io::retry_on_intr(|| ioctl::add_path(self.as_fd(), request))
+            .map(drop)
+            .map_err(|errno| self.error(Operation::Listen(local), errno))
+    }
+
     /// Waits for the oldest request and accepts it. The connection may still be connecting, which
     /// sending and receiving wait for.
     pub fn accept(&self) -> Result<(Connection, SocketAddr)> {
@@ -177,7 +195,7 @@ impl Listener {
     }
 
     /// Accepts the request with this number, or with 0 waits for the oldest. `private_data` has up
-    /// to 172 bytes, or 196 on the raw wire.
+    /// to 172 bytes, 156 for a session, or 196 on the raw wire.
     pub fn accept_request(&self, number: u64, private_data: &[u8]) -> Result<Connection> {
         let answer = sys::ferry_answer {
             flags: self.accept_flags,

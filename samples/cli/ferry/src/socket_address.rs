@@ -30,6 +30,11 @@ impl From<sys::ferry_address> for SocketAddr {
     }
 }
 
+/// The ABI has all zeros for an address that is not known.
+pub(crate) fn known(raw: sys::ferry_address) -> Option<SocketAddr> {
+    (raw != Default::default()).then(|| raw.into())
+}
+
 /// Returns the first success of `attempt`, or else the failure that got furthest.
 pub(crate) fn try_each<T>(
     addresses: impl ToSocketAddrs,

@@ -16,16 +16,25 @@ kernel_enum! {
         Draining = FERRY_STATE_DRAINING => "draining",
         Failed = FERRY_STATE_FAILED => "failed",
         Listening = FERRY_STATE_LISTENING => "listening",
+        Reconnecting = FERRY_STATE_RECONNECTING => "reconnecting",
     }
 }
 
 kernel_enum! {
     /// What a connection sends. The paced wire adds credits, an orderly end and a keep-alive, and
-    /// needs Ferry at both ends.
+    /// needs Ferry at both ends. A session runs over paced connections, and outlives them.
     Wire {
         Undecided = FERRY_WIRE_UNDECIDED => "undecided",
         Raw = FERRY_WIRE_RAW => "raw",
         Paced = FERRY_WIRE_PACED => "paced",
+        Session = FERRY_WIRE_SESSION => "session",
+    }
+}
+
+impl Wire {
+    /// Whether it has an orderly end and back-pressure: it is the paced wire, or a session over it.
+    pub fn is_paced(self) -> bool {
+        matches!(self, Self::Paced | Self::Session)
     }
 }
 
@@ -46,6 +55,9 @@ kernel_enum! {
         Refused = FERRY_CAUSE_REFUSED => "our side refused",
         Overrun = FERRY_CAUSE_OVERRUN => "the peer overran our receives",
         SourceGone = FERRY_CAUSE_SOURCE_GONE => "the local address has gone",
+        Outage = FERRY_CAUSE_OUTAGE => "no path came back in time",
+        Forgotten = FERRY_CAUSE_FORGOTTEN => "the peer has forgotten the session",
+        NoSessions = FERRY_CAUSE_NO_SESSIONS => "the peer takes no sessions",
     }
 }
 
@@ -59,6 +71,7 @@ kernel_enum! {
         Credits = FERRY_VIOLATION_CREDITS => "impossible credits",
         Overrun = FERRY_VIOLATION_OVERRUN => "a frame that had no credit",
         Order = FERRY_VIOLATION_ORDER => "a frame out of order",
+        Session = FERRY_VIOLATION_SESSION => "an impossible frame of a session",
     }
 }
 
@@ -108,6 +121,8 @@ kernel_enum! {
         TrafficClass = FERRY_FIELD_TRAFFIC_CLASS => "traffic class",
         IoMode = FERRY_FIELD_IO_MODE => "I/O mode",
         Dmabuf = FERRY_FIELD_DMABUF => "dma-buf",
+        Window = FERRY_FIELD_WINDOW => "window",
+        Paths = FERRY_FIELD_PATHS => "number of paths",
     }
 }
 
@@ -210,6 +225,25 @@ pub struct Status {
     pub pinned_bytes: u64,
     /// Operations that have ended, and wait to be reaped.
     pub unreaped: u32,
+    /// A session's first messages, which the peer's kernel has. This and the fields after it are 0
+    /// for all but a session.
+    pub confirmed_messages: u64,
+    /// Their bytes.
+    pub confirmed_bytes: u64,
+    /// Those that were accepted after them. After a failure, any first part may have arrived.
+    pub unconfirmed_messages: u64,
+    /// Their bytes.
+    pub unconfirmed_bytes: u64,
+    /// What was sent again after the loss of a path.
+    pub resent_bytes: u64,
+    /// Paths that the session has, up or not.
+    pub paths: u32,
+    /// Those that are up.
+    pub paths_up: u32,
+    /// Times that a path which was up has ended.
+    pub paths_lost: u64,
+    /// For how long no path has been up.
+    pub down: Duration,
 }
 
 impl Status {
@@ -264,6 +298,15 @@ impl From<sys::ferry_status> for Status {
             regions: raw.regions,
             pinned_bytes: raw.pinned_bytes,
             unreaped: raw.unreaped,
+            confirmed_messages: raw.confirmed_messages,
+            confirmed_bytes: raw.confirmed_bytes,
+            unconfirmed_messages: raw.unconfirmed_messages,
+            unconfirmed_bytes: raw.unconfirmed_bytes,
+            resent_bytes: raw.resent_bytes,
+            paths: raw.paths,
+            paths_up: raw.paths_up,
+            paths_lost: raw.paths_lost,
+            down: Duration::from_millis(raw.down_ms),
         }
     }
 }

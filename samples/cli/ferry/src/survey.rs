@@ -7,14 +7,18 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use crate::device::unpadded;
-use crate::explain::{self, Setup};
+use crate::explain::Setup;
 use crate::operation::Operation;
-use crate::{ioctl, sys, Cause, Connection, Errno, Error, Result, Rights, State, Status, Wire};
+use crate::socket_address::known;
+use crate::{
+    ioctl, path, sys, Connection, Errno, Error, LastError, Path, Result, Rights, State, Status,
+    Wire,
+};
 
 /// Entries that one call fetches.
 const PAGE: usize = 128;
 
-/// A connection or a listener, which may be another process's or a kernel module's.
+/// A connection, a session or a listener, which may be another process's or a kernel module's.
 ///
 /// Fields that [`Status`] has too mean the same.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -94,6 +98,30 @@ pub struct Entry {
     pub resets: u64,
     /// Requests that a listener rejected by itself.
     pub turned_away: u64,
+    /// What only a session has.
+    pub session: Option<SessionEntry>,
+    /// For a connection that serves as a path, the id of its session.
+    pub path_of: Option<u64>,
+}
+
+/// The part of an [`Entry`] that only a session has. Fields that [`Status`] has too mean the same.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SessionEntry {
+    /// Its paths, up or not.
+    pub paths: Vec<Path>,
+    /// Times that a path which was up has ended.
+    pub paths_lost: u64,
+    /// For how long no path has been up.
+    pub down: Duration,
+    /// The bytes that it can keep until the peer confirms them.
+    pub window: u32,
+    /// Messages that the peer has not confirmed.
+    pub unconfirmed_messages: u64,
+    /// Their bytes.
+    pub unconfirmed_bytes: u64,
+    /// What was sent again after the loss of a path.
+    pub resent_bytes: u64,
 }
 
 /// How an [`Entry`] came about.
@@ -149,18 +177,6 @@ pub struct Grant {
     pub rights: Rights,
 }
 
-/// How an [`Entry`] last failed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LastError {
-    /// What its owner got.
-    pub errno: Errno,
-    /// Where that came from.
-    pub cause: Cause,
-    /// What went wrong, and what to do about it.
-    pub explanation: String,
-}
-
 /// How much [`survey`] finds out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -186,7 +202,16 @@ pub fn survey(detail: Detail) -> Result<Vec<Entry>> {
         let count =
             rustix::io::retry_on_intr(|| ioctl::survey(file.as_fd(), start, flags, &mut page))
                 .map_err(|errno| Error::new(Operation::Survey, errno))?;
-        entries.extend(page.iter().take(count).map(Entry::from));
+        for mut entry in page.iter().take(count).map(Entry::from) {
+            if let Some(session) = &mut entry.session {
+                session.paths = match path::list(file.as_fd(), entry.id) {
+                    // It has ended in the meantime.
+                    Err(Errno::NOENT) => Vec::new(),
+                    paths => paths.map_err(|errno| Error::new(Operation::ListPaths, errno))?,
+                };
+            }
+            entries.push(entry);
+        }
         if count < PAGE {
             return Ok(entries);
         }
@@ -230,8 +255,8 @@ impl Connection {
     }
 }
 
-/// Ends the connection with that [`Entry::id`], which its owner has closed, and gives up what it has
-/// not delivered.
+/// Ends the connection or the session with that [`Entry::id`], which its owner has closed, and gives
+/// up what it has not delivered.
 pub fn abort(id: u64) -> Result<()> {
     let file = ioctl::open().map_err(|errno| Error::new(Operation::Open, errno))?;
     let request = sys::ferry_abort {
@@ -245,10 +270,6 @@ pub fn abort(id: u64) -> Result<()> {
 
 fn given(value: u32) -> Option<u32> {
     (value != 0).then_some(value)
-}
-
-fn address(raw: sys::ferry_address) -> Option<SocketAddr> {
-    (raw != Default::default()).then(|| raw.into())
 }
 
 fn last_error(raw: &sys::ferry_survey_entry, kind: Kind) -> Option<LastError> {
@@ -267,7 +288,6 @@ fn last_error(raw: &sys::ferry_survey_entry, kind: Kind) -> Option<LastError> {
         },
         ..Default::default()
     });
-    let (errno, cause) = (status.error?, status.cause?);
     let operation = match (kind, raw.wire.into()) {
         (Kind::Dialled, Wire::Undecided) => Operation::Dial(raw.peer.into()),
         _ => Operation::Receive,
@@ -276,17 +296,7 @@ fn last_error(raw: &sys::ferry_survey_entry, kind: Kind) -> Option<LastError> {
         Kind::Fixed => Setup::Fixed,
         _ => Setup::ByAddress { rejection: &[] },
     };
-    let explanation = match (errno, cause) {
-        // Its reason is for the owner alone.
-        (Errno::PERM, _) => "the listener rejected the request".into(),
-        (_, Cause::Local) => cause.to_string(),
-        _ => explain::in_words(&operation, errno, Some(&status), setup),
-    };
-    Some(LastError {
-        errno,
-        cause,
-        explanation,
-    })
+    LastError::of(&status, &operation, setup)
 }
 
 impl From<&sys::ferry_survey_entry> for Entry {
@@ -301,7 +311,7 @@ impl From<&sys::ferry_survey_entry> for Entry {
         } else {
             Kind::Dialled
         };
-        let (peer, peer_lid) = (address(raw.peer), given(raw.peer_lid));
+        let (peer, peer_lid) = (known(raw.peer), given(raw.peer_lid));
         let asked = has(sys::FERRY_ENTRY_ASKED);
         // 0 is a legal number for a peer's queue pair.
         let peer_qpn_known =
@@ -320,7 +330,7 @@ impl From<&sys::ferry_survey_entry> for Entry {
             wire: raw.wire.into(),
             device: Some(unpadded(&raw.device)).filter(|name| !name.is_empty()),
             port: given(raw.port),
-            local: address(raw.local),
+            local: known(raw.local),
             peer,
             qpn: given(raw.qpn),
             peer_qpn: peer_qpn_known.then_some(raw.peer_qpn),
@@ -352,6 +362,16 @@ impl From<&sys::ferry_survey_entry> for Entry {
             remote_bytes: raw.remote_bytes,
             resets: raw.resets,
             turned_away: raw.turned_away,
+            session: has(sys::FERRY_ENTRY_SESSION).then(|| SessionEntry {
+                paths: Vec::new(),
+                paths_lost: raw.paths_lost,
+                down: Duration::from_millis(raw.down_ms),
+                window: raw.window,
+                unconfirmed_messages: raw.unconfirmed_messages,
+                unconfirmed_bytes: raw.unconfirmed_bytes,
+                resent_bytes: raw.resent_bytes,
+            }),
+            path_of: has(sys::FERRY_ENTRY_PATH).then_some(raw.session),
         }
     }
 }

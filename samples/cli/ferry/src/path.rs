@@ -13,7 +13,7 @@ use crate::socket_address::known;
 use crate::{ioctl, sys, Connection, LastError, Result, Status};
 
 /// In place of an id, the session of the file that asks.
-const OWN: u64 = 0;
+const OWN: u64 = u64::MAX;
 
 /// One way between the ends of a session, which may be down.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,8 +6,8 @@ use super::regions::RegionTable;
 use crate::{
     abi::encode::flag,
     conn::{
+        Connection, //
         Handler,
-        OwnedConnection, //
     },
     os::{
         chardev::{
@@ -22,6 +22,7 @@ use crate::{
     queue::{
         Channel,
         Failure,
+        IoMode,
         Parcel,
         State, //
     },
@@ -75,8 +76,9 @@ impl Handler for FileHandler {
     }
 }
 
+/// Dropping it closes the connection.
 pub(super) struct FileConnection {
-    pub(super) connection: OwnedConnection,
+    pub(super) connection: Arc<Connection>,
     pub(super) handler: Arc<FileHandler>,
     pub(super) idle_timeout_ms: u32,
 }
@@ -99,6 +101,18 @@ impl FileConnection {
             | flag(flow.input_ended && flow.output_ended, HUNG_UP)
     }
 
+    /// What `FIONREAD` gives: all of a stream that waits, or else the next message, as for a datagram.
+    pub(super) fn readable_bytes(&self) -> usize {
+        let receiver = &self.connection.receiver;
+        if self.connection.config().io_mode != IoMode::Stream {
+            return receiver.lock().arrivals.next_len();
+        }
+        // The ring can be long, so each parcel gets a turn of the lock.
+        (0..)
+            .map_while(|index| receiver.lock().arrivals.get(index).map(Parcel::bytes_left))
+            .fold(0, usize::saturating_add)
+    }
+
     fn is_readable(&self, input_ended: bool) -> bool {
         let mut receiver = self.connection.receiver.lock();
         if receiver.reading {
@@ -113,7 +127,10 @@ impl FileConnection {
 
 impl Drop for FileConnection {
     fn drop(&mut self) {
-        self.handler.regions.close(&self.connection);
+        let now = self.connection.snapshot();
+        let has_unsent = now.backlog + now.sends_in_flight > 0;
+        self.handler.regions.close(&*self.connection, has_unsent);
         self.connection.refund_if_freed();
+        self.connection.close();
     }
 }

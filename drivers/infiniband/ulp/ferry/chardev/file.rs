@@ -131,7 +131,7 @@ impl FerryFile {
         idle_timeout_ms: u32,
     ) -> Result<(), SetupError> {
         self.take_role(Role::Connection(FileConnection {
-            connection,
+            connection: connection.detach(),
             handler,
             idle_timeout_ms,
         }))

@@ -3,13 +3,13 @@
 //! The file operations.
 
 use super::{
+    carrier::Carrier,
     file::{
         FerryFile,
         Role, //
     },
     input,
     ioctl,
-    output,
     stream, //
 };
 use crate::{
@@ -43,23 +43,21 @@ impl CharFile for FerryFile {
 
     fn read(&self, to: &mut IovIterDest<'_>, wait: Wait) -> Result<usize> {
         match self.connected()? {
-            held if stream::is_stream(held) => stream::read(held, to, wait),
+            held if held.is_stream() => stream::read(held, to, wait),
             held => input::read(held, to, wait),
         }
     }
 
     fn write(&self, from: &mut IovIterSource<'_>, wait: Wait) -> Result<usize> {
         match self.connected()? {
-            held if stream::is_stream(held) => stream::write(held, from, wait),
-            held => output::write(held, from, wait),
+            held if held.is_stream() => stream::write(held, from, wait),
+            held => held.write_message(from, wait),
         }
     }
 
     fn check_splice(&self) -> Result {
         // A pipe would cut and join messages.
-        stream::is_stream(self.connected()?)
-            .then_some(())
-            .ok_or(EINVAL)
+        self.connected()?.is_stream().then_some(()).ok_or(EINVAL)
     }
 
     fn await_input(&self, wait: Wait) -> Result {

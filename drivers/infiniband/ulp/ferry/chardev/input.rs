@@ -2,7 +2,15 @@
 
 //! `read` and `FERRY_REAP`.
 
-use super::connection::FileConnection;
+use super::{
+    carrier::{
+        Arrival,
+        Carrier,
+        Intake,
+        Outcomes, //
+    },
+    connection::FileConnection, //
+};
 use crate::{
     conn::{
         Reader,
@@ -13,8 +21,7 @@ use crate::{
         Channel,
         IoMode,
         Landed,
-        Outcome,
-        Parcel, //
+        Outcome, //
     },
     uapi::{
         self,
@@ -42,25 +49,18 @@ pub(super) fn begin(held: &FileConnection, wanted: Wanted, wait: Wait) -> Result
 }
 
 #[inline]
-pub(super) fn read(held: &FileConnection, to: &mut IovIterDest<'_>, wait: Wait) -> Result<usize> {
-    if held.connection.config().io_mode == IoMode::ZeroCopy {
+pub(super) fn read(held: &impl Carrier, to: &mut IovIterDest<'_>, wait: Wait) -> Result<usize> {
+    if held.io_mode() == IoMode::ZeroCopy {
         return Err(EOPNOTSUPP);
     } else if to.is_empty() {
         return Ok(0);
     }
-    let mut reader = begin(
-        held,
-        Wanted {
-            messages: true,
-            outcomes: false,
-        },
-        wait,
-    )?;
-    let Some(parcel) = reader.message() else {
-        held.connection.acknowledge_end();
+    let mut reader = held.begin_reading(wait)?;
+    let Some(message) = reader.message() else {
+        held.acknowledge_end();
         return Ok(0);
     };
-    let len = parcel.len();
+    let len = message.len();
     // To return 0 would mean the end.
     if len == 0 {
         return Err(ENOMSG);
@@ -68,32 +68,15 @@ pub(super) fn read(held: &FileConnection, to: &mut IovIterDest<'_>, wait: Wait) 
     if len > to.len() {
         return Err(EMSGSIZE);
     }
-    parcel.try_for_each_part(|part| {
-        (to.copy_to_iter(part) == part.len())
-            .then_some(())
-            .ok_or(EFAULT)
-    })?;
+    message.copy_to(to)?;
+    drop(message);
     reader.consume_message();
     Ok(len)
 }
 
 /// Returns the number of events.
 pub(super) fn reap(held: &FileConnection, request: &uapi::ferry_reap, wait: Wait) -> Result<usize> {
-    check_flags(
-        request.flags,
-        uapi::FERRY_DONT_WAIT | uapi::FERRY_NO_MESSAGES,
-    )?;
-    check_zero(&request.reserved)?;
-    let mut batch = Reaped {
-        events: Array::batch(request.events, request.event_size, request.capacity)?,
-        count: 0,
-        data: request.data,
-        data_size: request.data_size as usize,
-        data_used: 0,
-    };
-    if batch.is_full() {
-        return Err(EINVAL);
-    }
+    let mut batch = Reaped::new(request)?;
     let wanted = Wanted {
         messages: request.flags & uapi::FERRY_NO_MESSAGES == 0,
         outcomes: true,
@@ -135,16 +118,33 @@ fn arrival(kind: u32, length: u32, extra: Extra) -> uapi::ferry_event {
 }
 
 /// The caller's arrays, as they are filled.
-struct Reaped {
+pub(super) struct Reaped {
     events: Array<uapi::ferry_event>,
-    count: usize,
+    pub(super) count: usize,
     data: u64,
     data_size: usize,
     data_used: usize,
 }
 
 impl Reaped {
-    fn is_full(&self) -> bool {
+    #[inline(always)]
+    pub(super) fn new(request: &uapi::ferry_reap) -> Result<Self> {
+        check_flags(
+            request.flags,
+            uapi::FERRY_DONT_WAIT | uapi::FERRY_NO_MESSAGES,
+        )?;
+        check_zero(&request.reserved)?;
+        let batch = Self {
+            events: Array::batch(request.events, request.event_size, request.capacity)?,
+            count: 0,
+            data: request.data,
+            data_size: request.data_size as usize,
+            data_used: 0,
+        };
+        (!batch.is_full()).then_some(batch).ok_or(EINVAL)
+    }
+
+    pub(super) fn is_full(&self) -> bool {
         self.count == self.events.len()
     }
 
@@ -159,28 +159,40 @@ impl Reaped {
     fn fill(&mut self, channel: &Channel, reader: &mut Reader<'_>, wanted: Wanted) -> Result {
         while !self.is_full() && self.take_outcomes(reader)? {}
         if reader.at_end && !self.is_full() {
-            self.push(uapi::ferry_event {
-                kind: uapi::FERRY_EVENT_END,
-                ..Default::default()
-            })?;
+            self.push_end()?;
             channel.acknowledge_end();
         }
-        if channel.config().io_mode == IoMode::ZeroCopy {
-            while wanted.messages && !self.is_full() && self.take_landed(reader)? {}
+        if !wanted.messages {
+            return Ok(());
+        } else if channel.config().io_mode == IoMode::ZeroCopy {
+            while !self.is_full() && self.take_landed(reader)? {}
             return Ok(());
         }
-        while wanted.messages && !self.is_full() {
-            let Some(parcel) = reader.message() else {
+        self.take_messages(reader)
+    }
+
+    pub(super) fn push_end(&mut self) -> Result {
+        self.push(uapi::ferry_event {
+            kind: uapi::FERRY_EVENT_END,
+            ..Default::default()
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn take_messages(&mut self, intake: &mut impl Intake) -> Result {
+        while !self.is_full() {
+            let Some(message) = intake.message() else {
                 break;
             };
-            self.push_message(parcel)?;
-            reader.consume_message();
+            self.push_message(message)?;
+            intake.consume_message();
         }
         Ok(())
     }
 
     /// Returns whether there were any.
-    fn take_outcomes(&mut self, reader: &mut Reader<'_>) -> Result<bool> {
+    #[inline(always)]
+    pub(super) fn take_outcomes(&mut self, from: &mut impl Outcomes) -> Result<bool> {
         let (mut room, before) = (
             [Outcome {
                 tag: 0,
@@ -189,8 +201,8 @@ impl Reaped {
             }; OUTCOMES_AT_ONCE],
             self.count,
         );
-        let pushed = reader
-            .outcomes(&mut room)
+        let pushed = from
+            .oldest(&mut room)
             .iter()
             .take(self.events.len() - before)
             .try_for_each(|outcome| {
@@ -206,7 +218,7 @@ impl Reaped {
                 })
             });
         if self.count > before {
-            reader.consume_outcomes(self.count - before);
+            from.consume(self.count - before);
         }
         pushed.map(|()| self.count > before)
     }
@@ -229,17 +241,17 @@ impl Reaped {
         pushed.map(|()| self.count - before == OUTCOMES_AT_ONCE)
     }
 
-    fn push_message(&mut self, parcel: &Parcel) -> Result {
-        let len = parcel.len().try_into()?;
-        let mut event = arrival(uapi::FERRY_EVENT_MESSAGE, len, parcel.extra());
-        if !parcel.is_empty() {
+    fn push_message(&mut self, message: impl Arrival) -> Result {
+        let len = message.len();
+        let mut event = arrival(uapi::FERRY_EVENT_MESSAGE, len.try_into()?, message.extra());
+        if len > 0 {
             let start = self.data_used.next_multiple_of(MESSAGE_ALIGN);
-            if start + parcel.len() > self.data_size {
+            if start + len > self.data_size {
                 return Err(EMSGSIZE);
             }
-            let mut writer = uapi::user_slice(self.data, start, parcel.len())?.writer();
-            parcel.try_for_each_part(|part| writer.write_slice(part))?;
-            (event.offset, self.data_used) = (start.try_into()?, start + parcel.len());
+            let mut writer = uapi::user_slice(self.data, start, len)?.writer();
+            message.try_for_each_part(|part| writer.write_slice(part))?;
+            (event.offset, self.data_used) = (start.try_into()?, start + len);
         }
         self.push(event)
     }

@@ -4,10 +4,10 @@
 
 use super::{
     address,
+    carrier::Carrier,
     file::FerryFile,
     input,
     status,
-    stream,
     submit,
     survey, //
 };
@@ -80,7 +80,7 @@ pub(super) fn dispatch(
             let held = file.connected()?;
             held.handler
                 .regions
-                .revoke(&held.connection, request.handle)
+                .revoke(&*held.connection, request.handle)
         }
         uapi::FERRY_CMD_SUBMIT => {
             return submit::submit(file.connected()?, &uapi::read(argument)?, wait)
@@ -99,7 +99,7 @@ pub(super) fn dispatch(
 #[inline(never)]
 fn common(file: &FerryFile, command: u32, argument: UserPtr) -> Result {
     (command == FIONREAD).then_some(()).ok_or(ENOTTY)?;
-    let count = c_int::try_from(stream::readable_bytes(file.connected()?)).unwrap_or(c_int::MAX);
+    let count = c_int::try_from(file.connected()?.readable_bytes()).unwrap_or(c_int::MAX);
     UserSlice::new(argument, size_of::<c_int>())
         .writer()
         .write(&count)
@@ -160,14 +160,14 @@ fn register(file: &FerryFile, argument: UserPtr) -> Result<(), SetupError> {
     let held = file.connected()?;
     held.handler
         .regions
-        .register(&held.connection, file.owner, argument)
+        .register(&*held.connection, file.owner, argument)
 }
 
 fn reset(file: &FerryFile, request: &uapi::ferry_reset) -> Result {
     check_flags(request.flags, 0)?;
     let held = file.connected()?;
     // A reader that is behind would run from one peer's bytes into the next's, and see no error.
-    if stream::is_stream(held) && held.connection.link.read(|link| link.connects > 0) {
+    if held.is_stream() && held.connection.link.read(|link| link.connects > 0) {
         return Err(EOPNOTSUPP);
     }
     held.connection.reset()

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod carrier;
 mod connection;
 mod file;
 mod fops;
@@ -12,6 +13,7 @@ mod input;
 mod ioctl;
 mod listener;
 mod output;
+mod plain;
 mod refusals;
 mod regions;
 mod status;

@@ -11,6 +11,7 @@ use crate::{
     },
     mem::{
         Charge,
+        Domain,
         Usage, //
     },
     queue::Failure,
@@ -20,6 +21,7 @@ use crate::{
         Payload,
         Ranges,
         Region,
+        RegionRange,
         Rights, //
     }, //
 };
@@ -34,6 +36,29 @@ use kernel::{
     task::Kuid, //
 };
 
+/// What the peer reaches the regions through.
+pub(super) trait Gate {
+    fn domain(&self) -> Result<Domain>;
+    /// Ends the receives that lie in the region of `key`.
+    fn stop_receives_into(&self, key: &RegionRange);
+    /// Shuts the peer out for good, since a key that the device did not give up may still work.
+    fn shut(&self, error: Error);
+}
+
+impl Gate for Connection {
+    fn domain(&self) -> Result<Domain> {
+        Connection::domain(self)
+    }
+
+    fn stop_receives_into(&self, key: &RegionRange) {
+        Connection::stop_receives_into(self, key);
+    }
+
+    fn shut(&self, error: Error) {
+        self.link.fail(Failure::Verb(error));
+    }
+}
+
 struct Held {
     // Fields are dropped in this order: the quota comes back once the pages are unpinned.
     region: Region,
@@ -44,11 +69,7 @@ struct Held {
 }
 
 impl Held {
-    fn new(
-        connection: &Connection,
-        owner: Kuid,
-        request: &uapi::ferry_region,
-    ) -> Result<Self, SetupError> {
+    fn new(gate: &dyn Gate, owner: Kuid, request: &uapi::ferry_region) -> Result<Self, SetupError> {
         let grant = decode::grant(&uapi::ferry_region {
             flags: request.flags & !uapi::FERRY_FROM_DMABUF,
             ..*request
@@ -66,12 +87,12 @@ impl Held {
         };
         let ((pinned_bytes, charge), region) = if request.flags & uapi::FERRY_FROM_DMABUF == 0 {
             uapi::check_zero(&request.dmabuf)?;
-            let (domain, start) = (connection.domain()?, UserPtr::from_addr(start));
+            let (domain, start) = (gate.domain()?, UserPtr::from_addr(start));
             let paid = charge(domain.pinned_size(start, len, grant.rights)?)?;
             (paid, domain.register_user(start, len, &grant)?)
         } else {
             let buffer = DmaBuf::get(request.dmabuf).map_err(|_| Field::Dmabuf.error(EINVAL))?;
-            let (domain, range) = (connection.domain()?, start..start.saturating_add(len));
+            let (domain, range) = (gate.domain()?, start..start.saturating_add(len));
             let paid = charge(domain.dmabuf_size(&buffer, &range, grant.rights)?)?;
             (paid, domain.register_dmabuf(buffer, range, &grant)?)
         };
@@ -83,18 +104,15 @@ impl Held {
         })
     }
 
-    /// After a failure the key may still work, so the peer must lose its way in.
-    fn revoke(self, connection: &Connection) -> Result {
-        self.region
-            .revoke()
-            .inspect_err(|&error| connection.link.fail(Failure::Verb(error)))
+    fn revoke(self, gate: &dyn Gate) -> Result {
+        self.region.revoke().inspect_err(|&error| gate.shut(error))
     }
 }
 
 /// siw gives a key up while it may be copying a packet to that region. It does so with preemption off,
 /// and looks at the key again for the next.
-fn outwait_copies(connection: &Connection) {
-    let domain = connection.domain();
+fn outwait_copies(gate: &dyn Gate) {
+    let domain = gate.domain();
     if domain.is_ok_and(|domain| domain.device().limits().provider.uses_sockets) {
         synchronize_rcu();
     }
@@ -124,9 +142,7 @@ impl RegionTable {
     }
 
     /// Revokes them all, but for those that unsent operations may need and that are safe to keep.
-    pub(super) fn close(&self, connection: &Connection) {
-        let now = connection.snapshot();
-        let has_unsent = now.backlog + now.sends_in_flight > 0;
+    pub(super) fn close(&self, gate: &dyn Gate, has_unsent: bool) {
         let mut handles = self.handles.lock();
         let has_writable = handles.entries.values().any(|held| !held.is_only_a_source);
         let mut next = handles.entries.cursor_front_mut();
@@ -136,12 +152,12 @@ impl RegionTable {
             } else {
                 // After the last, `rest` is the one before.
                 let (rest, node) = cursor.remove_current();
-                let _ = node.to_key_value().1.revoke(connection);
+                let _ = node.to_key_value().1.revoke(gate);
                 rest
             };
         }
         if has_writable {
-            outwait_copies(connection);
+            outwait_copies(gate);
         }
     }
 
@@ -154,12 +170,12 @@ impl RegionTable {
 
     pub(super) fn register(
         &self,
-        connection: &Connection,
+        gate: &dyn Gate,
         owner: Kuid,
         argument: UserPtr,
     ) -> Result<(), SetupError> {
         let request: uapi::ferry_region = uapi::read(argument)?;
-        let entry = Held::new(connection, owner, &request)?;
+        let entry = Held::new(gate, owner, &request)?;
 
         let remote = entry.region.remote();
         let mut handles = self.handles.lock();
@@ -178,20 +194,20 @@ impl RegionTable {
         };
         // A region whose handle the caller never got must not stay.
         Ok(uapi::write(argument, || Ok(result))
-            .or_else(|error| self.revoke(connection, handle).and(Err(error)))?)
+            .or_else(|error| self.revoke(gate, handle).and(Err(error)))?)
     }
 
-    pub(super) fn revoke(&self, connection: &Connection, handle: u32) -> Result {
+    pub(super) fn revoke(&self, gate: &dyn Gate, handle: u32) -> Result {
         // Under the lock, so that a second caller's `ENOENT` also means that it is gone.
         let mut handles = self.handles.lock();
         let entry = handles.entries.remove(&handle).ok_or(ENOENT)?;
         let (key, is_writable) = (entry.region.range(0, 0)?, !entry.is_only_a_source);
-        connection.stop_receives_into(&key);
-        let revoked = entry.revoke(connection);
+        gate.stop_receives_into(&key);
+        let revoked = entry.revoke(gate);
         // Another thread may have posted one meanwhile. From here on none is.
-        connection.stop_receives_into(&key);
+        gate.stop_receives_into(&key);
         if is_writable {
-            outwait_copies(connection);
+            outwait_copies(gate);
         }
         revoked
     }

@@ -23,6 +23,7 @@ use crate::{
         Array, //
     },
     verbs::{
+        Buffer,
         Landing,
         Operation,
         BATCH, //
@@ -166,15 +167,22 @@ fn copy_segments<'a>(
     let mut place = writer.reserve((len > 0).then_some(len))?;
     if let Some(buffer) = &mut place.payload.body {
         buffer.set_len(len)?;
-        let mut start = 0;
-        for segment in segments {
-            let range = start..start + segment.length as usize;
-            start = range.end;
-            let mut reader = uapi::user_slice(segment.offset, 0, range.len())?.reader();
-            buffer
-                .slices_mut(range)
-                .try_for_each(|part| reader.read_slice(part))?;
-        }
+        gather(segments, buffer)?;
     }
     Ok(place)
+}
+
+/// Copies `segments` of plain memory to `buffer`, end to end.
+#[inline(always)]
+pub(super) fn gather(segments: &[uapi::ferry_segment], buffer: &mut Buffer) -> Result {
+    let mut start = 0;
+    for segment in segments {
+        let range = start..start + segment.length as usize;
+        start = range.end;
+        let mut reader = uapi::user_slice(segment.offset, 0, range.len())?.reader();
+        buffer
+            .slices_mut(range)
+            .try_for_each(|part| reader.read_slice(part))?;
+    }
+    Ok(())
 }

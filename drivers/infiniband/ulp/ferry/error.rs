@@ -97,11 +97,7 @@ impl Limit {
     }
 
     /// Returns `value` if it is within the limit.
-    pub(crate) fn check<T: Copy + Into<u64>>(
-        self,
-        field: Field,
-        value: T,
-    ) -> Result<T, SetupError> {
+    pub fn check<T: Copy + Into<u64>>(self, field: Field, value: T) -> Result<T, SetupError> {
         if value.into() <= self.value() {
             return Ok(value);
         }
@@ -134,7 +130,8 @@ pub struct SetupError {
 }
 
 impl Field {
-    pub(crate) fn error(self, errno: Error) -> SetupError {
+    /// A refusal of this value, with no limit to name.
+    pub fn error(self, errno: Error) -> SetupError {
         SetupError {
             field: Some(self),
             ..errno.into()

@@ -14,6 +14,7 @@ mod error;
 mod mem;
 mod os;
 mod queue;
+mod session;
 mod setup;
 mod sys;
 #[cfg(CONFIG_KUNIT = "y")]
@@ -68,11 +69,32 @@ pub use queue::{
     State,
     WireKind, //
 };
+pub use session::{
+    Acceptor,
+    Draft,
+    Message,
+    Messages,
+    News,
+    OwnedSession,
+    Path,
+    RouteInfo,
+    Session,
+    SessionConfig,
+    SessionFailure,
+    SessionFlow,
+    SessionHandler,
+    SessionListener,
+    SessionServer,
+    SessionSnapshot,
+    SessionState, //
+};
 pub use setup::{
     list_gids,
     list_ports,
+    Attachment,
     Client,
     ClientHandler,
+    Dependent,
     Dial,
     Listen,
     ListenHandler,
@@ -119,7 +141,10 @@ pub use verbs::{
     Status,
     Transport, //
 };
-pub use wire::Violation;
+pub use wire::{
+    Purpose,
+    Violation, //
+};
 
 use kernel::prelude::*;
 
@@ -156,6 +181,7 @@ module! {
 // Fields are dropped in this order.
 struct Ferry {
     _chardev: chardev::Registration,
+    _sessions: session::Sessions,
     _engine: setup::Engine,
 }
 
@@ -163,6 +189,7 @@ impl kernel::Module for Ferry {
     fn init(module: &'static ThisModule) -> Result<Self> {
         sys::stack::check()?;
         let engine = setup::Engine::start(module_parameters::listen_on_siw.value() != 0)?;
+        let sessions = session::Sessions::start()?;
         let quota = mem::Usage {
             connections: module_parameters::max_user_connections.value().into(),
             buffer_bytes: u64::from(module_parameters::max_user_buffer_mib.value()) << 20,
@@ -171,6 +198,7 @@ impl kernel::Module for Ferry {
         };
         Ok(Self {
             _chardev: chardev::Registration::new(module, quota)?,
+            _sessions: sessions,
             _engine: engine,
         })
     }

@@ -143,7 +143,7 @@ fn of_listener(listener: &ListenerCore) -> Option<uapi::ferry_survey_entry> {
     let status = status::of_listener(listener.config(), listener.snapshot());
     Some(uapi::ferry_survey_entry {
         flags: uapi::FERRY_ENTRY_LISTENER,
-        queue_length: clamped(listener.queue_length),
+        queue_length: clamped(listener.queue_length()),
         ..entry_of(listener.place.as_ref()?, &status)
     })
 }

@@ -24,7 +24,8 @@ use crate::{
     error::SetupError,
     mem::{
         Domain,
-        Grant, //
+        Grant,
+        Need, //
     },
     os::{
         deadline_in,
@@ -60,7 +61,8 @@ use kernel::{
     sync::{
         atomic::{
             Acquire,
-            Atomic, //
+            Atomic,
+            Relaxed, //
         },
         Arc, //
     }, //
@@ -69,7 +71,7 @@ use kernel::{
 /// A queue pair, as a reliable and ordered carrier of messages.
 ///
 /// It dereferences to its [`Channel`], whose methods work in any context. Its own sleep, but for
-/// [`Connection::poll`] and [`Connection::watch`].
+/// [`Connection::poll`], [`Connection::watch`] and [`Connection::wake_watcher`].
 pub struct Connection {
     pub(crate) resources: Arc<Resources>,
     pub(super) poller: Arc<Poller>,
@@ -110,6 +112,12 @@ impl Connection {
     /// [`Watch::wait`] without that lock. That saves the switch to the tasklet and back.
     pub fn watch(&self) -> Option<Watch<'_>> {
         Watch::begin(&self.poller, Side::Receive)
+    }
+
+    /// Ends a [`Watch::wait`], for news that has come another way. It works in any context.
+    pub fn wake_watcher(&self) {
+        self.poller.batches.add(1, Relaxed);
+        self.link.events.readers.wake_all();
     }
 
     /// Brings the counters up to date with the device: those of arrivals even while another CPU polls.
@@ -153,7 +161,11 @@ impl Connection {
     /// Allocates a buffer of up to `max_message` bytes to send from or to READ into, again and again.
     pub fn alloc_buffer(&self, size: usize) -> Result<Buffer> {
         let (claim, largest, segments) = self.resources.buffer_shape()?;
-        Buffer::for_module(&claim, (size, largest), segments)
+        let allocate = || Buffer::for_module(&claim, (size, largest), segments);
+        match self.owner.program {
+            Some(_) => Ok((self.resources.account).grow(size, Need::Correctness, allocate)?),
+            None => allocate(),
+        }
     }
 
     /// Its domain. Fails with `ENOTCONN` until it has a device, and as it did once it has ended.

@@ -8,8 +8,17 @@ use super::{
     Owner, //
 };
 use crate::{
-    mem::Account,
-    os::Process, //
+    error::SetupError,
+    mem::{
+        Account,
+        Charge,
+        Usage, //
+    },
+    os::{
+        MemoryCgroup,
+        Process, //
+    },
+    queue::Config, //
 };
 use kernel::{
     prelude::*,
@@ -24,6 +33,13 @@ use kernel::{
 /// Where a connection is put before its handler is first called.
 pub(crate) type ConnectionCell = Arc<SetOnce<Arc<Connection>>>;
 
+/// An attachment, and the task that made it. Its workers make connections in that task's name.
+pub(crate) struct Parent {
+    pub(crate) id: u64,
+    pub(crate) process: Process,
+    pub(crate) cgroup: MemoryCgroup,
+}
+
 /// What a [`crate::Client`] knows.
 #[derive(Clone)]
 pub(crate) struct Creator {
@@ -35,6 +51,7 @@ pub(crate) struct Creator {
     pub(crate) account: Option<Arc<Account>>,
     /// For the one connection that it is about to make, if its callbacks need all of that.
     pub(crate) cell: Option<ConnectionCell>,
+    pub(crate) parent: Option<Arc<Parent>>,
 }
 
 impl Creator {
@@ -44,13 +61,31 @@ impl Creator {
             .ok_or(ESHUTDOWN)
     }
 
+    /// For one connection with a resolved `config`, which it charges for if a parent's program has to pay.
+    pub(crate) fn charged_for(&self, config: &Config) -> Result<Self, SetupError> {
+        let mut creator = self.clone();
+        if let (None, Some(user), Some(parent)) = (&self.account, self.user, &self.parent) {
+            let usage = Usage {
+                connections: 1,
+                buffer_bytes: config.first_footprint(),
+                ..Usage::default()
+            };
+            let mut account = Account::new(Some(Charge::new(user, usage)?), None);
+            account.cgroup = parent.cgroup.clone();
+            creator.account = Some(Arc::new(account, GFP_KERNEL_ACCOUNT)?);
+        }
+        Ok(creator)
+    }
+
     /// For what the calling task makes in the namespace whose id is `net`.
     pub(crate) fn owner(&self, net: u64) -> Owner {
-        let program = self.user.map(|user| (user, Process::current()));
+        let parent = self.parent.as_ref();
+        let process = || parent.map_or_else(Process::current, |parent| parent.process.clone());
         Owner {
             client: self.client.clone(),
-            program,
+            program: self.user.map(|user| (user, process())),
             net,
+            parent: parent.map_or(0, |parent| parent.id),
         }
     }
 }

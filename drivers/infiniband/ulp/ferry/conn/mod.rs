@@ -31,7 +31,8 @@ pub use connection::{
 pub(crate) use control::Control;
 pub(crate) use creator::{
     ConnectionCell,
-    Creator, //
+    Creator,
+    Parent, //
 };
 pub use handler::{
     Completions,

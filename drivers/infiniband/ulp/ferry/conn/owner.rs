@@ -28,4 +28,6 @@ pub(crate) struct Owner {
     pub(crate) program: Option<(Kuid, Process)>,
     /// A [`NetNamespace::id`].
     pub(crate) net: u64,
+    /// The number of the attachment that it was made within, or 0.
+    pub(crate) parent: u64,
 }

@@ -16,9 +16,11 @@ use crate::{
     queue::{
         Channel,
         Parcel,
-        Sent, //
+        Sent,
+        Summary, //
     },
-    verbs::BATCH, //
+    verbs::BATCH,
+    wire::Purpose, //
 };
 use kernel::{
     prelude::*,
@@ -39,8 +41,9 @@ const SPARE_TURNS: usize = 3;
 /// What whoever polls has to itself.
 struct Delivery {
     handler: Arc<dyn Handler>,
-    /// `None` for a program, which takes its messages from the receive ring.
-    parcels: Option<Ring<Parcel>>,
+    /// A program takes its messages from the receive ring, unless they turn out to be a session's.
+    for_program: bool,
+    parcels: Ring<Parcel>,
     sent: KVec<Sent>,
 }
 
@@ -74,19 +77,13 @@ impl Poller {
         for_program: bool,
     ) -> Result<Arc<Self>> {
         let config = channel.config();
+        let may_hand_over = usize::from(!for_program || config.purpose != Purpose::Plain);
+        let sends = config.send_capacity().min(BATCH);
         let delivery = Delivery {
             handler,
-            parcels: (!for_program)
-                .then(|| Ring::with_capacity(config.receive_buffers()))
-                .transpose()?,
-            sent: KVec::with_capacity(
-                if for_program {
-                    0
-                } else {
-                    config.send_capacity().min(BATCH)
-                },
-                GFP_KERNEL_ACCOUNT,
-            )?,
+            for_program,
+            parcels: Ring::with_capacity(config.receive_buffers() * may_hand_over)?,
+            sent: KVec::with_capacity(sends * may_hand_over, GFP_KERNEL_ACCOUNT)?,
         };
         let delivery = KBox::new(delivery, GFP_KERNEL_ACCOUNT)?;
         let poller = pin_init!(Self {
@@ -167,16 +164,19 @@ impl Poller {
         let (channel, link) = (&*self.channel, &self.channel.link);
         let Delivery {
             handler,
+            for_program,
             parcels,
             sent,
         } = delivery;
         let ((sends_notified, receives_notified), seen) =
             (link.events.take_pending(), link.summary());
+        let mut parcels = (!*for_program || seen.is(Summary::IN_SESSION)).then_some(parcels);
 
         let mut receiver = channel.receiver.lock();
-        let mut receives = receiver.begin_turn(link, receives_notified, most, parcels.as_mut());
-        let received = parcels.as_ref().map_or(0, Ring::len).min(most);
-        if let Some(parcels) = parcels.as_mut().filter(|_| received > 0) {
+        let mut receives =
+            receiver.begin_turn(link, receives_notified, most, parcels.as_deref_mut());
+        let received = parcels.as_deref().map_or(0, Ring::len).min(most);
+        if let Some(parcels) = parcels.as_deref_mut().filter(|_| received > 0) {
             drop(receiver);
             if channel.config().max_grants > 0 {
                 let extras = parcels.iter_mut().map(|parcel| parcel.extra());

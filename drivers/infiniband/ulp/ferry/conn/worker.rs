@@ -204,6 +204,10 @@ fn free(connection: &Arc<Connection>) {
     let free_hardware = |connection: &Connection| {
         Control::lock(&connection.resources).free();
         connection.freed.store(true, Release);
+        // Nobody reads what is left in a path, and its successor needs the quota.
+        if connection.is_in_session() {
+            connection.refund_if_freed();
+        }
     };
     let later = connection.clone();
     let job = move || {

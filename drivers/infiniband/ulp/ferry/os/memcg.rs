@@ -34,6 +34,15 @@ impl MemoryCgroup {
     }
 }
 
+impl Clone for MemoryCgroup {
+    fn clone(&self) -> Self {
+        // SAFETY: Null is accepted, and else our count keeps the cgroup, so the call gets another.
+        unsafe { sys::ferry_shim_get_memcg(self.0) };
+        // INVARIANT: That count is the new one's.
+        Self(self.0)
+    }
+}
+
 impl Drop for MemoryCgroup {
     fn drop(&mut self) {
         // SAFETY: By the type invariant, this is null or gives back a count that we own.

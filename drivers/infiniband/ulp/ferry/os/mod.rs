@@ -2,6 +2,7 @@
 
 //! Safe wrappers for what the kernel crate lacks. Nothing here knows of RDMA or of Ferry.
 
+mod byte_ring;
 pub(crate) mod chardev;
 mod context;
 mod iov;
@@ -22,6 +23,11 @@ mod time;
 mod wait;
 mod work;
 
+pub(crate) use byte_ring::{
+    byte_ring,
+    Consumer,
+    Producer, //
+};
 pub(crate) use context::{
     may_start_io,
     preemption_point,
@@ -55,7 +61,10 @@ pub(crate) use published::{
     Publication,
     Published, //
 };
-pub(crate) use random::random_u32;
+pub(crate) use random::{
+    random_secret,
+    random_u32, //
+};
 pub(crate) use table::{
     next_id,
     Entries,

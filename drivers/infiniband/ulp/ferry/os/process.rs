@@ -48,6 +48,15 @@ impl Process {
     }
 }
 
+impl Clone for Process {
+    fn clone(&self) -> Self {
+        // SAFETY: By the type invariant the pointer is valid or null, which is accepted.
+        unsafe { sys::ferry_shim_get_pid(self.pid) };
+        // INVARIANT: The call took the new one's count.
+        Self { ..*self }
+    }
+}
+
 impl Drop for Process {
     fn drop(&mut self) {
         // SAFETY: By the type invariant, this is null or gives back a count that we own.

@@ -384,10 +384,28 @@ impl Channel {
         self.link.events.worker.wake();
     }
 
+    /// Closes the connection, and gives up what it has not sent.
+    pub fn abort(&self) {
+        self.link.fail(Failure::Local);
+        self.close();
+    }
+
+    /// Whether both ends have agreed on a [`Config::purpose`] that makes it a path of a session.
+    #[inline]
+    pub fn is_in_session(&self) -> bool {
+        self.link.summary().is(Summary::IN_SESSION)
+    }
+
     /// Whether [`Channel::close`] has been called.
     #[inline]
     pub fn is_closed(&self) -> bool {
         self.link.summary().is(Summary::CLOSED)
+    }
+
+    /// Never used twice. Tracepoints and `ferry stat` give it.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.link.id
     }
 
     /// The sizes and times that are in force.

@@ -20,6 +20,7 @@ use crate::{
     },
     wire::{
         Hello,
+        Purpose,
         CONTROL_WINDOW,
         FRAME_OVERHEAD, //
     }, //
@@ -126,6 +127,8 @@ pub struct Config {
     pub busy_poll_us: u32,
     /// For `/dev/ferry` alone.
     pub io_mode: IoMode,
+    /// What a dial offers, or what a request asks for. [`crate::OwnedSession`] and the listener set this.
+    pub purpose: Purpose,
 }
 
 /// The most chunks in a buffer. The paced wire needs one more segment, for its header.
@@ -414,6 +417,7 @@ impl Config {
             raw_rules: self.raw,
             close_notice: true,
             unpacked: self.io_mode == IoMode::ZeroCopy,
+            purpose: self.purpose,
         }
     }
 

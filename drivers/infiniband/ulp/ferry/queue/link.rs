@@ -52,6 +52,8 @@ pub(crate) struct Terms {
     pub(crate) iwarp: bool,
     /// The peer takes one record in a frame.
     pub(crate) unpacked: bool,
+    /// Both hellos have said that it is a path of a session.
+    pub(crate) in_session: bool,
     /// Whether the peer serves READs and atomics at all.
     pub(crate) may_read: bool,
     /// Whether it came from a listener.
@@ -198,6 +200,7 @@ impl LinkState {
             (Summary::INPUT_ENDING, peer_ended && !self.input_ended),
             (Summary::CHANGED, self.changed),
             (Summary::UNPACKED, terms.unpacked),
+            (Summary::IN_SESSION, terms.in_session),
         ];
         let flags = flags
             .iter()
@@ -229,6 +232,7 @@ impl Summary {
     const INPUT_ENDING: u64 = 1 << 8;
     const CHANGED: u64 = 1 << 9;
     pub(crate) const UNPACKED: u64 = 1 << 10;
+    pub(crate) const IN_SESSION: u64 = 1 << 11;
 
     /// Whether it has all of `flags`.
     #[inline]

@@ -149,7 +149,7 @@ impl ByAddress {
             ..Addresses::default()
         };
         let (connection, this) = Self::create(
-            (creator, net.id()),
+            (&creator.charged_for(&config)?, net.id()),
             config,
             (true, addresses, timeout_ms),
             handler,

@@ -7,12 +7,15 @@ use super::{
     fixed::Fixed,
     programmed::Programmed,
     request_queue::Answerer,
+    Attachment,
+    Dependent,
     Dial,
     Listen,
     ListenHandler,
     Listener,
     Program,
     RemoteQp,
+    Request,
     Server,
     Source, //
 };
@@ -22,6 +25,7 @@ use crate::{
         Creator,
         Handler,
         OwnedConnection,
+        Parent,
         ProgramError, //
     },
     error::SetupError,
@@ -29,7 +33,13 @@ use crate::{
         Account,
         Domain, //
     },
-    os::NetNamespace,
+    os::{
+        next_id,
+        Code,
+        MemoryCgroup,
+        NetNamespace,
+        Process, //
+    },
     queue::Config, //
 };
 use kernel::{
@@ -46,6 +56,7 @@ use kernel::{
 pub struct Client {
     pub(super) creator: Creator,
     traffic_class: Option<u8>,
+    joins: Option<Arc<dyn Server>>,
 }
 
 impl PartialEq for Client {
@@ -59,6 +70,7 @@ impl Client {
         Self {
             creator,
             traffic_class: None,
+            joins: None,
         }
     }
 
@@ -85,6 +97,64 @@ impl Client {
             traffic_class,
             ..self
         }
+    }
+
+    /// The result's listeners take sessions, as [`crate::SessionListener`] does with this.
+    ///
+    /// Requests to join one go to `joins`, ahead of the queue. Such a listener can have
+    /// [several addresses](Listener::add_address), and listens again when a lost device is back.
+    pub fn with_joins(self, joins: Arc<dyn Server>) -> Self {
+        Self {
+            joins: Some(joins),
+            ..self
+        }
+    }
+
+    /// Has `dependent` end when the registration does, or the module that `code` is of, which is a
+    /// trait object that it calls. It gets 1 s between [`Dependent::close`] and [`Dependent::abort`].
+    pub fn attach<T: ?Sized>(
+        &self,
+        net: &NetNamespace,
+        dependent: Arc<dyn Dependent>,
+        code: &T,
+    ) -> Result<Attachment> {
+        Attachment::new(
+            (&self.creator, net.id()),
+            next_id(),
+            dependent,
+            Code::of(code),
+        )
+    }
+
+    /// What the result makes is listed as a part of `attachment`, and as the calling task's, whichever
+    /// task it is made by.
+    pub fn within(&self, attachment: &Attachment) -> Result<Self> {
+        let parent = Parent {
+            id: attachment.id(),
+            process: Process::current(),
+            cgroup: MemoryCgroup::current(),
+        };
+        let mut client = self.clone();
+        (client.creator.account, client.creator.cell) = (None, None);
+        client.creator.parent = Some(Arc::new(parent, GFP_KERNEL_ACCOUNT)?);
+        Ok(client)
+    }
+
+    /// As [`Request::accept`], but agrees to the request's [`Config::purpose`], and the connection
+    /// is this client's.
+    pub fn accept_path(
+        &self,
+        mut request: Request,
+        private_data: &[u8],
+        domain: Option<&Domain>,
+        handler: Arc<dyn Handler>,
+    ) -> Result<OwnedConnection, SetupError> {
+        let creator = Creator {
+            account: request.creator.account.take(),
+            ..self.creator.clone()
+        };
+        request.creator = creator.charged_for(&request.info.config)?;
+        request.accept_as_asked(private_data, domain, handler)
     }
 
     /// Creates an idle connection, for [`crate::Connection::connect`]. With no `domain` it gets its own.
@@ -157,7 +227,7 @@ impl Client {
             &self.creator,
             (net, listen, self.traffic_class),
             config,
-            Answerer::Handler(handler),
+            (Answerer::Handler(handler), self.joins.clone()),
         )
     }
 
@@ -173,7 +243,7 @@ impl Client {
             &self.creator,
             (net, listen, self.traffic_class),
             config,
-            Answerer::Server(server),
+            (Answerer::Server(server), self.joins.clone()),
         )
     }
 }

@@ -22,6 +22,7 @@ use crate::{
     wire::{
         Hello,
         Pacer,
+        Purpose,
         Violation, //
     }, //
 };
@@ -80,6 +81,7 @@ impl ConnectionEvents {
         link.wire = peer.map_or(Wire::Raw, |peer| {
             terms.max_message = terms.max_message.min(peer.max_message);
             terms.unpacked = peer.unpacked;
+            terms.in_session = config.purpose != Purpose::Plain && peer.purpose == config.purpose;
             let mut pacer = Pacer::new(config.hello().credits, peer.credits, self.connector);
             pacer.close_notice = peer.close_notice;
             Wire::Paced(pacer)

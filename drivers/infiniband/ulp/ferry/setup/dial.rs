@@ -32,7 +32,9 @@ impl Dial<'_> {
             private_data: &[],
         }
     }
-    pub(super) fn check(&self) -> Result<(), SetupError> {
+
+    /// Checks the addresses, as a dial does first.
+    pub fn check(&self) -> Result<(), SetupError> {
         let ip = self.peer.ip();
         if ip.is_unspecified() || ip.is_multicast() || self.peer.port() == 0 {
             return Err(Field::PeerAddress.error(EINVAL));

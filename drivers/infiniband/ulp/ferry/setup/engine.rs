@@ -3,6 +3,7 @@
 //! The start and the end of the engine, and what it does as devices come and go.
 
 use super::{
+    attachment::ATTACHED,
     devices::Devices,
     listener::LISTENERS,
     registration::{
@@ -62,6 +63,7 @@ impl Engine {
             CLIENTS.publish(clients.clone())?,
             list_domains()?,
             LISTENERS.publish(Table::new()?)?,
+            ATTACHED.publish(Table::new()?)?,
             Rejections::publish()?,
         );
         Ok(Self {

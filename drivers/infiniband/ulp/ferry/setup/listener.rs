@@ -7,12 +7,14 @@ use super::{
     devices::Devices,
     request_queue::{
         Answerer,
-        RequestQueue, //
+        RequestQueue,
+        CLOSED, //
     },
     Listen,
     ListenerSnapshot,
     Request,
-    RequestInfo, //
+    RequestInfo,
+    Server, //
 };
 use crate::{
     conn::{
@@ -22,6 +24,7 @@ use crate::{
     },
     error::{
         Field,
+        Limit,
         SetupError, //
     },
     mem::{
@@ -31,6 +34,7 @@ use crate::{
     },
     os::{
         next_id,
+        now_ms,
         Code,
         Entries,
         ModuleRef,
@@ -43,6 +47,10 @@ use crate::{
     verbs::{
         CmId,
         Device, //
+    },
+    wire::{
+        session::MAX_PATHS,
+        Purpose, //
     }, //
 };
 use core::net::SocketAddr;
@@ -63,6 +71,16 @@ use kernel::{
 
 /// A port that rdma_cm finds free may be taken in TCP, which iWARP needs as well.
 const PORT_ATTEMPTS: u32 = 8;
+/// How often a listener for sessions tries an address that it has lost. No event tells when one works.
+const RETRY_MS: u64 = 250;
+
+/// One address of a listener.
+struct Socket {
+    address: SocketAddr,
+    /// `None` while it has no device.
+    cm_id: Option<CmId>,
+    net: NetNamespace,
+}
 
 pub(super) static LISTENERS: Published<Arc<Table<ListenerCore>>> = Published::new();
 
@@ -73,13 +91,13 @@ pub(crate) struct ListenerCore {
     pub(crate) owner: Owner,
     /// Once it listens.
     pub(crate) place: SetOnce<Place>,
-    pub(crate) queue_length: usize,
     pub(super) queue: Arc<RequestQueue>,
     sharing: Option<Sharing>,
-    /// Of its handler or its server.
-    pub(super) code: Code,
+    /// Of its handler or its server, and of its server for joins.
+    pub(super) code: [Code; 2],
+    /// Empty until it listens, and once it has closed.
     #[pin]
-    cm_id: Mutex<Option<CmId>>,
+    sockets: Mutex<KVec<Socket>>,
     /// A wildcard that a later siw device would join, although that is not allowed.
     open_to_siw: Atomic<bool>,
     /// One for each device that a paced connection was accepted on.
@@ -98,29 +116,32 @@ impl Listener {
         creator: &Creator,
         (net, listen, traffic_class): (&NetNamespace, &Listen, Option<u8>),
         config: &Config,
-        answerer: Answerer,
+        (answerer, joins): (Answerer, Option<Arc<dyn Server>>),
     ) -> Result<Self, SetupError> {
-        let (config, sharing) = listen.resolve(config)?;
+        let (mut config, sharing) = listen.resolve(config)?;
+        config.purpose = joins
+            .as_ref()
+            .map_or(Purpose::Plain, |_| Purpose::NewSession);
         let queue_length = listen.checked_queue_length()? as usize;
         let code = match &answerer {
             Answerer::Handler(handler) => Code::of(&**handler),
             Answerer::Server(server) => Code::of(&**server),
         };
+        let code = [code, joins.as_deref().map(Code::of).unwrap_or_default()];
         let queue = RequestQueue::new(
             (creator, net.id()),
             (config, traffic_class),
             queue_length,
-            answerer,
+            (answerer, joins),
         )?;
         let core = pin_init!(ListenerCore {
             id: next_id(),
             owner: creator.owner(net.id()),
             place: SetOnce::new(),
-            queue_length,
             queue,
             sharing,
             code,
-            cm_id <- new_mutex!(None, "Listener::cm_id"),
+            sockets <- new_mutex!(KVec::new(), "Listener::sockets"),
             open_to_siw: Atomic::new(false),
             pools <- new_mutex!(KVec::new(), "Listener::pools"),
         });
@@ -133,7 +154,8 @@ impl Listener {
             .get()?
             .insert(this.core.id, &this.core, || creator.check_open())?;
 
-        let mut cm_id = this.core.cm_id.lock();
+        let mut sockets = this.core.sockets.lock();
+        sockets.reserve(1, GFP_KERNEL_ACCOUNT)?;
         // The registration may have closed the listener already.
         creator.check_open()?;
         let mut attempts = if listen.address.port() == 0 {
@@ -155,9 +177,46 @@ impl Listener {
             local: Some(this.address),
             ..Place::default()
         });
-        *cm_id = Some(opened);
-        drop(cm_id);
+        sockets
+            .push_within_capacity(Socket {
+                address: this.address,
+                cm_id: Some(opened),
+                net: net.clone(),
+            })
+            .map_err(Error::from)?;
+        drop(sockets);
         Ok(this)
+    }
+
+    /// Listens on `address` too, of up to 8. Port 0 stands for the listener's own.
+    ///
+    /// Fails with `EOPNOTSUPP` unless it takes sessions, and else as [`crate::Client::listen`].
+    pub fn add_address(&self, mut address: SocketAddr) -> Result<(), SetupError> {
+        (self.core.queue.takes_sessions())
+            .then_some(())
+            .ok_or(EOPNOTSUPP)?;
+        if address.port() == 0 {
+            address.set_port(self.address.port());
+        }
+        let mut sockets = self.core.sockets.lock();
+        Limit::Ferry(MAX_PATHS as u64).check(Field::Paths, sockets.len() as u64 + 1)?;
+        let net = sockets.first().ok_or(ESHUTDOWN)?.net.clone();
+        let cm_id = Some(self.core.open(&net, address)?.0);
+        sockets.push(
+            Socket {
+                address,
+                cm_id,
+                net,
+            },
+            GFP_KERNEL_ACCOUNT,
+        )?;
+        self.core.queue.waiting.lock().device_removed = false;
+        Ok(())
+    }
+
+    /// Rejects all but joins from now on. When this returns, its owner is no longer called or held.
+    pub fn take_only_joins(&self) {
+        self.core.dismiss_owner();
     }
 
     /// The address, with the port that was chosen.
@@ -231,15 +290,15 @@ impl ListenerCore {
     /// When this returns, its owner is no longer called or held. It may come more than once.
     pub(super) fn close(&self) {
         // Destroying the ID waits for its events, and flushing for the server.
-        *self.cm_id.lock() = None;
-        let mut waiting = self.queue.waiting.lock();
-        let answerer = waiting.answerer.take();
-        drop(waiting);
+        self.sockets.lock().clear();
+        let joins = self.queue.waiting.lock().joins.take();
         self.queue.worker.stop();
-        self.queue.worker.flush();
-        drop(answerer);
+        // It cancels the timer.
+        self.queue.worker.wake();
+        self.dismiss_owner();
+        drop(joins);
         while let Some(request) = self.queue.take(|_| true) {
-            request.reject(b"the listener has closed");
+            request.reject(CLOSED.as_bytes());
         }
         self.pools.lock().clear();
         LISTENERS
@@ -247,8 +306,21 @@ impl ListenerCore {
             .inspect(|table| table.remove(self.id));
     }
 
+    fn dismiss_owner(&self) {
+        let answerer = self.queue.take_answerer();
+        self.queue.worker.flush();
+        drop(answerer);
+        while let Some(request) = self.queue.take(|request| !request.is_join()) {
+            request.reject(CLOSED.as_bytes());
+        }
+    }
+
     pub(crate) fn config(&self) -> &Config {
         &self.queue.config
+    }
+
+    pub(crate) fn queue_length(&self) -> usize {
+        self.queue.length
     }
 
     pub(crate) fn snapshot(&self) -> ListenerSnapshot {
@@ -323,7 +395,7 @@ impl ListenerCore {
         }
         // Twice the queue, so that a request too many gets as far as being told so.
         cm_id
-            .listen(2 * self.queue_length as u32)
+            .listen(2 * self.queue.length as u32)
             .map_err(|error| match error {
                 EADDRINUSE | EACCES => Field::LocalAddress.error(error),
                 // The last two are how making a socket says it.
@@ -333,20 +405,38 @@ impl ListenerCore {
         Ok((cm_id, device))
     }
 
-    /// Listens anew, without iWARP, if a siw device has come.
+    /// Drops the IDs that rdma_cm's own events cannot, and listens anew: without iWARP if a siw device
+    /// has come, and for sessions wherever a device has gone.
     #[inline(never)]
-    fn leave_out_siw(&self) {
-        let mut cm_id = self.cm_id.lock();
-        let exposed = cm_id.is_some() && self.open_to_siw.load(Relaxed);
-        if !exposed || !Devices::get().is_ok_and(|devices| devices.has_siw()) {
-            return;
+    fn renew_sockets(&self) {
+        let mut sockets = self.sockets.lock();
+        let exposed =
+            self.open_to_siw.load(Relaxed) && Devices::get().is_ok_and(|devices| devices.has_siw());
+        let persists = self.queue.takes_sessions();
+        for Socket {
+            address,
+            cm_id,
+            net,
+        } in sockets.iter_mut()
+        {
+            let is_exposed = exposed && address.ip().is_unspecified() && cm_id.is_some();
+            drop(cm_id.take_if(|cm_id| is_exposed || cm_id.has_ended()));
+            if cm_id.is_none() && (is_exposed || persists) {
+                *cm_id = self.open(net, *address).ok().map(|(opened, _)| opened);
+            }
         }
-        *cm_id = None;
-        let address = self.place.as_ref().and_then(|place| place.local);
-        let opened = address.and_then(|address| self.open(&NetNamespace::initial(), address).ok());
-        *cm_id = opened.map(|(opened, _)| opened);
-        if cm_id.is_none() {
+        let lost = sockets
+            .iter()
+            .filter(|socket| socket.cm_id.is_none())
+            .count();
+        if lost > 0 && persists {
+            self.queue.worker.wake_at(now_ms() + RETRY_MS);
+        }
+        let had_failed = self.snapshot().device_removed;
+        if lost > 0 && lost == sockets.len() && !had_failed {
             self.queue.fail();
+        } else if lost < sockets.len() && persists {
+            self.queue.waiting.lock().device_removed = false;
         }
     }
 
@@ -366,16 +456,10 @@ impl ListenerCore {
         )
     }
 
-    /// Gives the oldest request to the server. Returns false if there is none of either.
+    /// Gives a request to a server. Returns false if there is none of either.
     #[inline(never)]
     fn serve_one(&self) -> bool {
-        let oldest = self
-            .queue
-            .waiting
-            .lock()
-            .find(0)
-            .map(|request| request.info.id);
-        let (Some(Answerer::Server(server)), Some(id)) = (self.queue.answerer(), oldest) else {
+        let Some((id, server)) = self.queue.waiting.lock().next_to_serve() else {
             return false;
         };
         match self.take_with_share(id) {
@@ -391,14 +475,12 @@ impl ListenerCore {
 }
 
 impl WorkTarget for ListenerCore {
-    /// Serves requests, and drops the IDs that rdma_cm's own events cannot.
     fn run(&self) {
         loop {
-            self.leave_out_siw();
+            self.renew_sockets();
             if self.queue.take(Request::is_stale).is_none() && !self.serve_one() {
                 break;
             }
         }
-        self.cm_id.lock().take_if(|cm_id| cm_id.has_ended());
     }
 }

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod attachment;
 mod by_address;
 mod client;
 mod cm_events;
@@ -22,6 +23,11 @@ mod request_queue;
 mod source;
 mod survey;
 
+pub(crate) use attachment::Attached;
+pub use attachment::{
+    Attachment,
+    Dependent, //
+};
 pub use client::Client;
 pub use dial::Dial;
 pub(crate) use engine::Engine;

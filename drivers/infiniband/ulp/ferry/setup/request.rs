@@ -38,7 +38,10 @@ use crate::{
         Device,
         PrivateData, //
     },
-    wire::Hello, //
+    wire::{
+        Hello,
+        Purpose, //
+    }, //
 };
 use kernel::{
     prelude::*,
@@ -109,6 +112,16 @@ impl Request {
     ///
     /// With no `domain` it gets its own. One on another device is `EINVAL`.
     pub fn accept(
+        mut self,
+        private_data: &[u8],
+        domain: Option<&Domain>,
+        handler: Arc<dyn Handler>,
+    ) -> Result<OwnedConnection, SetupError> {
+        self.info.config.purpose = Purpose::Plain;
+        self.accept_as_asked(private_data, domain, handler)
+    }
+
+    pub(super) fn accept_as_asked(
         self,
         private_data: &[u8],
         domain: Option<&Domain>,
@@ -189,6 +202,10 @@ impl Request {
     pub fn reject(self, reason: &[u8]) {
         let fitting = reason.get(..uapi::FERRY_MAX_REJECT_DATA as usize);
         self.cm_id.reject(fitting.unwrap_or(reason));
+    }
+
+    pub(super) fn is_join(&self) -> bool {
+        self.info.config.purpose == Purpose::JoinSession
     }
 
     /// Whether the peer has given up, or the device is going.

@@ -30,8 +30,11 @@ use crate::{
         PrivateData, //
     },
     wire::{
+        session::MIN_MESSAGE,
         Hello,
-        Violation, //
+        Purpose,
+        Violation,
+        UNKNOWN_SESSION, //
     }, //
 };
 use kernel::{
@@ -47,6 +50,10 @@ use kernel::{
 };
 
 const NO_DEVICE: &str = "the listener cannot use this device";
+pub(super) const CLOSED: &str = "the listener has closed";
+
+/// Places in the queue that only joins get, so that strangers who fill it do not keep those out.
+const JOIN_PLACES: usize = 16;
 
 /// The owner's side of a listener.
 pub trait ListenHandler: Send + Sync {
@@ -78,7 +85,7 @@ pub struct ListenerSnapshot {
     pub queued: usize,
     /// Requests that the listener rejected by itself.
     pub turned_away: u64,
-    /// The one device that it listened on has been removed.
+    /// The devices that it listened on have been removed.
     pub device_removed: bool,
 }
 
@@ -94,16 +101,41 @@ pub(super) struct Waiting {
     last_id: u64,
     turned_away: u64,
     pub(super) device_removed: bool,
-    /// `None` once the listener has closed.
+    /// `None` once the listener has closed, or takes only joins.
     pub(super) answerer: Option<Answerer>,
+    pub(super) joins: Option<Arc<dyn Server>>,
 }
 
 impl Waiting {
-    /// The request numbered `id`, or for 0 the oldest.
+    /// The request numbered `id`, or for 0 the oldest that is the owner's to answer.
     pub(super) fn find(&mut self, id: u64) -> Option<&mut Request> {
         self.requests
             .iter_mut()
-            .find(|request| id == 0 || request.info.id == id)
+            .find(|request| (id == 0 && !request.is_join()) || request.info.id == id)
+    }
+
+    /// The number of the next request for a server, and that server.
+    pub(super) fn next_to_serve(&mut self) -> Option<(u64, Arc<dyn Server>)> {
+        if let Some(join) = self.requests.iter_mut().find(|request| request.is_join()) {
+            return Some((join.info.id, self.joins.clone()?));
+        }
+        match (self.find(0)?.info.id, &self.answerer) {
+            (id, Some(Answerer::Server(server))) => Some((id, server.clone())),
+            _ => None,
+        }
+    }
+
+    /// Why a request for that purpose cannot wait here.
+    fn refusal(&self, purpose: Purpose, length: usize) -> Option<&'static str> {
+        let is_join = purpose == Purpose::JoinSession;
+        match (&self.answerer, &self.joins) {
+            (_, None) if is_join => Some(UNKNOWN_SESSION),
+            (None, _) if !is_join => Some(CLOSED),
+            _ if self.requests.is_full() || (!is_join && self.requests.len() >= length) => {
+                Some("the listener's queue is full")
+            }
+            _ => None,
+        }
     }
 }
 
@@ -121,6 +153,7 @@ pub(super) struct RequestQueue {
     pub(super) creator: Creator,
     net: u64,
     pub(super) config: Config,
+    pub(super) length: usize,
     pub(super) traffic_class: Option<u8>,
     pub(super) worker: Arc<Worker>,
     request_events: Arc<WakeWorker>,
@@ -130,6 +163,9 @@ pub(super) struct RequestQueue {
     pub(super) waiting: Mutex<Waiting>,
     #[pin]
     pub(super) arrival: CondVar,
+    /// Held around a call of the owner's handler.
+    #[pin]
+    announcing: Mutex<()>,
 }
 
 impl RequestQueue {
@@ -137,14 +173,15 @@ impl RequestQueue {
         (creator, net): (&Creator, u64),
         (config, traffic_class): (Config, Option<u8>),
         length: usize,
-        answerer: Answerer,
+        (answerer, joins): (Answerer, Option<Arc<dyn Server>>),
     ) -> Result<Arc<Self>> {
         let waiting = Waiting {
-            requests: Ring::with_capacity(length)?,
+            requests: Ring::with_capacity(length + JOIN_PLACES * usize::from(joins.is_some()))?,
             last_id: 0,
             turned_away: 0,
             device_removed: false,
             answerer: Some(answerer),
+            joins,
         };
         let worker = Worker::new(&LISTENER_WORKERS, new_delayed_work!("Listener"))?;
         let request_events = Arc::new(WakeWorker(worker.clone()), GFP_KERNEL_ACCOUNT)?;
@@ -153,12 +190,14 @@ impl RequestQueue {
             creator: creator.clone(),
             net,
             config,
+            length,
             traffic_class,
             worker,
             request_events,
             rejections,
             waiting <- new_mutex!(waiting, "RequestQueue::waiting"),
             arrival <- new_condvar!(),
+            announcing <- new_mutex!((), "RequestQueue::announcing"),
         });
         Arc::pin_init(this, GFP_KERNEL_ACCOUNT)
     }
@@ -176,11 +215,17 @@ impl RequestQueue {
         self.waiting.lock().requests.remove_first(wanted)
     }
 
-    pub(super) fn answerer(&self) -> Option<Answerer> {
-        self.waiting.lock().answerer.clone()
+    /// No event calls or holds it after this.
+    pub(super) fn take_answerer(&self) -> Option<Answerer> {
+        let _announcing = self.announcing.lock();
+        self.waiting.lock().answerer.take()
     }
 
-    /// The listener has lost its one device.
+    pub(super) fn takes_sessions(&self) -> bool {
+        self.config.purpose != Purpose::Plain
+    }
+
+    /// The listener has lost its last device.
     pub(super) fn fail(&self) {
         self.waiting.lock().device_removed = true;
         self.worker.wake();
@@ -189,14 +234,16 @@ impl RequestQueue {
 
     fn announce(&self) {
         self.arrival.notify_all();
-        match self.answerer() {
+        let _announcing = self.announcing.lock();
+        let answerer = self.waiting.lock().answerer.clone();
+        match answerer {
             Some(Answerer::Handler(handler)) => handler.changed(),
             _ => self.worker.wake(),
         }
     }
 
     /// Queues a request, or rejects it and returns `None`.
-    fn admit(&self, incoming: Incoming<'_>, offer: &Offer) -> Option<()> {
+    fn admit(&self, incoming: Incoming<'_>, offer: &Offer) -> Option<Purpose> {
         let refuse = |incoming: Incoming<'_>, reason: &'static str| {
             self.rejections.refuse(incoming, reason);
             None
@@ -222,8 +269,14 @@ impl RequestQueue {
             (None, Err(_)) => return refuse(incoming, "malformed hello"),
         };
         let raw = self.config.raw || hello.is_none_or(|hello| iwarp && hello.raw_rules);
+        let purpose = match hello.map(|hello| (hello.purpose, hello.max_message)) {
+            Some((Purpose::JoinSession, _)) => Purpose::JoinSession,
+            Some((Purpose::NewSession, MIN_MESSAGE..)) if !raw => self.config.purpose,
+            _ => Purpose::Plain,
+        };
         let config = Config {
             raw,
+            purpose,
             shared: self.config.shared && !raw,
             ..self.config
         };
@@ -252,9 +305,9 @@ impl RequestQueue {
             drop(queue);
             return refuse(incoming, NO_DEVICE);
         }
-        if queue.requests.is_full() {
+        if let Some(reason) = queue.refusal(purpose, self.length) {
             drop(queue);
-            return refuse(incoming, "the listener's queue is full");
+            return refuse(incoming, reason);
         }
         queue.last_id += 1;
         let request = Request {
@@ -275,20 +328,24 @@ impl RequestQueue {
         };
         // There is room, as checked above.
         drop(queue.requests.push_back(request));
-        Some(())
+        Some(purpose)
     }
 }
 
 impl CmEvents for RequestQueue {
     fn event(&self, event: CmEvent<'_>) {
-        if let CmEvent::DeviceRemoved = event {
-            self.fail();
+        match event {
+            // It may have other addresses, which the worker knows.
+            CmEvent::DeviceRemoved if self.takes_sessions() => self.worker.wake(),
+            CmEvent::DeviceRemoved => self.fail(),
+            _ => {}
         }
     }
 
     fn request(&self, incoming: Incoming<'_>, offer: &Offer) {
         match self.admit(incoming, offer) {
-            Some(()) => self.announce(),
+            Some(Purpose::JoinSession) => self.worker.wake(),
+            Some(_) => self.announce(),
             None => self.waiting.lock().turned_away += 1,
         }
     }

@@ -48,6 +48,11 @@ void ferry_shim_module_name(struct module *module, char *name, size_t size)
 	strscpy_pad(name, module_name(module), size);
 }
 
+void ferry_shim_get_pid(struct pid *pid)
+{
+	get_pid(pid);
+}
+
 void ferry_shim_process_name(char *name, size_t size)
 {
 	strscpy_pad(name, current->group_leader->comm, size);
@@ -98,6 +103,11 @@ int ferry_shim_restart_syscall(void)
 struct mem_cgroup *ferry_shim_get_current_memcg(void)
 {
 	return get_mem_cgroup_from_mm(current->mm);
+}
+
+void ferry_shim_get_memcg(struct mem_cgroup *memcg)
+{
+	mem_cgroup_tryget(memcg);
 }
 
 void ferry_shim_put_memcg(struct mem_cgroup *memcg)

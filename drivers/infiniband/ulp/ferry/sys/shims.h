@@ -35,6 +35,7 @@ bool ferry_shim_try_module_get(struct module *module);
 void ferry_shim_module_put(struct module *module);
 bool ferry_shim_within_module(unsigned long address, const struct module *module);
 void ferry_shim_module_name(struct module *module, char *name, size_t size);
+void ferry_shim_get_pid(struct pid *pid);
 void ferry_shim_process_name(char *name, size_t size);
 uid_t ferry_shim_user_number(uid_t kernel_uid);
 struct task_struct *ferry_shim_kthread_create(int (*run)(void *), void *data, const char *name);
@@ -47,6 +48,7 @@ bool ferry_shim_pipe_is_full(const struct pipe_inode_info *pipe);
 int ferry_shim_restart_syscall(void);
 
 struct mem_cgroup *ferry_shim_get_current_memcg(void);
+void ferry_shim_get_memcg(struct mem_cgroup *memcg);
 void ferry_shim_put_memcg(struct mem_cgroup *memcg);
 struct mem_cgroup *ferry_shim_set_active_memcg(struct mem_cgroup *memcg);
 

@@ -95,6 +95,11 @@ impl Device {
         &self.limits.features
     }
 
+    /// Whether its transport is iWARP, where a send that has completed may only have reached TCP.
+    pub fn is_iwarp(&self) -> bool {
+        self.limits().iwarp
+    }
+
     /// How many interrupts it has for completions.
     pub fn completion_vectors(&self) -> u32 {
         self.limits.completion_vectors

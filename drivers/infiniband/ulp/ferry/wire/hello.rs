@@ -19,6 +19,11 @@ const VERSION: u8 = 1;
 const RAW_RULES: u32 = 1;
 const CLOSE_NOTICE: u32 = 2;
 const UNPACKED: u32 = 4;
+const SESSION: u32 = 8;
+const JOIN: u32 = 16;
+
+/// The reason with which a listener rejects a join for a session that it does not have.
+pub(crate) const UNKNOWN_SESSION: &str = "unknown session";
 
 /// Where a trailing hello starts. InfiniBand and RoCE pad every request to this length.
 const TRAILER_AT: usize = uapi::FERRY_MAX_DIAL_DATA as usize;
@@ -39,6 +44,18 @@ struct RawHello {
 
 static_assert!(size_of::<RawHello>() == uapi::FERRY_HELLO_SIZE as usize);
 
+/// What a dial on the paced wire is for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Purpose {
+    /// A connection on its own.
+    #[default]
+    Plain,
+    /// The first path of a session, or a plain connection if the listener prefers.
+    NewSession,
+    /// Another path of one.
+    JoinSession,
+}
+
 /// What one side can receive.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Hello {
@@ -51,6 +68,7 @@ pub(crate) struct Hello {
     pub(crate) close_notice: bool,
     /// It takes one record in a frame, and starts with no credits.
     pub(crate) unpacked: bool,
+    pub(crate) purpose: Purpose,
 }
 
 impl Hello {
@@ -68,7 +86,9 @@ impl Hello {
     fn as_raw(&self, user: &[u8]) -> Result<RawHello> {
         let features = u32::from(self.raw_rules) * RAW_RULES
             + u32::from(self.close_notice) * CLOSE_NOTICE
-            + u32::from(self.unpacked) * UNPACKED;
+            + u32::from(self.unpacked) * UNPACKED
+            + u32::from(self.purpose != Purpose::Plain) * SESSION
+            + u32::from(self.purpose == Purpose::JoinSession) * JOIN;
         Ok(RawHello {
             magic: MAGIC,
             version: VERSION,
@@ -96,13 +116,19 @@ impl Hello {
     }
 
     fn from_raw(raw: &RawHello) -> Option<Self> {
+        let has = |feature| u32::from_le(raw.features) & feature != 0;
         let hello = Self {
             max_message: u32::from_le(raw.max_message),
             max_frame: u32::from_le(raw.max_frame),
             credits: u32::from_le(raw.credits),
-            raw_rules: u32::from_le(raw.features) & RAW_RULES != 0,
-            close_notice: u32::from_le(raw.features) & CLOSE_NOTICE != 0,
-            unpacked: u32::from_le(raw.features) & UNPACKED != 0,
+            raw_rules: has(RAW_RULES),
+            close_notice: has(CLOSE_NOTICE),
+            unpacked: has(UNPACKED),
+            purpose: match (has(SESSION), has(JOIN)) {
+                (false, _) => Purpose::Plain,
+                (true, false) => Purpose::NewSession,
+                (true, true) => Purpose::JoinSession,
+            },
         };
         let room = hello.max_frame.saturating_sub(FRAME_OVERHEAD);
         let sound = (raw.magic, raw.version) == (MAGIC, VERSION)
@@ -138,6 +164,7 @@ mod tests {
         raw_rules: false,
         close_notice: false,
         unpacked: false,
+        purpose: Purpose::Plain,
     };
     const WIRE: [u8; 28] = *b"\xf3FRY\x01\x18\x02\0\0\x01\0\0\x14\x01\0\0\x02\0\0\0\0\0\0\0hi\0\0";
 

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The paced wire, as plain types that need no device. `Documentation/paced-wire.rst` specifies it.
+//! The wires, as plain types that need no device. `Documentation/paced-wire.rst` specifies the paced one.
 
 #![forbid(unsafe_code)]
 
 mod frame;
 mod hello;
 mod pacer;
+pub(crate) mod session;
 mod violation;
 
 pub(crate) use frame::{
@@ -17,7 +18,11 @@ pub(crate) use frame::{
     LENGTH_SIZE,
     MAX_RECORDS, //
 };
-pub(crate) use hello::Hello;
+pub use hello::Purpose;
+pub(crate) use hello::{
+    Hello,
+    UNKNOWN_SESSION, //
+};
 pub(crate) use pacer::{
     FrameKind,
     Pacer,

@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a session does at each tick. With several paths it does not wait for a connection's own time-out.
+
+use super::exchange::Exchange;
+use core::mem;
+
+/// A path is dropped after so many heartbeats with no sign of life, if another has given one.
+const SILENT_BEATS: u32 = 5;
+
+/// Asks for confirmations and sends heartbeats. Returns a route whose path has gone silent.
+#[inline(never)]
+pub(super) fn beat(exchange: &mut Exchange) -> Option<usize> {
+    exchange.wire.outgoing.ask();
+    let (acked, sent) = (exchange.wire.outgoing.acked, exchange.wire.outgoing.sent);
+    // A path that carries a small frame and dies of the first large one is no return.
+    let is_stuck = acked < sent && exchange.outage.is_some_and(|outage| outage.acked == acked);
+    let (mut silent, mut has_lively) = (None, false);
+    for index in 0..exchange.routes.len() {
+        let Some(route) = exchange
+            .routes
+            .get_mut(index)
+            .filter(|route| route.info.is_up)
+        else {
+            continue;
+        };
+        route.silent_beats = route.silent_beats.saturating_add(1);
+        if mem::take(&mut route.heard) {
+            route.silent_beats = 0;
+            route.failures *= u32::from(is_stuck);
+            has_lively = true;
+        }
+        silent = silent.or((route.silent_beats >= SILENT_BEATS).then_some(index));
+        if exchange.routes.len() > 1 {
+            // With no buffer, it has enough on its way.
+            let _ = exchange.send_on(index, 0, true);
+        }
+    }
+    exchange.outage.take_if(|_| has_lively && !is_stuck);
+    silent.filter(|_| has_lively)
+}

@@ -57,6 +57,20 @@ prepare_stock() {
 	depmod -b "$kernel_dir" "$release"
 }
 
+# prepare_rnbd DIR: builds rnbd and its transport, RTRS. rnbd finds the latter's header through the
+# stock build's link to the source.
+prepare_rnbd() {
+	local parts=(drivers/infiniband/ulp/rtrs drivers/block/rnbd)
+	rm -rf "$1"
+	mkdir -p "$1/source"
+	copy_sources "$kernel_source" "$1/source" "${parts[@]}"
+	printf 'obj-m += %s/\n' "${parts[@]}" >"$1/source/Kbuild"
+	make -C "$kernel_dir/build" M="$1/source" "${kernel_flags[@]}" -j"$jobs" \
+		CONFIG_INFINIBAND_RTRS{,_CLIENT,_SERVER}=m CONFIG_BLK_DEV_RNBD_{CLIENT,SERVER}=m
+	find "$1/source" -name '*.ko' -exec cp -t "$1" {} +
+	rm -rf "$1/source"
+}
+
 # configure BUILD FRAGMENT...: gives BUILD the smallest configuration that has the fragments'
 # options. The caller's array `make` is the kernel's make for BUILD.
 configure() {
@@ -123,4 +137,11 @@ need_kernel() {
 	cached "$kernel_dir" "$description" "prepare_$1"
 	# shellcheck disable=SC2034 # For the caller.
 	kernel_name=$1-$series
+}
+
+# need_rnbd: builds rnbd for the stock kernel if need be; sets rnbd_dir, which has the modules.
+need_rnbd() {
+	need_kernel stock
+	rnbd_dir=$kernel_cache/rnbd
+	cached "$rnbd_dir" "Building rnbd, which Debian leaves out (once)" prepare_rnbd "$rnbd_dir"
 }

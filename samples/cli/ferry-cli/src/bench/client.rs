@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
-use ferry::{Connection, DialOptions, Until};
+use ferry::{Connection, DialOptions, Until, Wire};
 use rustix::event::PollFlags;
 
 use super::control::{wait, wait_until_connected, Control, GREETING};
@@ -91,6 +91,7 @@ fn dial(plan: &Plan, server: SocketAddr, traffic_class: Option<u8>) -> Result<Ve
     options
         .config(plan.config())
         .raw(plan.raw)
+        .session(plan.session)
         .traffic_class(traffic_class)
         .nonblocking(true);
     let wanted = plan.connections as usize;
@@ -105,6 +106,10 @@ fn dial(plan: &Plan, server: SocketAddr, traffic_class: Option<u8>) -> Result<Ve
             connections.push(options.connect(server)?);
         }
         wait_until_connected(&connections[first..])?;
+    }
+    if plan.session {
+        let wire = connections[0].status()?.wire;
+        ensure!(wire == Wire::Session, "the server took no session");
     }
     Ok(connections)
 }

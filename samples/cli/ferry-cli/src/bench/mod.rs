@@ -26,7 +26,7 @@ use self::report::Report;
 use crate::{acceptor, output, values};
 
 /// What a server would ignore, unless its client is perftest and so cannot tell it.
-const CHOICES: [&str; 17] = [
+const CHOICES: [&str; 18] = [
     "tests",
     "json",
     "duration_ms",
@@ -34,6 +34,7 @@ const CHOICES: [&str; 17] = [
     "batch",
     "connections",
     "raw",
+    "session",
     "zero_copy",
     "traffic_class",
     "verify",
@@ -164,6 +165,7 @@ mod tests {
             "--listen --size 8",
             "--connect --iters 5",
             "--connect --uc",
+            "--connect --session --raw",
             "--connect --link-local",
             "--connect --device-port 1",
             "--connect --perftest read",

@@ -60,6 +60,9 @@ pub struct Options {
     /// Use the raw wire
     #[arg(long)]
     raw: bool,
+    /// Use a session, with one path
+    #[arg(long, conflicts_with_all = ["raw", "zero_copy"])]
+    session: bool,
     /// Send a stream from registered memory, and receive it there
     #[arg(long)]
     zero_copy: bool,
@@ -97,6 +100,8 @@ pub struct Plan {
     /// Left out unless it is set, since a server refuses what it does not know.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub zero_copy: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub session: bool,
     pub verify: bool,
     duration_ms: u32,
     max_message: u32,
@@ -125,6 +130,7 @@ impl Options {
             batch: batch.map_or(1, |default| self.batch.unwrap_or(default)),
             connections: connections.map_or(1, |default| self.connections.unwrap_or(default)),
             raw: self.raw,
+            session: self.session,
             zero_copy: self.zero_copy && matches!(test, Test::Rate | Test::Bandwidth),
             verify: self.verify,
             duration_ms: self.duration_ms,

@@ -143,7 +143,11 @@ impl Report {
     ) -> Self {
         Self {
             test: plan.test,
-            wire: if plan.raw { "raw" } else { "paced" },
+            wire: match (plan.raw, plan.session) {
+                (true, _) => "raw",
+                (_, true) => "session",
+                _ => "paced",
+            },
             zero_copy: plan.zero_copy,
             size: plan.size,
             batch: Some(plan.batch),

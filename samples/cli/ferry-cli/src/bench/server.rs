@@ -41,6 +41,7 @@ fn accept(control: &Control, plan: &Plan) -> Result<Vec<Connection>> {
     let listener = ListenOptions::new()
         .config(plan.server_config())
         .raw(plan.raw)
+        .session(plan.session)
         .queue_length(plan.connections)
         .bind(address)?;
     control.send(&listener.local_addr()?.port())?;

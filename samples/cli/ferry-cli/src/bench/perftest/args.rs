@@ -26,7 +26,7 @@ pub struct PerftestArgs {
     /// TEST is send, write or read. Give both ends the same test, size, iterations and transport.
     #[arg(long, requires_all = ["source", "tests"])]
     #[arg(conflicts_with_all = ["duration_ms", "batch", "connections", "verify", "max_message"])]
-    #[arg(conflicts_with = "zero_copy")]
+    #[arg(conflicts_with_all = ["session", "zero_copy"])]
     pub perftest: bool,
     /// Messages or operations, as perftest's -n [default: 1000, or 5000 for write]
     #[arg(long, value_name = "N", requires = "perftest", value_parser = positive_number)]

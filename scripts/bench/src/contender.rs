@@ -11,12 +11,14 @@ use anyhow::{ensure, Result};
 
 use crate::capture::{self, Recorder};
 use crate::clock::Clock;
+use crate::disk::Driver;
 use crate::file_copy::{self, Copier};
+use crate::fio::{self, Load};
 use crate::idle::{self, Sizes};
 use crate::kernel::{self, Device, Loaded};
 use crate::link::Link;
 use crate::pair::Pair;
-use crate::{counters, peers, process, share, tool, uring};
+use crate::{counters, peers, process, share, stall, tool, uring};
 
 /// Rows that name equal contenders share their runs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,6 +48,9 @@ pub enum Contender {
     Capture(Recorder),
     /// The memory of `ferry capture` in a run of this many times a short one.
     CaptureMemory(u64),
+    Fio(Driver, Load),
+    /// The longest I/O while one of two paths is cut.
+    Stall(Driver, Load),
     /// `ibv_rc_pingpong`, with these flags.
     Pingpong(&'static str),
     /// `ib_send_lat`, with these flags.
@@ -89,6 +94,7 @@ pub struct Reading {
     pub rate: f64,
     pub p99_us: f64,
     pub bytes: f64,
+    pub stall_ms: f64,
     /// System calls for each message.
     pub calls: f64,
     /// How many of them the run made, timed or not.
@@ -129,6 +135,11 @@ impl Contender {
             Self::Capture(recorder) => capture::rate(recorder, run),
             Self::CaptureMemory(times) => Ok(Reading {
                 bytes: capture::peak_bytes(times, run)?,
+                ..Default::default()
+            }),
+            Self::Fio(driver, load) => fio::rate(driver, load, run),
+            Self::Stall(driver, load) => Ok(Reading {
+                stall_ms: stall::longest_ms(driver, load)?,
                 ..Default::default()
             }),
             Self::Pingpong(flags) => peers::pingpong(flags, run),
@@ -177,12 +188,23 @@ impl Contender {
         )
     }
 
-    /// Memory and system calls hardly vary, and take long to measure.
+    /// Whether it yields a rate.
     pub fn is_timed(self) -> bool {
         !matches!(
             self,
-            Self::Idle(_) | Self::CaptureMemory(_) | Self::UringCalls(_)
+            Self::Idle(_) | Self::CaptureMemory(_) | Self::UringCalls(_) | Self::Stall(..)
         )
+    }
+
+    /// Few for what takes long to measure. Memory and system calls hardly vary.
+    pub fn most_runs(self) -> usize {
+        match self {
+            // It waits half a minute for its heartbeats.
+            Self::Stall(Driver::Rnbd, Load { depth: 1, .. }) => 1,
+            Self::Stall(..) | Self::Fio(..) => 3,
+            _ if self.is_timed() => usize::MAX,
+            _ => 1,
+        }
     }
 }
 
@@ -262,6 +284,10 @@ impl fmt::Display for Contender {
             Self::Capture(Recorder::Ferry) => "ferry capture".into(),
             Self::Capture(Recorder::Bare) => "receiver.c".into(),
             Self::CaptureMemory(times) => format!("ferry capture, {times} x 1,000 frames"),
+            // The alternate form is for where no row says what the load is.
+            Self::Fio(driver, load) if f.alternate() => format!("{driver}, {load}"),
+            Self::Stall(driver, load) if f.alternate() => format!("{driver}, {load}, cut"),
+            Self::Fio(driver, _) | Self::Stall(driver, _) => driver.to_string(),
             Self::Pingpong(flags) => format!("ibv_rc_pingpong {flags}"),
             Self::SendLatency(flags) => format!("ib_send_lat {flags}"),
             Self::SendLatencyBesideFlood(flags) => format!("ib_send_lat {flags}, flooded"),

@@ -31,10 +31,13 @@ pub enum Device {
 pub struct Loaded(&'static str);
 
 impl Loaded {
-    fn new(module: &'static str, parameters: &str) -> Result<Self> {
-        process::run(&format!("insmod /run/modules/{module}.ko {parameters}"))?;
-        Ok(Self(module))
+    pub fn new(module: &'static str, parameters: &str) -> Result<Self> {
+        insert(module, parameters).map(|()| Self(module))
     }
+}
+
+pub fn insert(module: &str, parameters: &str) -> Result<()> {
+    process::run(&format!("insmod /run/modules/{module}.ko {parameters}")).map(drop)
 }
 
 impl Drop for Loaded {

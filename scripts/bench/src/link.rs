@@ -41,8 +41,16 @@ impl Link {
 
     /// All that rxe has sent, acknowledgements included.
     pub fn packets(&self) -> Result<u64> {
+        self.counter("sent_pkts")
+    }
+
+    pub fn bytes(&self) -> Result<u64> {
+        self.counter("sent_bytes")
+    }
+
+    fn counter(&self, name: &str) -> Result<u64> {
         let device = &self.device;
-        let path = format!("/sys/class/infiniband/{device}/ports/1/hw_counters/sent_pkts");
+        let path = format!("/sys/class/infiniband/{device}/ports/1/hw_counters/{name}");
         Ok(fs::read_to_string(path)?.trim().parse()?)
     }
 

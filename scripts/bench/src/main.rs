@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Measures Ferry beside its peers. `scripts/bench/run` starts it in the guest.
+//! Measures Ferry beside its peers. `scripts/bench/run` starts it.
 
 mod capture;
 mod chart;
 mod clock;
 mod contender;
 mod counters;
+mod disk;
 mod file_copy;
+mod fio;
 mod idle;
 mod kernel;
 mod link;
@@ -19,22 +21,26 @@ mod report;
 mod rounds;
 mod rows;
 mod share;
+mod stall;
 mod tool;
 mod uring;
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
 use crate::clock::Clock;
 use crate::contender::Run;
 use crate::link::Link;
-use crate::report::Report;
+use crate::report::{Figures, Outcome, Report};
 use crate::rounds::Contest;
-use crate::rows::ROWS;
+use crate::rows::{Row, ROWS};
+
+const FIGURES: &str = "figures.json";
 
 #[derive(Parser)]
 struct Args {
@@ -67,18 +73,72 @@ struct Args {
     ferry_options: Option<String>,
     #[arg(long, hide = true)]
     clock: Clock,
+    #[arg(long, hide = true)]
+    step: Step,
     /// Has the profile's counts, and gets bench.json, bench.rst and bench.svg
     #[arg(long, hide = true)]
     work: PathBuf,
 }
 
+/// `scripts/bench/run` takes the first and the last on the host, and the others in a guest each.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Step {
+    /// Prints which of the next two the chosen rows need.
+    Plan,
+    /// Their guest has the wall clock, and its routes are changed.
+    Stalls,
+    OtherRows,
+    Report,
+}
+
+impl Args {
+    fn rounds(&self) -> u32 {
+        if self.quick {
+            0
+        } else {
+            self.rounds
+        }
+    }
+}
+
 fn main() -> Result<()> {
     let args = Args::parse();
+    let rows = rows::chosen(&args.rows, args.clock)?;
+    let (stalls, others): (Vec<_>, _) = rows.iter().partition(|row| row.is_stall());
+    match args.step {
+        Step::Plan => {
+            for (step, rows) in [("other-rows", others), ("stalls", stalls)] {
+                if !rows.is_empty() {
+                    println!("{step}");
+                }
+            }
+            Ok(())
+        }
+        Step::Stalls => measure(&args, stalls, Clock::Wall),
+        Step::OtherRows => measure(&args, others, args.clock),
+        Step::Report => report(&args, &rows),
+    }
+}
+
+/// What the guests have measured so far.
+fn saved_figures(args: &Args) -> Result<Figures> {
+    match fs::read(args.work.join(FIGURES)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Figures::new()),
+        text => Ok(serde_json::from_slice(&text?)?),
+    }
+}
+
+fn save(args: &Args, name: &str, text: &str) -> Result<()> {
+    let path = args.work.join(name);
+    fs::write(&path, text).with_context(|| format!("cannot write {path:?}"))
+}
+
+fn measure(args: &Args, rows: Vec<&'static Row>, clock: Clock) -> Result<()> {
     if !args.parameters.is_empty() {
         process::run("rmmod ferry")?;
         process::run(&format!("modprobe ferry {}", args.parameters.join(" ")))?;
     }
-    let (link, clock) = (Link::find()?, args.clock);
+    let link = Link::find()?;
     clock.prepare().context("cannot set up the scheduler")?;
     let run = Run {
         link: &link,
@@ -91,10 +151,8 @@ fn main() -> Result<()> {
         quick: args.quick,
         ferry_options: args.ferry_options.as_deref().unwrap_or_default(),
     };
-    let rows = rows::chosen(&args.rows, clock)?;
     let mut contest = Contest::new(rows, clock, !args.alone);
-    let rounds = if args.quick { 0 } else { args.rounds };
-    contest.run(rounds, run)?;
+    contest.run(args.rounds(), run)?;
 
     if args.counters {
         contest.print_counters();
@@ -104,21 +162,28 @@ fn main() -> Result<()> {
     }
     if args.alone {
         contest.print_ferry();
+    }
+    let mut figures = saved_figures(args)?;
+    figures.extend(contest.figures());
+    save(args, FIGURES, &serde_json::to_string(&figures)?)
+}
+
+fn report(args: &Args, rows: &[&'static Row]) -> Result<()> {
+    if args.alone {
         return Ok(());
     }
+    let figures = saved_figures(args)?;
+    let outcome = |row: &&'static Row| {
+        Outcome::new(row, args.clock, &figures)
+            .with_context(|| format!("{} has no figures", row.name))
+    };
     let report = Report {
-        outcomes: contest.outcomes(),
-        rounds,
-        clock,
+        outcomes: rows.iter().map(outcome).collect::<Result<_>>()?,
+        rounds: args.rounds(),
+        clock: args.clock,
     };
     print!("{}", report.to_text()?);
-    for (name, text) in [
-        ("bench.json", report.to_json()?),
-        ("bench.rst", report.to_rst()),
-        ("bench.svg", chart::draw(&report)?),
-    ] {
-        let path = args.work.join(name);
-        fs::write(&path, text).with_context(|| format!("cannot write {path:?}"))?;
-    }
-    Ok(())
+    save(args, "bench.json", &report.to_json()?)?;
+    save(args, "bench.rst", &report.to_rst())?;
+    save(args, "bench.svg", &chart::draw(&report)?)
 }

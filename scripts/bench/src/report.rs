@@ -2,6 +2,7 @@
 
 //! Medians and spreads: for the terminal, for the manual and as JSON.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Write;
 
@@ -12,6 +13,9 @@ use tabwriter::TabWriter;
 use crate::clock::Clock;
 use crate::contender::Contender;
 use crate::rows::{Row, Unit};
+
+/// By a row's name, the figures of each of [`Row::contenders`]. One that dropped out has none.
+pub type Figures = BTreeMap<String, Vec<Vec<f64>>>;
 
 /// One contender's figures, in rising order. There is at least one.
 pub struct Samples {
@@ -24,6 +28,8 @@ pub struct Outcome {
     pub unit: Unit,
     pub ferry: Samples,
     pub peer: Samples,
+    /// The peers that did worse, where they are other drivers and not just other flags.
+    others: Vec<Samples>,
 }
 
 const HEADINGS: [&str; 7] = [
@@ -38,12 +44,12 @@ pub struct Report {
 }
 
 impl Samples {
-    pub fn new(contender: Contender, mut figures: Vec<f64>) -> Self {
+    pub fn new(contender: Contender, mut figures: Vec<f64>) -> Option<Self> {
         figures.sort_by(f64::total_cmp);
-        Self {
+        (!figures.is_empty()).then_some(Self {
             contender,
             sorted: figures,
-        }
+        })
     }
 
     pub fn best_first(mut all: Vec<Self>, unit: Unit) -> Vec<Self> {
@@ -84,6 +90,22 @@ impl fmt::Display for Samples {
 }
 
 impl Outcome {
+    pub fn new(row: &'static Row, clock: Clock, figures: &Figures) -> Option<Self> {
+        let all = row.contenders(clock).zip(figures.get(row.name)?);
+        let mut all = all.map(|(contender, figures)| Samples::new(contender, figures.clone()));
+        let (ferry, unit) = (all.next()??, row.unit(clock));
+        let mut peers = Samples::best_first(all.flatten().collect(), unit).into_iter();
+        let peer = peers.next()?;
+        let others = peers.filter(|other| matches!(other.contender, Contender::Fio(..)));
+        Some(Self {
+            row,
+            unit,
+            ferry,
+            peer,
+            others: others.collect(),
+        })
+    }
+
     pub fn ratio(&self) -> f64 {
         self.ferry.median() / self.peer.median()
     }
@@ -94,6 +116,11 @@ impl Outcome {
         } else {
             "default"
         };
+        let mut against = format!("{code}{}{code}", self.peer.contender);
+        for other in &self.others {
+            let (name, median) = (other.contender, rounded(other.median()));
+            against += &format!("; {code}{name}{code} has {median}");
+        }
         [
             format!("{code}{}{code}", self.row.name),
             settings.into(),
@@ -101,7 +128,7 @@ impl Outcome {
             self.ferry.to_string(),
             self.peer.to_string(),
             format!("{:.2}", self.ratio()),
-            format!("{code}{}{code}", self.peer.contender),
+            against,
         ]
     }
 }
@@ -175,7 +202,7 @@ mod tests {
     fn the_best_peer_is_chosen_by_median_not_by_its_best_run() {
         let best = |unit| {
             let peers = [vec![90.0, 1.0, 2.0], vec![6.0, 4.0]];
-            let peers = peers.map(|figures| Samples::new(Contender::Ucmatose, figures));
+            let peers = peers.map(|figures| Samples::new(Contender::Ucmatose, figures).unwrap());
             Samples::best_first(peers.into(), unit)[0].to_string()
         };
         assert_eq!(best(Unit::PerSecond), "5.00 (4.00 to 6.00)");

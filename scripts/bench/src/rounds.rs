@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::clock::Clock;
 use crate::contender::{Contender, Reading, Run};
-use crate::report::{Outcome, Samples};
+use crate::report::{Figures, Samples};
 use crate::rows::Row;
 use crate::{counters, profile};
 
@@ -81,7 +81,7 @@ impl Contest {
         let rates = || readings.iter().map(|reading| reading.rate);
         let spread = rates().fold(0.0, f64::max) / rates().fold(f64::INFINITY, f64::min);
         let agree = self.clock == Clock::Counted && readings.len() > 1 && spread < AGREEMENT;
-        agree || !contender.is_timed()
+        agree || readings.len() >= contender.most_runs()
     }
 
     fn record(&mut self, round: &str, contender: Contender, run: Run) -> Result<()> {
@@ -90,7 +90,7 @@ impl Contest {
         reading.modules.clear();
         run.link.wait_for_teardown()?;
         let (rate, seconds) = (reading.rate, start.elapsed().as_secs_f64());
-        eprintln!("{round:>5} {seconds:5.1} s {rate:9.0}/s  {contender}");
+        eprintln!("{round:>5} {seconds:5.1} s {rate:9.0}/s  {contender:#}");
         self.last_rates.insert(contender, rate);
         self.readings.entry(contender).or_default().push(reading);
         Ok(())
@@ -99,7 +99,7 @@ impl Contest {
     fn measure(&self, contender: Contender, run: Run) -> Result<Reading> {
         let last_rate = self.last_rates.get(&contender).copied();
         let reading = contender.measure(Run { last_rate, ..run });
-        reading.with_context(|| format!("measuring {contender}"))
+        reading.with_context(|| format!("measuring {contender:#}"))
     }
 
     /// Each row's Ferry and up to `most_peers` of its best peers, with none twice.
@@ -119,10 +119,14 @@ impl Contest {
         all
     }
 
-    fn samples(&self, row: &Row, contender: Contender) -> Option<Samples> {
-        let readings = self.readings.get(&contender)?.iter();
+    fn figures_of(&self, row: &Row, contender: Contender) -> Vec<f64> {
+        let readings = self.readings.get(&contender).into_iter().flatten();
         let figures = readings.map(|reading| row.unit(self.clock).of(reading));
-        Some(Samples::new(contender, figures.collect()))
+        figures.collect()
+    }
+
+    fn samples(&self, row: &Row, contender: Contender) -> Option<Samples> {
+        Samples::new(contender, self.figures_of(row, contender))
     }
 
     fn ranked_peers(&self, row: &Row) -> Vec<Samples> {
@@ -132,19 +136,13 @@ impl Contest {
         Samples::best_first(peers.collect(), row.unit(self.clock))
     }
 
-    pub fn outcomes(&self) -> Vec<Outcome> {
-        let outcome = |&row: &&'static Row| {
-            let ferry = self.samples(row, row.ferry)?;
-            let peer = self.ranked_peers(row).into_iter().next()?;
-            let unit = row.unit(self.clock);
-            Some(Outcome {
-                row,
-                unit,
-                ferry,
-                peer,
-            })
+    pub fn figures(&self) -> Figures {
+        let of_row = |row: &&Row| {
+            let contenders = row.contenders(self.clock);
+            let figures = contenders.map(|each| self.figures_of(row, each));
+            (row.name.into(), figures.collect())
         };
-        self.rows.iter().filter_map(outcome).collect()
+        self.rows.iter().map(of_row).collect()
     }
 
     pub fn print_ferry(&self) {
@@ -165,7 +163,7 @@ impl Contest {
 
     pub fn print_counters(&self) {
         for contender in self.compared() {
-            println!("\nFor each message or round trip of {contender}:");
+            println!("\nFor each message or round trip of {contender:#}:");
             counters::print(&self.readings[&contender]);
         }
     }
@@ -180,7 +178,7 @@ impl Contest {
                 run.link.wait_for_teardown().and(counts)
             });
             let profile = profile::describe(&short?, &long?)?;
-            print!("\nInstructions for each message of {contender}:\n{profile}");
+            print!("\nInstructions for each message of {contender:#}:\n{profile}");
         }
         Ok(())
     }

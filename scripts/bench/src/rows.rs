@@ -2,13 +2,17 @@
 
 //! What is compared. A new row needs only an entry in [`ROWS`].
 
+use std::iter;
+
 use anyhow::{bail, Result};
 
 use crate::capture::{Recorder, FRAME};
 use crate::clock::Clock;
 use crate::contender::Contender::{self, *};
 use crate::contender::Reading;
+use crate::disk::Driver;
 use crate::file_copy::{Copier, BLOCK};
+use crate::fio::Load;
 use crate::idle::Sizes;
 use crate::kernel::Device::{self, Rxe, Simulator};
 use crate::kernel::Work;
@@ -32,6 +36,8 @@ pub enum Unit {
     /// For messages of this size.
     MibPerSecond(u32),
     Bytes,
+    /// By the wall clock, whichever the other rows have.
+    StallMillis,
     /// Of both ends, for 1,000 messages.
     SystemCalls,
     /// Of both ends and the kernel, for each message, round trip or connection.
@@ -46,6 +52,7 @@ impl Unit {
             Self::PerSecond => reading.rate,
             Self::MibPerSecond(size) => reading.rate * f64::from(size) / f64::from(1 << 20),
             Self::Bytes => reading.bytes,
+            Self::StallMillis => reading.stall_ms,
             Self::SystemCalls => 1000.0 * reading.calls,
             Self::Instructions => 1e9 / reading.rate,
         }
@@ -57,6 +64,7 @@ impl Unit {
             Self::PerSecond => "msg/s",
             Self::MibPerSecond(_) => "MiB/s",
             Self::Bytes => "bytes",
+            Self::StallMillis => "wall-clock ms",
             Self::SystemCalls => "calls/1,000",
             Self::Instructions => "instructions",
         }
@@ -70,7 +78,9 @@ impl Unit {
 impl Row {
     pub fn unit(&self, clock: Clock) -> Unit {
         match (clock, self.unit) {
-            (Clock::Wall, _) | (_, Unit::Bytes | Unit::SystemCalls) => self.unit,
+            (Clock::Wall, _) | (_, Unit::Bytes | Unit::SystemCalls | Unit::StallMillis) => {
+                self.unit
+            }
             (Clock::Counted, _) => Unit::Instructions,
         }
     }
@@ -79,6 +89,15 @@ impl Row {
     pub fn peers(&self, clock: Clock) -> impl Iterator<Item = Contender> {
         let peers = self.peers.iter().copied().flatten().copied();
         peers.filter(move |peer| clock == Clock::Wall || !peer.polls())
+    }
+
+    /// Ferry, and then its peers.
+    pub fn contenders(&self, clock: Clock) -> impl Iterator<Item = Contender> {
+        iter::once(self.ferry).chain(self.peers(clock))
+    }
+
+    pub fn is_stall(&self) -> bool {
+        matches!(self.unit, Unit::StallMillis)
     }
 
     fn suits(&self, clock: Clock) -> bool {
@@ -148,6 +167,26 @@ const LARGE_SENDS: &[Contender] = &[
     Rstream("-T b -B 4194304", LARGE),
     Rstream("-T n", LARGE),
 ];
+
+const fn load(pattern: &'static str, size: u32, depth: u32) -> Load {
+    Load {
+        pattern,
+        size,
+        depth,
+    }
+}
+
+macro_rules! disk_row {
+    ($name:literal, $title:literal, $load:expr) => {
+        Row {
+            name: $name,
+            title: $title,
+            unit: Unit::MibPerSecond($load.size),
+            ferry: Fio(Driver::Ferry, $load),
+            peers: &[&[Fio(Driver::Nvme, $load), Fio(Driver::Rnbd, $load)]],
+        }
+    };
+}
 
 pub const ROWS: &[Row] = &[
     Row {
@@ -367,6 +406,64 @@ pub const ROWS: &[Row] = &[
         ]],
     },
     Row {
+        name: "session-rtt-64",
+        title: "Round trip, session against plain",
+        unit: Unit::MeanMicros,
+        ferry: Ferry("latency --session"),
+        peers: &[&[Ferry("latency")]],
+    },
+    Row {
+        name: "session-bw-4k",
+        title: "4 KiB, session against plain",
+        unit: Unit::MibPerSecond(PAGE),
+        ferry: Ferry("bandwidth --size 4096 --session"),
+        peers: &[&[Ferry("bandwidth --size 4096")]],
+    },
+    disk_row!(
+        "disk-4k-read",
+        "Disk, 4 KiB reads",
+        load("randread", PAGE, 32)
+    ),
+    disk_row!(
+        "disk-4k-write",
+        "Disk, 4 KiB writes",
+        load("randwrite", PAGE, 32)
+    ),
+    disk_row!(
+        "disk-4k-read-1",
+        "Disk, 4 KiB reads, one at a time",
+        load("randread", PAGE, 1)
+    ),
+    disk_row!(
+        "disk-4k-write-1",
+        "Disk, 4 KiB writes, one at a time",
+        load("randwrite", PAGE, 1)
+    ),
+    disk_row!(
+        "disk-128k-read",
+        "Disk, 128 KiB reads",
+        load("read", 2 * LARGE, 32)
+    ),
+    disk_row!(
+        "disk-128k-write",
+        "Disk, 128 KiB writes",
+        load("write", 2 * LARGE, 32)
+    ),
+    Row {
+        name: "disk-stall",
+        title: "Disk, stall at a cut",
+        unit: Unit::StallMillis,
+        ferry: Stall(Driver::Ferry, load("randrw", PAGE, 32)),
+        peers: &[&[Stall(Driver::Rnbd, load("randrw", PAGE, 32))]],
+    },
+    Row {
+        name: "disk-stall-1",
+        title: "Disk, stall at a cut, one at a time",
+        unit: Unit::StallMillis,
+        ferry: Stall(Driver::Ferry, load("randrw", PAGE, 1)),
+        peers: &[&[Stall(Driver::Rnbd, load("randrw", PAGE, 1))]],
+    },
+    Row {
         name: "connect",
         title: "Connect and close",
         unit: Unit::MeanMicros,
@@ -427,7 +524,8 @@ mod tests {
         for row in ROWS {
             let Ferry(options) = row.ferry else { continue };
             let mut flags = options.split(' ').filter(|word| word.starts_with("--"));
-            let is_workload = |flag| ["--raw", "--batch", "--size", "--zero-copy"].contains(&flag);
+            let is_workload =
+                |flag| ["--raw", "--session", "--batch", "--size", "--zero-copy"].contains(&flag);
             assert!(flags.all(is_workload), "{}", row.name);
         }
     }

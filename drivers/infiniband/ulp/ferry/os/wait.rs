@@ -17,6 +17,13 @@ use kernel::{
     types::Opaque, //
 };
 
+const TASK_KILLABLE: c_int = TASK_UNINTERRUPTIBLE | kernel::bindings::TASK_WAKEKILL as c_int;
+
+fn is_killed() -> bool {
+    // SAFETY: The running task is valid.
+    unsafe { sys::ferry_shim_fatal_signal_pending(current!().as_ptr()) }
+}
+
 #[pin_data]
 pub(crate) struct WaitQueue {
     #[pin]
@@ -52,6 +59,15 @@ impl WaitQueue {
         self.wait_in(TASK_INTERRUPTIBLE, deadline, &mut done)
     }
 
+    /// As [`WaitQueue::wait`], but only a fatal signal ends it, with `EINTR`.
+    pub(crate) fn wait_killable(
+        &self,
+        deadline: Option<u64>,
+        mut done: impl FnMut() -> bool,
+    ) -> Result {
+        self.wait_in(TASK_KILLABLE, deadline, &mut done)
+    }
+
     /// As [`WaitQueue::wait`], whatever signals come. Returns false if the time ran out.
     pub(crate) fn wait_uninterruptible(
         &self,
@@ -78,6 +94,8 @@ impl WaitQueue {
                 break Ok(());
             } else if state == TASK_INTERRUPTIBLE && current!().signal_pending() {
                 break Err(ERESTARTSYS);
+            } else if state == TASK_KILLABLE && is_killed() {
+                break Err(EINTR);
             } else if deadline.is_some_and(|deadline| now_ms() >= deadline) {
                 break Err(ETIME);
             }

@@ -383,6 +383,11 @@ void ferry_shim_init_waitqueue_head(struct wait_queue_head *head)
 	init_waitqueue_head(head);
 }
 
+bool ferry_shim_fatal_signal_pending(struct task_struct *task)
+{
+	return fatal_signal_pending(task);
+}
+
 bool ferry_shim_wq_has_sleeper(struct wait_queue_head *head)
 {
 	return wq_has_sleeper(head);

@@ -46,6 +46,7 @@ bool ferry_shim_is_nowait(const struct kiocb *request);
 void ferry_shim_iov_iter_truncate(struct iov_iter *iter, size_t count);
 bool ferry_shim_pipe_is_full(const struct pipe_inode_info *pipe);
 int ferry_shim_restart_syscall(void);
+bool ferry_shim_fatal_signal_pending(struct task_struct *task);
 
 struct mem_cgroup *ferry_shim_get_current_memcg(void);
 void ferry_shim_get_memcg(struct mem_cgroup *memcg);

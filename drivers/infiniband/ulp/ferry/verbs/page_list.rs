@@ -109,6 +109,18 @@ unsafe impl Send for PageList {}
 // SAFETY: Shared access only reads the bytes and their description.
 unsafe impl Sync for PageList {}
 
+/// An empty list.
+impl Default for PageList {
+    fn default() -> Self {
+        // INVARIANT: It has no bytes.
+        Self {
+            memory: Memory::None,
+            len: 0,
+            allowed: Use::ANY,
+        }
+    }
+}
+
 /// What decides whether a device can take a list.
 #[derive(Clone, Copy)]
 pub(crate) struct Shape {
@@ -255,9 +267,19 @@ impl PageList {
     ///
     /// Fails with `EINVAL` if that is none, or 4 GiB.
     pub fn for_block_io(device: &Device, max_pages: u32, flags: Flags) -> Result<Self> {
+        Self::for_runs(!device.limits().bounces, max_pages, flags)
+    }
+
+    /// As [`PageList::for_block_io`], for a session, whose paths may be on any device. A run of several
+    /// pages then has only whole ones.
+    pub fn for_block_io_on_any_device(max_pages: u32, flags: Flags) -> Result<Self> {
+        Self::for_runs(false, max_pages, flags)
+    }
+
+    fn for_runs(joins_parts: bool, max_pages: u32, flags: Flags) -> Result<Self> {
         let bytes = max_pages.checked_mul(PAGE_SIZE as u32);
         bytes.filter(|&bytes| bytes > 0).ok_or(EINVAL)?;
-        let room = BlockPages::new(max_pages as usize, !device.limits().bounces, flags)?;
+        let room = BlockPages::new(max_pages as usize, joins_parts, flags)?;
         // INVARIANT: It has no bytes.
         Ok(Self {
             memory: Memory::Block(KBox::new(room, flags)?),
@@ -349,6 +371,11 @@ impl PageList {
     /// False only for the pages of a block read, which is how to tell that from a write.
     pub fn is_readable(&self) -> bool {
         self.allowed.reads
+    }
+
+    /// False only for the pages of a block write.
+    pub fn is_writable(&self) -> bool {
+        self.allowed.writes
     }
 
     /// Fails with `EACCES` unless its bytes may be used so.

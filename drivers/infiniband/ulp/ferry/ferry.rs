@@ -69,6 +69,20 @@ pub use queue::{
     State,
     WireKind, //
 };
+pub use session::calls::{
+    Call,
+    CallConfig,
+    CallHandler,
+    CallId,
+    CallServer,
+    Caller,
+    Direction,
+    Ended,
+    Incoming,
+    OwnedCaller,
+    Ran,
+    Service, //
+};
 pub use session::{
     Acceptor,
     Draft,
@@ -181,6 +195,7 @@ module! {
 // Fields are dropped in this order.
 struct Ferry {
     _chardev: chardev::Registration,
+    _calls: session::calls::CallQueues,
     _sessions: session::Sessions,
     _engine: setup::Engine,
 }
@@ -190,6 +205,7 @@ impl kernel::Module for Ferry {
         sys::stack::check()?;
         let engine = setup::Engine::start(module_parameters::listen_on_siw.value() != 0)?;
         let sessions = session::Sessions::start()?;
+        let calls = session::calls::CallQueues::start()?;
         let quota = mem::Usage {
             connections: module_parameters::max_user_connections.value().into(),
             buffer_bytes: u64::from(module_parameters::max_user_buffer_mib.value()) << 20,
@@ -198,6 +214,7 @@ impl kernel::Module for Ferry {
         };
         Ok(Self {
             _chardev: chardev::Registration::new(module, quota)?,
+            _calls: calls,
             _sessions: sessions,
             _engine: engine,
         })

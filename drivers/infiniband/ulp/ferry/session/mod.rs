@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+pub(crate) mod calls;
 mod config;
 mod draft;
 mod exchange;

@@ -27,6 +27,7 @@ const NARROW: Config = Config {
     completion_vector: None,
     busy_poll_us: 0,
     io_mode: crate::IoMode::Messages,
+    purpose: crate::Purpose::Plain,
 };
 
 /// With [`NARROW`], on either wire, and a peer that does not recycle, message 0 arrives and

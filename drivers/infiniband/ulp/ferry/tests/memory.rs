@@ -34,6 +34,7 @@ pub(super) const SMALL: Config = Config {
     completion_vector: None,
     busy_poll_us: 0,
     io_mode: crate::IoMode::Messages,
+    purpose: crate::Purpose::Plain,
 };
 
 pub(super) const EVERYTHING: Rights = Rights {

@@ -2,6 +2,7 @@
 
 //! The steps of a programmed connection, as a [`RemoteQp`] that records them sees them.
 
+use self::Call::*;
 use crate::*;
 use core::net::Ipv4Addr;
 use kernel::{
@@ -15,7 +16,6 @@ use kernel::{
         Delta, //
     }, //
 };
-use Call::*;
 
 const HOST: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 /// Nothing answers there.

@@ -1,0 +1,610 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A caller's table of calls, from their start until they can be handed back.
+//!
+//! A call has a slot here until it ends, and a place at the server from its request to its reply. The
+//! two differ, so that a call that was given up frees its slot while the service is still at it.
+
+use super::{
+    stream,
+    wire::{
+        Key,
+        Name,
+        Reply,
+        Request,
+        Says,
+        Terms,
+        HEADER_SIZE, //
+    },
+    Call,
+    CallId,
+    Direction,
+    Ended,
+    Ran, //
+};
+use crate::{
+    os::now_ms,
+    Draft,
+    IoGrant,
+    Message,
+    PageList,
+    Path,
+    Refused,
+    Rights,
+    Ring,
+    Sent,
+    Session, //
+};
+use core::mem;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+/// How long a server has to let go of a grant, before the path is cut.
+const GRACE_MS: u64 = 1000;
+
+pub(super) const NEVER: u64 = u64::MAX;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Free,
+    /// For a place, for room in the session, or for a path.
+    Waiting,
+    Sent,
+    /// It was given up with that error, and the server may still use its grant.
+    Stopping(Error),
+    /// Its outcome is known, and its pages are not back yet.
+    Ending,
+    Done,
+    /// Its task may take it.
+    Released,
+}
+
+struct Granted {
+    path: Arc<Path>,
+    grant: IoGrant,
+    /// Whether the key is on its way to the server.
+    is_told: bool,
+}
+
+struct Slot {
+    stage: Stage,
+    name: Name,
+    tag: u64,
+    has_task: bool,
+    deadline: u64,
+    request: Request,
+    /// The request while it waits, and then the reply.
+    body: KVVec<u8>,
+    pages: Option<PageList>,
+    granted: Option<Granted>,
+    attempts: u32,
+    outcome: (Result<usize>, Ran),
+    moved: usize,
+}
+
+impl Slot {
+    fn new(max_body: u32) -> Result<Self> {
+        Ok(Self {
+            stage: Stage::Free,
+            name: Name::default(),
+            tag: 0,
+            has_task: false,
+            deadline: NEVER,
+            request: Request::default(),
+            body: KVVec::from_elem(0, max_body as usize, GFP_KERNEL_ACCOUNT)?,
+            pages: None,
+            granted: None,
+            attempts: 0,
+            outcome: (Ok(0), Ran::No),
+            moved: 0,
+        })
+    }
+
+    fn is_open(&self) -> bool {
+        matches!(
+            self.stage,
+            Stage::Waiting | Stage::Sent | Stage::Stopping(_)
+        )
+    }
+
+    /// Grants the pages on some path, unless they are out. `EAGAIN` if that has to wait.
+    fn grant(&mut self, session: &Session, index: u16) -> Result {
+        let is_read = matches!(self.request.bulk, Some((Direction::ToServer, _)));
+        let rights = Rights {
+            remote_read: is_read,
+            remote_write: !is_read,
+            ..Rights::default()
+        };
+        let (mut first, mut refusal) = (None, None);
+        // Paths may be on different devices, of which one may take what another does not.
+        for _ in 0..u8::BITS {
+            let Some(path) = session.next_path().filter(|path| first != Some(path.id())) else {
+                break;
+            };
+            first.get_or_insert(path.id());
+            match path.grant(index.into(), self.pages.take().ok_or(EINVAL)?, rights) {
+                Ok(grant) => {
+                    self.attempts = self.attempts.saturating_add(1);
+                    self.granted = Some(Granted {
+                        path,
+                        grant,
+                        is_told: false,
+                    });
+                    return Ok(());
+                }
+                Err(Refused { error, payload }) => {
+                    self.pages = payload.pages;
+                    refusal = match error {
+                        EAGAIN | ENOTCONN => Some(EAGAIN),
+                        _ => refusal.or(Some(error)),
+                    };
+                }
+            }
+        }
+        Err(refusal.unwrap_or(EAGAIN))
+    }
+
+    /// Queues the key of its grant, and notes the path in `unposted`. False if that has to wait.
+    fn tell(&mut self, unposted: &mut u8) -> bool {
+        let Some(granted) = self.granted.as_mut().filter(|granted| !granted.is_told) else {
+            return true;
+        };
+        let key = Key {
+            name: self.name,
+            attempt: self.attempts,
+            remote: granted.grant.remote(),
+        };
+        granted.is_told = granted.path.queue_aside(&key.encode()).is_ok();
+        *unposted |= 1u8.wrapping_shl(granted.path.index() as u32);
+        granted.is_told
+    }
+
+    fn compose<'a>(&self, session: &'a Session, inline_len: usize) -> Result<Draft<'a>> {
+        let body = self.body.get(..self.request.body_len).ok_or(EINVAL)?;
+        let header = (self.name, Says::Request(self.request));
+        let mut draft = stream::draft(session, header, body, inline_len)?;
+        let Some(pages) = self.pages.as_ref().filter(|_| inline_len > 0) else {
+            return Ok(draft);
+        };
+        let (mut skip, mut done) = (HEADER_SIZE + body.len(), 0);
+        for part in draft.parts_mut() {
+            let (before, room) = part.split_at_mut(skip.min(part.len()));
+            pages.read_at(done, room)?;
+            (skip, done) = (skip - before.len(), done + room.len());
+        }
+        Ok(draft)
+    }
+
+    /// Copies what follows a reply's header, whose length has been checked.
+    fn keep(&mut self, message: &Message<'_>, body_len: usize, inline_len: usize) -> Result {
+        message.read_at(HEADER_SIZE, self.body.get_mut(..body_len).ok_or(EPROTO)?)?;
+        let Some(pages) = self.pages.as_mut().filter(|_| inline_len > 0) else {
+            return Ok(());
+        };
+        let (mut skip, mut done) = (HEADER_SIZE + body_len, 0);
+        for part in message.parts() {
+            let (before, bytes) = part.split_at(skip.min(part.len()));
+            pages.write_at(done, bytes)?;
+            (skip, done) = (skip - before.len(), done + bytes.len());
+        }
+        Ok(())
+    }
+}
+
+/// A place at the server.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    /// 0 while it is free.
+    number: u64,
+    request: Request,
+    is_cancel_due: bool,
+}
+
+/// What [`Outgoing::next_done`] has found.
+pub(super) enum Done<'a> {
+    ForHandler(Ended<'a>),
+    /// The task that waits for this slot can [`Outgoing::collect`] it.
+    ForTask(usize),
+}
+
+/// Each ring has room for all slots or places. The caller's lock guards it.
+pub(super) struct Outgoing {
+    terms: Terms,
+    slots: KVVec<Slot>,
+    free: Ring<u16>,
+    waiting: Ring<u16>,
+    done: Ring<u16>,
+    places: KVVec<Place>,
+    free_places: Ring<u16>,
+    count: u64,
+    /// A call that has been sent may need a grant, its key or its cancellation to follow.
+    has_chores: bool,
+    /// Whether the session has messages that wait for a doorbell, and which paths have keys that do.
+    unposted: (bool, u8),
+    /// No deadline is earlier than this.
+    pub(super) alarm: u64,
+    /// Why no more calls are taken.
+    pub(super) closed: Option<Error>,
+}
+
+/// A call's number has its slot in the low bits.
+pub(super) fn slot_of(number: u64) -> u16 {
+    number as u16
+}
+
+impl Outgoing {
+    /// It sends nothing before [`Outgoing::agree`]. Sleeps.
+    pub(super) fn new(asked: Terms) -> Result<Self> {
+        let depth = asked.depth as usize;
+        let mut this = Self {
+            terms: Terms::default(),
+            slots: KVVec::with_capacity(depth, GFP_KERNEL_ACCOUNT)?,
+            free: Ring::with_capacity(depth)?,
+            waiting: Ring::with_capacity(depth)?,
+            done: Ring::with_capacity(depth)?,
+            places: KVVec::from_elem(Place::default(), depth, GFP_KERNEL_ACCOUNT)?,
+            free_places: Ring::with_capacity(depth)?,
+            count: 0,
+            has_chores: false,
+            unposted: (false, 0),
+            alarm: NEVER,
+            closed: None,
+        };
+        for index in 0..u16::try_from(depth)? {
+            let slot = Slot::new(asked.max_body)?;
+            this.slots.push(slot, GFP_KERNEL_ACCOUNT)?;
+            let _ = this.free.push_back(index);
+        }
+        Ok(this)
+    }
+
+    /// `terms` are within those that were asked for.
+    pub(super) fn agree(&mut self, terms: Terms) {
+        self.terms = terms;
+        for place in 0..terms.depth as u16 {
+            let _ = self.free_places.push_back(place);
+        }
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        !self.free.is_empty()
+    }
+
+    pub(super) fn has_done(&self) -> bool {
+        !self.done.is_empty()
+    }
+
+    /// Whether it is closed, and every call has been handed back.
+    pub(super) fn is_over(&self) -> bool {
+        self.closed.is_some() && self.free.is_full()
+    }
+
+    /// Gives `call` a slot and takes its pages, or fails and leaves them.
+    pub(super) fn admit(
+        &mut self,
+        call: &mut Call<'_>,
+        deadline: u64,
+        has_task: bool,
+    ) -> Result<CallId> {
+        self.closed.map_or(Ok(()), Err)?;
+        let request = Request {
+            body_len: call.request.len(),
+            bulk: call.bulk.as_ref().map(|(way, pages)| (*way, pages.len())),
+        };
+        match &call.bulk {
+            _ if request.body_len > self.terms.max_body as usize => Err(EMSGSIZE),
+            _ if request.bulk_len() > self.terms.max_bulk as usize => Err(EMSGSIZE),
+            Some((_, pages)) if pages.is_empty() => Err(EINVAL),
+            Some((Direction::ToServer, pages)) if !pages.is_readable() => Err(EACCES),
+            Some((Direction::FromServer, pages)) if !pages.is_writable() => Err(EACCES),
+            _ => Ok(()),
+        }?;
+        let index = self.free.pop_front().ok_or(EAGAIN)?;
+        let slot = self.slots.get_mut(usize::from(index)).ok_or(EINVAL)?;
+        let body = slot.body.get_mut(..request.body_len).ok_or(EINVAL)?;
+        body.copy_from_slice(call.request);
+        self.count = self.count.wrapping_add(1);
+        slot.name.number = (self.count << u16::BITS) | u64::from(index);
+        (slot.stage, slot.request, slot.tag) = (Stage::Waiting, request, call.tag);
+        (slot.deadline, slot.has_task) = (deadline, has_task);
+        (slot.attempts, slot.moved) = (0, 0);
+        slot.pages = call.bulk.take().map(|(_, pages)| pages);
+        self.alarm = self.alarm.min(deadline);
+        let _ = self.waiting.push_back(index);
+        Ok(CallId(slot.name.number))
+    }
+
+    /// Queues all that can go now.
+    pub(super) fn advance(&mut self, session: &Session) {
+        if mem::take(&mut self.has_chores) {
+            self.do_chores(session);
+        }
+        while let (Some(&mut index), Some(&mut place)) =
+            (self.waiting.get_mut(0), self.free_places.get_mut(0))
+        {
+            match self.send(session, index, place) {
+                Err(EAGAIN) => break,
+                Err(error) => self.settle(index, Err(error), Ran::No),
+                Ok(()) => drop(self.free_places.pop_front()),
+            }
+            self.waiting.pop_front();
+        }
+    }
+
+    /// What rings the doorbells for all that has been queued. That needs no lock.
+    #[must_use]
+    pub(super) fn doorbell(&mut self) -> impl FnOnce(&Session) {
+        let (messages, paths) = mem::take(&mut self.unposted);
+        move |session| {
+            if messages {
+                session.post_queued();
+            }
+            (0..(u8::BITS - paths.leading_zeros()) as usize)
+                .filter(|index| (paths >> index) & 1 != 0)
+                .filter_map(|index| session.path(index))
+                .for_each(|path| path.post_queued());
+        }
+    }
+
+    fn send(&mut self, session: &Session, index: u16, place: u16) -> Result {
+        let slot = self.slots.get_mut(usize::from(index)).ok_or(EINVAL)?;
+        let entry = self.places.get_mut(usize::from(place)).ok_or(EINVAL)?;
+        slot.name.place = place;
+        let request = slot.request;
+        let draft = slot.compose(session, request.inline_len(&self.terms))?;
+        // First, so that the service never runs for pages that cannot be granted.
+        if !self.terms.is_inline(request.bulk_len()) {
+            slot.grant(session, index)?;
+        }
+        draft.queue()?;
+        slot.stage = Stage::Sent;
+        *entry = Place {
+            number: slot.name.number,
+            request,
+            is_cancel_due: false,
+        };
+        self.unposted.0 = true;
+        self.has_chores |= !slot.tell(&mut self.unposted.1);
+        Ok(())
+    }
+
+    fn do_chores(&mut self, session: &Session) {
+        for index in 0..self.slots.len() as u16 {
+            let Some(slot) = self.slots.get_mut(usize::from(index)) else {
+                break;
+            };
+            if slot.stage != Stage::Sent || self.terms.is_inline(slot.request.bulk_len()) {
+                continue;
+            }
+            let granted = match slot.granted {
+                Some(_) => Ok(()),
+                None => slot.grant(session, index),
+            };
+            match granted {
+                Ok(()) => self.has_chores |= !slot.tell(&mut self.unposted.1),
+                Err(EAGAIN) => self.has_chores = true,
+                Err(error) => self.give_up(index, error),
+            }
+        }
+        for (place, entry) in (0..).zip(self.places.iter_mut()) {
+            if entry.is_cancel_due {
+                let number = entry.number;
+                entry.is_cancel_due =
+                    !stream::notify(session, Name { place, number }, Says::Cancel);
+                self.has_chores |= entry.is_cancel_due;
+                self.unposted.0 = true;
+            }
+        }
+    }
+
+    /// Fixes the outcome of a call whose grant the server does not use.
+    fn settle(&mut self, index: u16, result: Result<usize>, ran: Ran) {
+        let Some(slot) = self.slots.get_mut(usize::from(index)) else {
+            return;
+        };
+        (slot.outcome, slot.deadline) = ((result, ran), NEVER);
+        if let Some(granted) = &slot.granted {
+            granted.path.end_grant(granted.grant);
+            slot.stage = Stage::Ending;
+        } else {
+            slot.stage = Stage::Done;
+            let _ = self.done.push_back(index);
+        }
+    }
+
+    /// As [`Outgoing::settle`], whatever the server does.
+    fn cut(&mut self, index: u16, error: Error) {
+        let Some(slot) = self.slots.get_mut(usize::from(index)) else {
+            return;
+        };
+        match &slot.granted {
+            Some(granted) if granted.is_told => {
+                granted.path.abort();
+                (slot.stage, slot.deadline) = (Stage::Ending, NEVER);
+                slot.outcome = (Err(error), Ran::Maybe);
+            }
+            _ => self.settle(index, Err(error), Ran::Maybe),
+        }
+    }
+
+    fn give_up(&mut self, index: u16, error: Error) {
+        let Some(slot) = self.slots.get_mut(usize::from(index)) else {
+            return;
+        };
+        if slot.stage == Stage::Waiting {
+            self.waiting.remove_first(|&waiting| waiting == index);
+            return self.settle(index, Err(error), Ran::No);
+        } else if slot.stage != Stage::Sent {
+            return;
+        }
+        if let Some(place) = self.places.get_mut(usize::from(slot.name.place)) {
+            (place.is_cancel_due, self.has_chores) = (true, true);
+        }
+        if slot.granted.as_ref().is_some_and(|granted| granted.is_told) {
+            (slot.stage, slot.deadline) = (Stage::Stopping(error), now_ms() + GRACE_MS);
+            self.alarm = self.alarm.min(slot.deadline);
+        } else {
+            self.settle(index, Err(error), Ran::Maybe);
+        }
+    }
+
+    fn open_slot(&mut self, number: u64) -> Option<&mut Slot> {
+        let slot = self.slots.get_mut(usize::from(slot_of(number)))?;
+        (slot.name.number == number && slot.is_open()).then_some(slot)
+    }
+
+    pub(super) fn cancel(&mut self, CallId(number): CallId, error: Error) {
+        if self.open_slot(number).is_some() {
+            self.give_up(slot_of(number), error);
+        }
+    }
+
+    /// Takes no more calls, and gives up those that it has.
+    pub(super) fn close(&mut self, error: Error) {
+        if self.closed.is_none() {
+            self.closed = Some(error);
+            (0..self.slots.len() as u16).for_each(|index| self.give_up(index, error));
+        }
+    }
+
+    /// As [`Outgoing::close`], when nothing more will come from the server.
+    pub(super) fn fail(&mut self, error: Error) {
+        self.close(error);
+        self.expire(NEVER - 1);
+    }
+
+    /// Acts on the deadlines up to `now`, and sets the alarm.
+    pub(super) fn expire(&mut self, now: u64) {
+        if now < self.alarm {
+            return;
+        }
+        self.alarm = NEVER;
+        for index in 0..self.slots.len() as u16 {
+            match self.slots.get(usize::from(index)) {
+                Some(slot) if slot.deadline > now => self.alarm = self.alarm.min(slot.deadline),
+                Some(&Slot {
+                    stage: Stage::Stopping(error),
+                    ..
+                }) => self.cut(index, error),
+                _ => self.give_up(index, ETIME),
+            }
+        }
+    }
+
+    /// Takes a message of the server's. After an error the session must end.
+    pub(super) fn receive(&mut self, message: &Message<'_>) -> Result {
+        let (name, says) = stream::header_of(message, &self.terms)?;
+        let place = self.places.get(usize::from(name.place));
+        let request = place
+            .filter(|place| place.number == name.number && name.number != 0)
+            .ok_or(EPROTO)?
+            .request;
+        match says {
+            Says::Reply(reply) => self.receive_reply(name, &request, reply, message),
+            Says::Stopped if message.len() == HEADER_SIZE => {
+                match self.open_slot(name.number).map(|slot| slot.stage) {
+                    Some(Stage::Stopping(error)) => {
+                        self.settle(slot_of(name.number), Err(error), Ran::Maybe)
+                    }
+                    Some(_) => return Err(EPROTO),
+                    None => {}
+                }
+                Ok(())
+            }
+            _ => Err(EPROTO),
+        }
+    }
+
+    fn receive_reply(
+        &mut self,
+        name: Name,
+        request: &Request,
+        reply: Reply,
+        message: &Message<'_>,
+    ) -> Result {
+        let (body_len, inline_len) = (reply.body_len(), reply.inline_len(&self.terms, request));
+        if reply.moved > request.bulk_len() || message.len() != HEADER_SIZE + body_len + inline_len
+        {
+            return Err(EPROTO);
+        }
+        // A call that was given up has ended already, and only its place is left.
+        if let Some(slot) = self.open_slot(name.number) {
+            slot.keep(message, body_len, inline_len)?;
+            slot.moved = reply.moved;
+            let result = match (slot.stage, reply.result) {
+                (Stage::Stopping(error), Err(ECANCELED)) => Err(error),
+                (_, result) => result,
+            };
+            let ran = if reply.ran { Ran::Yes } else { Ran::No };
+            self.settle(slot_of(name.number), result, ran);
+        }
+        *self.places.get_mut(usize::from(name.place)).ok_or(EPROTO)? = Place::default();
+        // The server's memory for the last place is the likeliest to be in its cache.
+        let _ = self.free_places.push_front(name.place);
+        Ok(())
+    }
+
+    /// Takes back the pages of a grant that was ended, or that has lost its path.
+    pub(super) fn grant_ended(&mut self, sent: Sent) {
+        let index = sent.tag as u16;
+        let Some(slot) = self.slots.get_mut(usize::from(index)) else {
+            return;
+        };
+        (slot.granted, slot.pages) = (None, sent.payload.pages);
+        let kept = slot.pages.is_none().then_some(EBUSY);
+        match (slot.stage, slot.outcome) {
+            (Stage::Ending, (result, ran)) => self.settle(index, kept.map_or(result, Err), ran),
+            (Stage::Stopping(error), _) => {
+                self.settle(index, Err(kept.unwrap_or(error)), Ran::Maybe)
+            }
+            _ if kept.is_some() => self.give_up(index, EBUSY),
+            _ => self.has_chores = true,
+        }
+    }
+
+    /// The next call that has ended. For the handler its slot is freed, and the reply put in `spare`,
+    /// which must be as long as a slot's buffer.
+    pub(super) fn next_done<'a>(&mut self, spare: &'a mut KVVec<u8>) -> Option<Done<'a>> {
+        let index = self.done.pop_front()?;
+        let slot = self.slots.get_mut(usize::from(index))?;
+        if slot.has_task {
+            slot.stage = Stage::Released;
+            return Some(Done::ForTask(index.into()));
+        }
+        mem::swap(&mut slot.body, spare);
+        self.hand_back(index, spare).map(Done::ForHandler)
+    }
+
+    /// Whether a task can [`Outgoing::collect`] its call.
+    pub(super) fn is_released(&self, CallId(number): CallId) -> bool {
+        let slot = self.slots.get(usize::from(slot_of(number)));
+        slot.is_some_and(|slot| slot.stage == Stage::Released)
+    }
+
+    /// Frees the slot of a task's call, and copies the reply.
+    pub(super) fn collect<'a>(&mut self, id: CallId, reply: &'a mut [u8]) -> Option<Ended<'a>> {
+        let slot = self.slots.get(usize::from(slot_of(id.0)))?;
+        let len = slot.outcome.0.unwrap_or(0);
+        if let (Some(room), Some(body)) = (reply.get_mut(..len), slot.body.get(..len)) {
+            room.copy_from_slice(body);
+        }
+        self.hand_back(slot_of(id.0), reply)
+    }
+
+    fn hand_back<'a>(&mut self, index: u16, reply: &'a [u8]) -> Option<Ended<'a>> {
+        let slot = self.slots.get_mut(usize::from(index))?;
+        let (result, ran) = slot.outcome;
+        slot.stage = Stage::Free;
+        let _ = self.free.push_front(index);
+        Some(Ended {
+            tag: slot.tag,
+            result: result.and_then(|len| reply.get(..len).ok_or(EMSGSIZE)),
+            ran,
+            pages: slot.pages.take(),
+            moved: slot.moved,
+        })
+    }
+}

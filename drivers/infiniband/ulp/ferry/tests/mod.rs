@@ -10,4 +10,5 @@ mod memory;
 mod page_sends;
 mod programmed;
 mod providers;
+mod sessions;
 mod testbed;

@@ -31,7 +31,7 @@ pub(super) const MESSAGE_SIZE: usize = 2000;
 #[derive(Clone, Copy)]
 pub(super) struct Adapter {
     pub(super) name: &'static str,
-    address: Ipv4Addr,
+    pub(super) address: Ipv4Addr,
     /// Its connections are by address, and those of the others are fixed.
     pub(super) iwarp: bool,
     /// What Ferry should allow, where DMA bounces.
@@ -254,7 +254,7 @@ pub(super) struct End {
     _registration: Registration,
 }
 
-fn register() -> Result<Registration> {
+pub(super) fn register() -> Result<Registration> {
     Registration::new(this_module::<crate::LocalModule>())
 }
 

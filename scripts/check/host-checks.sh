@@ -7,7 +7,8 @@
 host_checks=(
 	lint/{rustfmt,shellcheck,abi,docs,ruff,mypy,layers,clippy_programs}
 	lint/{checkpatch,kernel_doc,providers}
-	unit/{cargo,judge,steps,mirror,abi_record,layers,kernel_advice,stack,python,pip_install,misuse}
+	unit/{cargo,judge,steps,mirror,abi_record,layers,kernel_advice,stack,python,pip_install}
+	unit/{session_model,misuse}
 	lint/{rustdoc,clippy_stock,clippy_kernel}
 )
 
@@ -106,7 +107,11 @@ lint_clippy_stock() {
 }
 
 unit_cargo() {
-	in_workspace cargo test --locked --workspace --exclude ferry-tests
+	in_workspace cargo test --locked --workspace --exclude ferry-tests --exclude ferry-model
+}
+
+unit_session_model() {
+	in_workspace cargo test --locked --package ferry-model
 }
 
 unit_judge() {

@@ -251,7 +251,10 @@ mod suite {
             ..config()
         };
         let pair = Pair::on(&[Adapter::RXE], &config)?;
+        pair.dialler.send(&[])?;
+        pair.dialler.flush()?;
         crash(&pair.dialler)?;
+        pair.acceptor.read(0)?.consume();
         assert_eq!(
             pair.acceptor.read(PATIENCE_MS as u32).err(),
             Some(ETIMEDOUT)

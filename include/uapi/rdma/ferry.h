@@ -1234,8 +1234,9 @@ struct ferry_grant {
  * above the last id.
  *
  * With %FERRY_ASK_PATHS it fills the array with &struct ferry_path_entry instead,
- * for the session whose id is @start. It is ENOENT if that is no session, and
- * ERANGE if there are more paths than @capacity.
+ * for the session whose id is @start, or if that is all ones, for the file's own.
+ * It is ENOENT if that is no session, and ERANGE if there are more paths than
+ * @capacity.
  *
  * With %FERRY_ASK_GRANTS it fills the array with &struct ferry_grant instead,
  * for the connection whose id is @start. That needs CAP_NET_ADMIN, or is EPERM.

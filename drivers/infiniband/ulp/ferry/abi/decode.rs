@@ -17,6 +17,7 @@ use crate::{
         IoMode,
         MAX_COPY, //
     },
+    session::SessionConfig,
     setup::Selector,
     uapi::{
         self,
@@ -70,6 +71,31 @@ pub(crate) fn config_by_address(raw: &uapi::ferry_config, flags: u32) -> Result<
         raw: flags & uapi::FERRY_RAW != 0,
         ..config(raw)?
     })
+}
+
+/// With `FERRY_SESSION` in `flags`, as a dial or a listener has them.
+pub(crate) fn session_config(raw: &uapi::ferry_config, flags: u32) -> Result<SessionConfig> {
+    let of_paths = uapi::ferry_config {
+        window: 0,
+        outage_ms: 0,
+        ..*raw
+    };
+    Ok(SessionConfig {
+        path: config_by_address(&of_paths, flags & !uapi::FERRY_SESSION)?,
+        window: raw.window,
+        outage_ms: raw.outage_ms,
+    })
+}
+
+/// What a plain connection would get, and what a session would if `flags` ask for one.
+pub(crate) fn config_or_session(
+    raw: &uapi::ferry_config,
+    flags: u32,
+) -> Result<(Config, Option<SessionConfig>)> {
+    match flags & uapi::FERRY_SESSION {
+        0 => config_by_address(raw, flags).map(|config| (config, None)),
+        _ => session_config(raw, flags).map(|config| (config.path, Some(config))),
+    }
 }
 
 pub(crate) fn traffic_class(raw: u8, flags: u32) -> Result<Option<u8>> {

@@ -14,7 +14,9 @@ use crate::{
     Limit,
     Listener,
     PortInfo,
+    Purpose,
     RequestInfo,
+    Session,
     State,
     Transport,
     WireKind, //
@@ -163,13 +165,21 @@ pub(crate) fn wire(kind: Option<WireKind>) -> u32 {
     }
 }
 
-/// The wire that `config` offers.
-pub(crate) fn offered_wire(config: &Config) -> Option<WireKind> {
-    Some(if config.raw {
-        WireKind::Raw
-    } else {
-        WireKind::Paced
-    })
+/// The wire that a listener offers, or that a request would get.
+pub(crate) fn offered_wire(config: &Config) -> u32 {
+    match config.purpose {
+        _ if config.raw => uapi::FERRY_WIRE_RAW,
+        Purpose::Plain => uapi::FERRY_WIRE_PACED,
+        _ => uapi::FERRY_WIRE_SESSION,
+    }
+}
+
+/// Sleeps.
+pub(crate) fn session_addresses(session: &Session) -> uapi::ferry_addresses {
+    uapi::ferry_addresses {
+        wire: uapi::FERRY_WIRE_SESSION,
+        ..addresses(&session.addresses(), None)
+    }
 }
 
 pub(crate) fn addresses(ends: &Addresses, kind: Option<WireKind>) -> uapi::ferry_addresses {
@@ -189,13 +199,14 @@ pub(crate) fn addresses(ends: &Addresses, kind: Option<WireKind>) -> uapi::ferry
 pub(crate) fn request(info: &RequestInfo) -> uapi::ferry_addresses {
     uapi::ferry_addresses {
         request: info.id,
-        ..addresses(&info.addresses, offered_wire(&info.config))
+        wire: offered_wire(&info.config),
+        ..addresses(&info.addresses, None)
     }
 }
 
 pub(crate) fn listener_address(listener: &Listener) -> uapi::ferry_addresses {
     uapi::ferry_addresses {
-        wire: wire(offered_wire(listener.config())),
+        wire: offered_wire(listener.config()),
         local: address(Some(listener.local_address())),
         ..Default::default()
     }

@@ -3,11 +3,20 @@
 //! The ioctls that connect by address.
 
 use super::{
+    connection::FileHandler,
     file::{
         FerryFile,
         Role, //
     },
-    listener::FileListener, //
+    listener::{
+        AnyListener,
+        FileListener, //
+    },
+    session::{
+        FileSession,
+        Offer,
+        SessionEvents, //
+    }, //
 };
 use crate::{
     abi::{
@@ -38,7 +47,12 @@ use crate::{
         self,
         check_flags,
         check_zero, //
-    }, //
+    },
+    Acceptor,
+    OwnedSession,
+    Purpose,
+    SessionListener,
+    Until, //
 };
 use kernel::{
     prelude::*,
@@ -49,7 +63,7 @@ use kernel::{
 pub(super) fn dial(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<(), SetupError> {
     let request: uapi::ferry_dial = uapi::read(argument)?;
     check_zero(&request.reserved)?;
-    let config = decode::config_by_address(&request.config, request.flags)?;
+    let (config, session) = decode::config_or_session(&request.config, request.flags)?;
     let class = decode::traffic_class(request.traffic_class, request.flags)?;
     let dial = Dial {
         peer: decode::address(&request.peer, Field::PeerAddress)?,
@@ -69,16 +83,39 @@ pub(super) fn dial(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<()
         .is_none()
     {
         let _setup = file.begin_setup()?;
-        let config = config.resolve_for_any_device()?;
-        let (account, handler) = file.prepare(&config, None)?;
-        let client = file.client(Some(account))?.with_traffic_class(class);
-        let connection = client.dial(&file.net, &dial, &config, None, handler.clone())?;
-        file.hold(connection, handler, request.config.idle_timeout_ms)?;
+        let idle_timeout_ms = request.config.idle_timeout_ms;
+        if let Some(config) = session {
+            let config = config.resolve()?;
+            let events = SessionEvents::new(file.owner, &config, file.pollers.clone())?;
+            let plain = FileHandler::new(file.pollers.clone())?;
+            let client = file.client(None)?.with_traffic_class(class);
+            let made = OwnedSession::offer(
+                &client,
+                &file.net,
+                &dial,
+                &config,
+                events.clone(),
+                plain.clone(),
+            )?;
+            file.offer.lock().0 = Some(Offer::new(made, (events, plain), idle_timeout_ms));
+            // A poller may have missed an answer that came before the file held this.
+            file.pollers.wake_all();
+        } else {
+            let config = config.resolve_for_any_device()?;
+            let (account, handler) = file.prepare(&config, None)?;
+            let client = file.client(Some(account))?.with_traffic_class(class);
+            let connection = client.dial(&file.net, &dial, &config, None, handler.clone())?;
+            file.hold(connection, handler, idle_timeout_ms)?;
+        }
     }
     if wait == Wait::Never {
         return Err(EINPROGRESS.into());
     }
-    let result = file.connected()?.connection.wait_connected();
+    let result = file.await_role(wait, false).and_then(|role| match role {
+        Role::Connection(held) => held.connection.wait_connected(),
+        Role::Session(held) => held.session.wait_connected(),
+        Role::Listener(_) => Err(EBADFD),
+    });
     if result == Err(ERESTARTSYS) {
         file.setup.lock().interrupted_dial = Some(request);
     }
@@ -89,7 +126,8 @@ pub(super) fn dial(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<()
 pub(super) fn listen(file: &FerryFile, argument: UserPtr) -> Result<(), SetupError> {
     let request: uapi::ferry_listen = uapi::read(argument)?;
     check_zero(&request.reserved)?;
-    let config = decode::config_by_address(&request.config, request.flags & !uapi::FERRY_SHARED)?;
+    let flags = request.flags & !uapi::FERRY_SHARED;
+    let (config, session) = decode::config_or_session(&request.config, flags)?;
     let class = decode::traffic_class(request.traffic_class, request.flags)?;
     let sizes = [request.shared_connections, request.shared_buffers];
     let sizes = decode::used_if(request.flags & uapi::FERRY_SHARED != 0, sizes)?;
@@ -101,6 +139,10 @@ pub(super) fn listen(file: &FerryFile, argument: UserPtr) -> Result<(), SetupErr
         address: decode::address(&request.local, Field::LocalAddress)?,
         queue_length: request.queue_length,
     };
+    // A session's later paths could outlive the charge for the pool.
+    if session.is_some() && listen.sharing.is_some() {
+        return Err(Field::SharedBuffers.error(EINVAL));
+    }
     let _setup = file.begin_setup()?;
     let usage = Usage {
         connections: 1,
@@ -109,12 +151,14 @@ pub(super) fn listen(file: &FerryFile, argument: UserPtr) -> Result<(), SetupErr
     };
     let charge = Arc::new(Charge::new(file.owner, usage)?, GFP_KERNEL)?;
     let quotas = Quotas::get()?;
-    let listener = file.client(None)?.with_traffic_class(class).listen(
-        &file.net,
-        &listen,
-        &config,
-        file.pollers.clone(),
-    )?;
+    let client = file.client(None)?.with_traffic_class(class);
+    let (net, pollers) = (&file.net, file.pollers.clone());
+    let listener = match session {
+        None => AnyListener::Plain(client.listen(net, &listen, &config, pollers)?),
+        Some(config) => AnyListener::Sessions(SessionListener::new(
+            &client, net, &listen, &config, pollers,
+        )?),
+    };
     file.take_role(Role::Listener(FileListener::new(
         listener,
         request.config.idle_timeout_ms,
@@ -130,12 +174,34 @@ pub(super) fn next_request(file: &FerryFile, wait: Wait) -> Result<uapi::ferry_a
 }
 
 pub(super) fn addresses(file: &FerryFile) -> Result<uapi::ferry_addresses> {
-    if let Ok(held) = file.listening() {
-        return Ok(encode::listener_address(&held.listener));
+    match file.look(|offer| offer.held.session.addresses()) {
+        Ok(Role::Listener(held)) => Ok(encode::listener_address(&held.listener)),
+        Ok(Role::Connection(held)) => {
+            let addresses = held.connection.addresses().ok_or(EBADFD)?;
+            let wire = held.connection.snapshot().wire;
+            Ok(encode::addresses(&addresses, wire))
+        }
+        Ok(Role::Session(held)) => Ok(encode::session_addresses(&held.session)),
+        Err(offered) => Ok(encode::addresses(&offered.ok_or(EBADFD)?, None)),
     }
-    let connection = &file.connected()?.connection;
-    let addresses = connection.addresses().ok_or(EBADFD)?;
-    Ok(encode::addresses(&addresses, connection.snapshot().wire))
+}
+
+#[inline(never)]
+pub(super) fn add_path(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<(), SetupError> {
+    let request: uapi::ferry_path = uapi::read(argument)?;
+    check_flags(request.flags, 0)?;
+    match file.await_role(wait, false)? {
+        Role::Session(held) => held.session.add_route(
+            decode::address(&request.peer, Field::PeerAddress)?,
+            decode::optional_address(&request.local, Field::LocalAddress)?,
+        ),
+        Role::Listener(held) if held.acceptor().is_some() => {
+            check_zero(&request.peer)?;
+            let local = decode::address(&request.local, Field::LocalAddress)?;
+            held.listener.add_address(local)
+        }
+        _ => Err(Field::Paths.error(ENOPROTOOPT)),
+    }
 }
 
 /// Calls `answer` for the request numbered `id`, or for 0 for the oldest that no other thread
@@ -169,18 +235,32 @@ pub(super) fn accept(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<
         Wait::Allowed.unless(answer.flags != 0),
     )?;
     let accepted = new_file.state();
-    let (request, handler) = answer_request(file, answer.request, wait, |held, info| {
+    let (request, handler, events) = answer_request(file, answer.request, wait, |held, info| {
         // These come first, so that a refusal leaves the request in the queue.
-        info.check_acceptance(private_data)?;
+        let acceptor = (held.acceptor()).filter(|_| info.config.purpose == Purpose::NewSession);
+        match acceptor {
+            Some(_) => Acceptor::check_acceptance(private_data),
+            None => info.check_acceptance(private_data),
+        }?;
         let pool = info.config.shared.then(|| held.charge.clone());
-        let (account, handler) =
-            held.charge_for(info.id, wait, || accepted.prepare(&info.config, pool))?;
+        let ((account, handler), events) = held.charge_for(info.id, wait, || {
+            let pollers = accepted.pollers.clone();
+            let events = acceptor.map(|to| SessionEvents::new(file.owner, to.config(), pollers));
+            Ok((accepted.prepare(&info.config, pool)?, events.transpose()?))
+        })?;
         let mut request = held.listener.take(info.id)?;
         request.creator.account = Some(account);
-        Ok((request, handler))
+        Ok((request, handler, events))
     })?;
-    let connection = request.accept(private_data, None, handler.clone())?;
-    accepted.hold(connection, handler, file.listening()?.idle_timeout_ms)?;
+    let held = file.listening()?;
+    if let Some((acceptor, events)) = held.acceptor().zip(events) {
+        let session = acceptor.accept(request, private_data, events.clone())?;
+        let session = FileSession::new(session, events, held.idle_timeout_ms);
+        accepted.take_role(Role::Session(session))?;
+    } else {
+        let connection = request.accept(private_data, None, handler.clone())?;
+        accepted.hold(connection, handler, held.idle_timeout_ms)?;
+    }
     Ok(new_file.install())
 }
 
@@ -199,5 +279,9 @@ pub(super) fn reject(file: &FerryFile, argument: UserPtr, wait: Wait) -> Result<
 
 pub(super) fn shutdown(file: &FerryFile, request: &uapi::ferry_shutdown) -> Result {
     let until = decode::until(request.until)?;
-    file.connected()?.connection.shutdown(until)
+    match file.await_role(Wait::Allowed.unless(until == Until::Queued), false)? {
+        Role::Connection(held) => held.connection.shutdown(until),
+        Role::Session(held) => held.shutdown(until),
+        Role::Listener(_) => Err(EBADFD),
+    }
 }

@@ -8,7 +8,12 @@ use super::{
         FileHandler, //
     },
     listener::FileListener,
-    refusals::Refusals, //
+    refusals::Refusals,
+    session::{
+        Choice,
+        FileSession,
+        Offer, //
+    }, //
 };
 use crate::{
     conn::OwnedConnection,
@@ -19,6 +24,7 @@ use crate::{
         Usage, //
     },
     os::{
+        chardev::Wait,
         NetNamespace,
         PollQueue,
         Published, //
@@ -45,6 +51,7 @@ pub(super) static CLIENT: Published<Client> = Published::new();
 pub(super) enum Role {
     Connection(FileConnection),
     Listener(FileListener),
+    Session(FileSession),
 }
 
 #[pin_data]
@@ -52,12 +59,24 @@ pub(super) struct FerryFile {
     pub(super) net: NetNamespace,
     pub(super) owner: Kuid,
     pub(super) pollers: Arc<PollQueue>,
-    pub(super) role: SetOnce<Role>,
+    role: SetOnce<Role>,
+    /// A dial that may yet give either a session or a connection. The next call after the peer's
+    /// answer makes it the role.
+    #[pin]
+    pub(super) offer: Mutex<Offered>,
     /// Held while the file gets its role, so that a call that is refused has reached no peer.
     #[pin]
     pub(super) setup: Mutex<SetupState>,
     #[pin]
     pub(super) refusals: Mutex<Refusals>,
+}
+
+pub(super) struct Offered(pub(super) Option<Offer>);
+
+impl Drop for Offered {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Offer::withdraw);
+    }
 }
 
 #[derive(Default)]
@@ -74,15 +93,64 @@ impl FerryFile {
             owner,
             pollers,
             role: SetOnce::new(),
+            offer <- new_mutex!(Offered(None), "FerryFile::offer"),
             setup <- new_mutex!(SetupState::default(), "FerryFile::setup"),
             refusals <- new_mutex!(Refusals::default(), "FerryFile::refusals"),
         });
         KBox::pin_init(state, GFP_KERNEL_ACCOUNT)
     }
 
-    pub(super) fn connected(&self) -> Result<&FileConnection> {
+    /// Returns the role, or else what `ask` says of the offer if there is one.
+    #[inline(always)]
+    pub(super) fn look<T>(&self, ask: impl FnOnce(&Offer) -> T) -> Result<&Role, Option<T>> {
+        self.role.as_ref().map_or_else(|| self.settle(ask), Ok)
+    }
+
+    #[cold]
+    fn settle<T>(&self, ask: impl FnOnce(&Offer) -> T) -> Result<&Role, Option<T>> {
+        let Offered(offer) = &mut *self.offer.lock();
+        if let Some(decided) = offer.take_if(|offer| offer.is_decided()) {
+            // Pollers have heard of the decision from the session.
+            self.role.populate(match decided.choose() {
+                Choice::Session(held) => Role::Session(held),
+                Choice::Plain(held) => Role::Connection(held),
+            });
+        }
+        (self.role.as_ref()).ok_or_else(|| offer.as_ref().map(ask))
+    }
+
+    /// Waits for the role as for a connection to come up. A reader does so for the idle time-out.
+    #[inline(always)]
+    pub(super) fn await_role(&self, wait: Wait, is_reader: bool) -> Result<&Role> {
         match self.role.as_ref() {
-            Some(Role::Connection(held)) => Ok(held),
+            Some(role) => Ok(role),
+            None => self.await_decision(wait, is_reader),
+        }
+    }
+
+    #[cold]
+    fn await_decision(&self, wait: Wait, is_reader: bool) -> Result<&Role> {
+        loop {
+            match self.look(|offer| offer.waiter(is_reader)) {
+                Ok(role) => return Ok(role),
+                Err(None) => return Err(EBADFD),
+                Err(Some(_)) if wait == Wait::Never => return Err(EAGAIN),
+                Err(Some(sleep)) => sleep()?,
+            }
+        }
+    }
+
+    /// As [`FerryFile::await_role`] for a call that does not wait, and gives `None` until then.
+    pub(super) fn role_if_decided(&self) -> Result<Option<&Role>> {
+        match self.await_role(Wait::Never, false) {
+            Err(EAGAIN) => Ok(None),
+            role => role.map(Some),
+        }
+    }
+
+    pub(super) fn connected(&self) -> Result<&FileConnection> {
+        match self.look(|_| ()) {
+            Ok(Role::Connection(held)) => Ok(held),
             _ => Err(EBADFD),
         }
     }
@@ -97,7 +165,8 @@ impl FerryFile {
     /// Keeps the file empty, but for the caller, until the result is dropped.
     pub(super) fn begin_setup(&self) -> Result<MutexGuard<'_, SetupState>> {
         let setup = self.setup.lock();
-        self.role.as_ref().map_or(Ok(setup), |_| Err(EEXIST))
+        let is_empty = matches!(self.look(|_| ()), Err(None));
+        is_empty.then_some(setup).ok_or(EEXIST)
     }
 
     /// For what is made through this file. A connection's `account` has been charged for it.

@@ -5,8 +5,16 @@
 use super::{
     address,
     carrier::Carrier,
-    file::FerryFile,
+    file::{
+        FerryFile,
+        Role, //
+    },
     input,
+    regions::{
+        Gate,
+        RegionTable, //
+    },
+    session,
     status,
     submit,
     survey, //
@@ -61,10 +69,7 @@ pub(super) fn dispatch(
         }),
         uapi::FERRY_CMD_CONNECT => file.note_refusal(connect(file, argument)),
         uapi::FERRY_CMD_RESET => reset(file, &uapi::read(argument)?),
-        uapi::FERRY_CMD_GET_STATUS => uapi::write(argument, || {
-            let refusal = file.refusals.lock().of_caller();
-            Ok(status::of(file.role.as_ref(), refusal))
-        }),
+        uapi::FERRY_CMD_GET_STATUS => uapi::write(argument, || Ok(status::of(file))),
         uapi::FERRY_CMD_DIAL => file.note_refusal(address::dial(file, argument, wait)),
         uapi::FERRY_CMD_LISTEN => file.note_refusal(address::listen(file, argument)),
         uapi::FERRY_CMD_GET_REQUEST => uapi::write(argument, || address::next_request(file, wait)),
@@ -77,29 +82,49 @@ pub(super) fn dispatch(
         uapi::FERRY_CMD_REGISTER => file.note_refusal(register(file, argument)),
         uapi::FERRY_CMD_REVOKE => {
             let request: uapi::ferry_revoke = uapi::read(argument)?;
-            let held = file.connected()?;
-            held.handler
-                .regions
-                .revoke(&*held.connection, request.handle)
+            let (regions, gate) = regions(file)?.ok_or(ENOENT)?;
+            regions.revoke(gate, request.handle)
         }
-        uapi::FERRY_CMD_SUBMIT => {
-            return submit::submit(file.connected()?, &uapi::read(argument)?, wait)
-        }
-        uapi::FERRY_CMD_REAP => {
-            return input::reap(file.connected()?, &uapi::read(argument)?, wait)
-        }
+        uapi::FERRY_CMD_SUBMIT => return submit(file, &uapi::read(argument)?, wait),
+        uapi::FERRY_CMD_REAP => return reap(file, &uapi::read(argument)?, wait),
         uapi::FERRY_CMD_SURVEY => return survey::survey(file, &uapi::read(argument)?),
         uapi::FERRY_CMD_ABORT => survey::abort(file, &uapi::read(argument)?),
+        uapi::FERRY_CMD_ADD_PATH => file.note_refusal(address::add_path(file, argument, wait)),
         _ => Err(ENOTTY),
     }?;
     Ok(0)
+}
+
+#[inline(always)]
+fn submit(file: &FerryFile, request: &uapi::ferry_submit, wait: Wait) -> Result<usize> {
+    match file.await_role(wait.unless(request.flags != 0), false)? {
+        Role::Connection(held) => submit::submit(held, request, wait),
+        Role::Session(held) => session::submit(held, request, wait),
+        Role::Listener(_) => Err(EBADFD),
+    }
+}
+
+#[inline(always)]
+fn reap(file: &FerryFile, request: &uapi::ferry_reap, wait: Wait) -> Result<usize> {
+    let hurried = request.flags & uapi::FERRY_DONT_WAIT != 0;
+    match file.await_role(wait.unless(hurried), true)? {
+        Role::Connection(held) => input::reap(held, request, wait),
+        Role::Session(held) => session::reap(held, request, wait),
+        Role::Listener(_) => Err(EBADFD),
+    }
 }
 
 /// What programs ask of any file.
 #[inline(never)]
 fn common(file: &FerryFile, command: u32, argument: UserPtr) -> Result {
     (command == FIONREAD).then_some(()).ok_or(ENOTTY)?;
-    let count = c_int::try_from(file.connected()?.readable_bytes()).unwrap_or(c_int::MAX);
+    let count = match file.role_if_decided()? {
+        Some(Role::Connection(held)) => held.readable_bytes(),
+        Some(Role::Session(held)) => held.readable_bytes(),
+        Some(Role::Listener(_)) => return Err(EBADFD),
+        None => 0,
+    };
+    let count = c_int::try_from(count).unwrap_or(c_int::MAX);
     UserSlice::new(argument, size_of::<c_int>())
         .writer()
         .write(&count)
@@ -156,11 +181,19 @@ fn connect(file: &FerryFile, argument: UserPtr) -> Result<(), SetupError> {
     file.connected()?.connection.connect(&peer)
 }
 
+/// Returns `None` until an offer is decided.
+fn regions(file: &FerryFile) -> Result<Option<(&RegionTable, &dyn Gate)>> {
+    match file.role_if_decided()? {
+        Some(Role::Connection(held)) => Ok(Some((&held.handler.regions, &*held.connection))),
+        Some(Role::Session(held)) => Ok(Some((&held.events.regions, &**held.session))),
+        Some(Role::Listener(_)) => Err(EBADFD),
+        None => Ok(None),
+    }
+}
+
 fn register(file: &FerryFile, argument: UserPtr) -> Result<(), SetupError> {
-    let held = file.connected()?;
-    held.handler
-        .regions
-        .register(&*held.connection, file.owner, argument)
+    let (regions, gate) = regions(file)?.ok_or(ENOTCONN)?;
+    regions.register(gate, file.owner, argument)
 }
 
 fn reset(file: &FerryFile, request: &uapi::ferry_reset) -> Result {

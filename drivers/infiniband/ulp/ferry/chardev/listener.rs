@@ -15,8 +15,11 @@ use crate::{
         HUNG_UP,
         READABLE, //
     },
-    setup::Listener, //
+    setup::Listener,
+    Acceptor,
+    SessionListener, //
 };
+use core::ops::Deref;
 use kernel::{
     prelude::*,
     sync::{
@@ -31,8 +34,24 @@ use kernel::{
 /// The longest that an accept waits for quota. Its caller may be the one who has to free some.
 const QUOTA_WAIT_MS: u32 = 1000;
 
+pub(super) enum AnyListener {
+    Plain(Listener),
+    Sessions(SessionListener),
+}
+
+impl Deref for AnyListener {
+    type Target = Listener;
+
+    fn deref(&self) -> &Listener {
+        match self {
+            Self::Plain(listener) => listener,
+            Self::Sessions(listener) => listener,
+        }
+    }
+}
+
 pub(super) struct FileListener {
-    pub(super) listener: Listener,
+    pub(super) listener: AnyListener,
     /// For its connections.
     pub(super) idle_timeout_ms: u32,
     pub(super) charge: Arc<Charge>,
@@ -43,7 +62,7 @@ pub(super) struct FileListener {
 
 impl FileListener {
     pub(super) fn new(
-        listener: Listener,
+        listener: AnyListener,
         idle_timeout_ms: u32,
         charge: Arc<Charge>,
         quotas: Arc<Quotas>,
@@ -54,6 +73,14 @@ impl FileListener {
             charge,
             quotas,
             refused: (Atomic::new(0), Atomic::new(0)),
+        }
+    }
+
+    /// Returns `None` unless it takes sessions.
+    pub(super) fn acceptor(&self) -> Option<&Acceptor> {
+        match &self.listener {
+            AnyListener::Plain(_) => None,
+            AnyListener::Sessions(listener) => Some(listener.acceptor()),
         }
     }
 

@@ -16,6 +16,7 @@ mod output;
 mod plain;
 mod refusals;
 mod regions;
+mod session;
 mod status;
 mod stream;
 mod submit;

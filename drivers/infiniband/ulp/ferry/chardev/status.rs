@@ -4,7 +4,10 @@
 
 use super::{
     connection::FileConnection,
-    file::Role, //
+    file::{
+        FerryFile,
+        Role, //
+    }, //
 };
 use crate::{
     abi::status::{
@@ -13,18 +16,29 @@ use crate::{
         of_connection,
         of_listener, //
     },
-    error::SetupError,
-    uapi, //
+    uapi,
+    Acceptor, //
 };
 
 #[inline(never)]
-pub(super) fn of(role: Option<&Role>, refusal: Option<SetupError>) -> uapi::ferry_status {
-    let mut status = match role {
-        None => Default::default(),
-        Some(Role::Connection(held)) => connection_status(held),
-        Some(Role::Listener(held)) => {
+pub(super) fn of(file: &FerryFile) -> uapi::ferry_status {
+    let refusal = file.refusals.lock().of_caller();
+    let mut status = match file.look(|offer| offer.held.status().config) {
+        Err(None) => Default::default(),
+        Err(Some(config)) => uapi::ferry_status {
+            state: uapi::FERRY_STATE_CONNECTING,
+            config,
+            ..Default::default()
+        },
+        Ok(Role::Connection(held)) => connection_status(held),
+        Ok(Role::Session(held)) => held.status(),
+        Ok(Role::Listener(held)) => {
             let mut status = of_listener(held.listener.config(), held.listener.snapshot());
             status.config.idle_timeout_ms = held.idle_timeout_ms;
+            if let Some(config) = held.acceptor().map(Acceptor::config) {
+                status.config.window = config.window;
+                status.config.outage_ms = config.outage_ms;
+            }
             status
         }
     };

@@ -2,7 +2,10 @@
 
 //! `FERRY_SURVEY` and `FERRY_ABORT`, which reach beyond their own file.
 
-use super::file::FerryFile;
+use super::file::{
+    FerryFile,
+    Role, //
+};
 use crate::{
     abi::{
         encode::{
@@ -21,6 +24,12 @@ use crate::{
     },
     os::user_number,
     queue::Failure,
+    session::{
+        RouteInfo,
+        Session,
+        SessionFailure,
+        SessionState, //
+    },
     setup::{
         ListenerCore,
         Subject, //
@@ -29,16 +38,20 @@ use crate::{
         self,
         check_flags,
         Array, //
-    }, //
+    },
+    Purpose, //
 };
 use kernel::{
     prelude::*,
+    sync::Arc,
     task::Kuid, //
 };
 
 pub(super) fn survey(file: &FerryFile, request: &uapi::ferry_survey) -> Result<usize> {
     if request.flags == uapi::FERRY_ASK_GRANTS {
         return grants(file, request);
+    } else if request.flags == uapi::FERRY_ASK_PATHS {
+        return paths(file, request);
     }
     check_flags(request.flags, uapi::FERRY_ASK_DEVICE)?;
     let ask_device = request.flags & uapi::FERRY_ASK_DEVICE != 0;
@@ -78,7 +91,7 @@ fn grants(file: &FerryFile, request: &uapi::ferry_survey) -> Result<usize> {
     }
     let probe = match find(file, request.start)? {
         Subject::Connection(connection) => connection.place().probe,
-        Subject::Listener(_) => None,
+        Subject::Listener(_) | Subject::Attachment(_) => None,
     };
     // A copy may wait for ever, so it holds neither the connection nor a lock.
     let grants = probe.ok_or(ENOENT)?.regions.granted(entries.len())?;
@@ -86,6 +99,33 @@ fn grants(file: &FerryFile, request: &uapi::ferry_survey) -> Result<usize> {
         entries.write(index, &encode::grant(grant))?;
     }
     Ok(grants.len())
+}
+
+#[inline(never)]
+fn paths(file: &FerryFile, request: &uapi::ferry_survey) -> Result<usize> {
+    let entries = Array::batch(request.entries, request.entry_size, request.capacity)?;
+    let session = match (request.start, file.look(|_| ())) {
+        (u64::MAX, Ok(Role::Session(held))) => Some(Arc::clone(&held.session)),
+        (id, _) => find(file, id).map(|_| find_session(id))?,
+    };
+    // A copy may wait for ever, so it does not hold the session.
+    let mut routes = KVec::new();
+    for route in session.ok_or(ENOENT)?.routes() {
+        routes.push(status::path_entry(&route), GFP_KERNEL_ACCOUNT)?;
+    }
+    let count = routes.len();
+    (count <= entries.len()).then_some(()).ok_or(ERANGE)?;
+    entries.fill(routes.into_iter()).map(|()| count)
+}
+
+/// One that has only offered itself is no session: its first connection is listed in its place.
+fn find_session(id: u64) -> Option<Arc<Session>> {
+    Session::find(id).filter(|session| match session.flow().state {
+        SessionState::Failed(SessionFailure::Unsupported | SessionFailure::Path(_)) => {
+            !session.is_dialler()
+        }
+        _ => true,
+    })
 }
 
 fn find(file: &FerryFile, id: u64) -> Result<Subject> {
@@ -101,6 +141,10 @@ pub(super) fn abort(file: &FerryFile, request: &uapi::ferry_abort) -> Result {
         Subject::Connection(connection) if connection.is_closed() => {
             connection.link.fail(Failure::Local);
             Ok(())
+        }
+        Subject::Attachment(attached) => {
+            let session = find_session(attached.id).ok_or(ENOENT)?;
+            session.is_closed().then(|| session.abort()).ok_or(EBUSY)
         }
         _ => Err(EBUSY),
     }
@@ -121,6 +165,7 @@ fn describe(subject: Subject, ask_device: bool) -> Option<uapi::ferry_survey_ent
     let mut entry = match &subject {
         Subject::Connection(connection) => of_connection(connection, ask_device),
         Subject::Listener(listener) => of_listener(listener)?,
+        Subject::Attachment(attached) => of_session(&*find_session(attached.id)?),
     };
     entry.id = subject.id();
     let name = match &subject.owner().program {
@@ -139,15 +184,53 @@ fn describe(subject: Subject, ask_device: bool) -> Option<uapi::ferry_survey_ent
     Some(entry)
 }
 
+#[inline(never)]
 fn of_listener(listener: &ListenerCore) -> Option<uapi::ferry_survey_entry> {
     let status = status::of_listener(listener.config(), listener.snapshot());
     Some(uapi::ferry_survey_entry {
-        flags: uapi::FERRY_ENTRY_LISTENER,
+        flags: uapi::FERRY_ENTRY_LISTENER | flag(listener.is_dismissed(), uapi::FERRY_ENTRY_CLOSED),
         queue_length: clamped(listener.queue_length()),
         ..entry_of(listener.place.as_ref()?, &status)
     })
 }
 
+#[inline(never)]
+fn of_session(session: &Session) -> uapi::ferry_survey_entry {
+    let (status, addresses) = (status::of_session(session), session.addresses());
+    let place = Place {
+        local: addresses.local,
+        peer: addresses.peer,
+        ..Place::default()
+    };
+    uapi::ferry_survey_entry {
+        flags: uapi::FERRY_ENTRY_SESSION
+            | flag(!session.is_dialler(), uapi::FERRY_ENTRY_ACCEPTED)
+            | flag(session.is_closed(), uapi::FERRY_ENTRY_CLOSED),
+        paths: status.paths,
+        paths_up: status.paths_up,
+        window: status.config.window,
+        paths_lost: status.paths_lost,
+        down_ms: status.down_ms,
+        unconfirmed_messages: status.unconfirmed_messages,
+        unconfirmed_bytes: status.unconfirmed_bytes,
+        resent_bytes: status.resent_bytes,
+        ..entry_of(&place, &status)
+    }
+}
+
+/// Returns `None` unless it is a path of a session, or is being dialled for one.
+fn path_index(connection: &Connection) -> Option<u32> {
+    let purpose = connection.config().purpose;
+    let session = (purpose != Purpose::Plain).then(|| find_session(connection.owner.parent));
+    let is_its_route = |route: &RouteInfo| route.connection == Some(connection.id());
+    match session?.and_then(|session| session.routes().find(is_its_route)) {
+        Some(route) => Some(clamped(route.index)),
+        None if purpose == Purpose::NewSession && !connection.is_in_session() => None,
+        None => Some(uapi::FERRY_MAX_PATHS),
+    }
+}
+
+#[inline(never)]
 fn of_connection(connection: &Connection, ask_device: bool) -> uapi::ferry_survey_entry {
     let (place, fixed) = (connection.place(), connection.addresses().is_none());
     let (accepted, last_failure) = connection
@@ -166,6 +249,10 @@ fn of_connection(connection: &Connection, ask_device: bool) -> uapi::ferry_surve
             | flag(connection.config().unreliable, uapi::FERRY_ENTRY_UNRELIABLE),
         ..entry_of(&place, &status)
     };
+    if let Some(index) = path_index(connection) {
+        entry.flags |= uapi::FERRY_ENTRY_PATH;
+        (entry.session, entry.path_index) = (connection.owner.parent, index);
+    }
     let ask = ask_device && state == uapi::FERRY_STATE_CONNECTED;
     if let Some(position) = ask.then(|| place.position()).flatten() {
         entry.flags |= uapi::FERRY_ENTRY_ASKED;

@@ -245,10 +245,14 @@ impl<'a> Control<'a> {
         self.destroy_qp();
         let (resources, channel) = (self.resources, self.channel());
         drop(self);
-        let sending = channel.sender.lock().dismantle();
+        let has_reader = resources.for_program && !channel.is_in_session();
+        let mut sender = channel.sender.lock();
+        let outcomes = (!has_reader).then(|| mem::take(&mut sender.backlog.outcomes));
+        let sending = (sender.dismantle(), outcomes);
+        drop(sender);
         let mut receiver = channel.receiver.lock();
         let queue = (mem::take(&mut receiver.queue), receiver.landings.take());
-        let (mut spare, supply, parcels) = receiver.arrivals.dismantle(resources.for_program);
+        let (mut spare, supply, parcels) = receiver.arrivals.dismantle(has_reader);
         drop(receiver);
         if let Supply::Shared(share) = supply {
             share.leave(&mut spare);

@@ -137,6 +137,11 @@ impl Connections {
         Entries::starting_at(&CONNECTIONS, id)
     }
 
+    /// Sleeps.
+    pub(crate) fn find(id: u64) -> Option<Arc<Connection>> {
+        (Self::starting_at(id).next()).filter(|connection| connection.id() == id)
+    }
+
     /// Those that have not let go of `device`, with their ports.
     pub(crate) fn on(device: &Arc<Device>) -> impl Iterator<Item = (Arc<Connection>, u32)> + '_ {
         Self::starting_at(0)

@@ -96,7 +96,7 @@ impl Resources {
         Ok((device.claim()?, largest, segments))
     }
 
-    pub(super) fn alloc_buffer(&self, size: usize, direction: DataDirection) -> Result<Buffer> {
+    pub(crate) fn alloc_buffer(&self, size: usize, direction: DataDirection) -> Result<Buffer> {
         let (claim, largest, segments) = self.buffer_shape()?;
         Buffer::among(&claim, (size, largest), segments, direction)
     }

@@ -103,6 +103,11 @@ impl Session {
         self.id.load(Relaxed)
     }
 
+    /// Whether this end has dialled, and not accepted.
+    pub fn is_dialler(&self) -> bool {
+        self.is_dialler
+    }
+
     /// The sizes and times that are in force.
     pub fn config(&self) -> &SessionConfig {
         &self.config

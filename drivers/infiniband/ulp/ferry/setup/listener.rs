@@ -319,6 +319,11 @@ impl ListenerCore {
         &self.queue.config
     }
 
+    /// Whether it is there only for its sessions' joins.
+    pub(crate) fn is_dismissed(&self) -> bool {
+        self.queue.waiting.lock().answerer.is_none()
+    }
+
     pub(crate) fn queue_length(&self) -> usize {
         self.queue.length
     }

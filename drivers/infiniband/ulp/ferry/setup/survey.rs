@@ -2,7 +2,10 @@
 
 //! Who has which connections and listeners, for `ferry stat`. Nothing here takes a control lock.
 
-use super::ListenerCore;
+use super::{
+    Attached,
+    ListenerCore, //
+};
 use crate::conn::{
     Connection,
     Connections,
@@ -14,6 +17,8 @@ pub(crate) enum Subject {
     Connection(Arc<Connection>),
     /// It does not keep the listener open.
     Listener(Arc<ListenerCore>),
+    /// A session, or something else that is built on connections.
+    Attachment(Arc<Attached>),
 }
 
 impl Subject {
@@ -23,7 +28,8 @@ impl Subject {
         core::iter::from_fn(move || {
             let connection = Connections::starting_at(next?).next().map(Self::Connection);
             let listener = ListenerCore::starting_at(next?).next().map(Self::Listener);
-            let subject = [connection, listener]
+            let attached = Attached::starting_at(next?).next().map(Self::Attachment);
+            let subject = [connection, listener, attached]
                 .into_iter()
                 .flatten()
                 .min_by_key(Self::id)?;
@@ -37,6 +43,7 @@ impl Subject {
         match self {
             Self::Connection(connection) => connection.link.id,
             Self::Listener(listener) => listener.id,
+            Self::Attachment(attached) => attached.id,
         }
     }
 
@@ -44,6 +51,7 @@ impl Subject {
         match self {
             Self::Connection(connection) => &connection.owner,
             Self::Listener(listener) => &listener.owner,
+            Self::Attachment(attached) => &attached.owner,
         }
     }
 }

@@ -245,7 +245,7 @@ impl Listener {
                 return Err(ENODEV);
             }
             if let Some(request) = queue.find(id) {
-                return Ok(request.info);
+                return Ok(*request.info);
             }
             if id != 0 || !wait {
                 return Err(if id == 0 { EAGAIN } else { ENOENT });

@@ -74,7 +74,8 @@ pub struct Request {
     pub(crate) creator: Creator,
     /// The id of its listener's namespace.
     pub(super) net: u64,
-    pub(super) info: RequestInfo,
+    /// Boxed, since every frame that passes a request on has copies of it, and stacks are small.
+    pub(super) info: KBox<RequestInfo>,
     pub(super) cm_id: CmId,
     pub(super) device: Arc<Device>,
     pub(super) hello: Option<Hello>,

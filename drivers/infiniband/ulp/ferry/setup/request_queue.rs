@@ -293,10 +293,17 @@ impl RequestQueue {
                 "the listener's traffic class cannot be set on this device",
             );
         }
-        let addresses = Addresses {
-            local: offer.local,
-            peer: offer.peer,
-            private_data: PrivateData::new(&[user]).ok()?,
+        let info = RequestInfo {
+            id: 0,
+            addresses: Addresses {
+                local: offer.local,
+                peer: offer.peer,
+                private_data: PrivateData::new(&[user]).ok()?,
+            },
+            config,
+        };
+        let Ok(mut info) = KBox::new(info, GFP_KERNEL) else {
+            return refuse(incoming, "the listener has no memory");
         };
 
         let mut queue = self.waiting.lock();
@@ -310,14 +317,11 @@ impl RequestQueue {
             return refuse(incoming, reason);
         }
         queue.last_id += 1;
+        info.id = queue.last_id;
         let request = Request {
             creator: self.creator.clone(),
             net: self.net,
-            info: RequestInfo {
-                id: queue.last_id,
-                addresses,
-                config,
-            },
+            info,
             cm_id: incoming.keep(self.request_events.clone()).ok()?,
             device: device.clone(),
             hello,

@@ -375,6 +375,11 @@ impl Paths {
     /// Tells the peer that the session has failed, and closes the paths.
     #[inline(never)]
     pub(super) fn wind_up(&mut self, failure: SessionFailure) {
+        let is_plain = matches!(
+            failure,
+            SessionFailure::Unsupported | SessionFailure::Path(_)
+        );
+        let either = self.either.take().filter(|_| is_plain);
         let mut exchange = self.session.shared.lock();
         let (farewell, has_input) = (exchange.wire.farewell().encode(), exchange.has_input());
         let rings = (exchange.streams.take(), exchange.unwritten.take());
@@ -382,11 +387,6 @@ impl Paths {
             exchange.unread.take_if(|_| !has_input),
             exchange.module.take(),
         );
-        let is_plain = matches!(
-            failure,
-            SessionFailure::Unsupported | SessionFailure::Path(_)
-        );
-        let either = self.either.take().filter(|_| is_plain);
         let plain = either
             .as_ref()
             .and(exchange.routes.first_mut())

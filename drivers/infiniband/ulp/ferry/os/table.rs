@@ -2,7 +2,10 @@
 
 //! Lists of shared objects, by numbers that are never used twice.
 
-use super::Published;
+use super::{
+    without_io,
+    Published, //
+};
 use kernel::{
     prelude::*,
     rbtree::RBTree,
@@ -47,7 +50,8 @@ impl<T> Table<T> {
     pub(crate) fn insert(&self, id: u64, entry: &Arc<T>, check: impl FnOnce() -> Result) -> Result {
         let mut entries = self.entries.lock();
         check()?;
-        entries.try_create_and_insert(id, entry.clone(), GFP_KERNEL_ACCOUNT)?;
+        // Reclaim may wait for a dial, and that for this lock.
+        without_io(|| entries.try_create_and_insert(id, entry.clone(), GFP_KERNEL_ACCOUNT))?;
         Ok(())
     }
 

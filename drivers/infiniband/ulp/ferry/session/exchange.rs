@@ -217,6 +217,15 @@ impl Exchange {
         }
     }
 
+    /// Why the peer will confirm no more, if it will not.
+    pub(super) fn why_unconfirmed(&self) -> Option<Error> {
+        match self.failure() {
+            Some(failure) => Some(failure.errno()),
+            // It may wait for us to read before it finishes.
+            None => (self.wire.peer_has_closed() && self.wire.has_caught_up()).then_some(EPIPE),
+        }
+    }
+
     /// If not, the owner is told when it may have.
     #[inline]
     pub(super) fn has_room(&mut self, record: Record) -> bool {
@@ -232,11 +241,12 @@ impl Exchange {
         incoming.consumed < incoming.whole || incoming.is_complete()
     }
 
-    /// Takes in a frame, which may be from a path that has been replaced.
+    /// Takes in a frame, which may be from a path that has been replaced. With none, it goes on with
+    /// the messages that earlier ones have completed or confirmed.
     pub(super) fn receive(
         &mut self,
         path: &Arc<Path>,
-        frame: Result<Frame, Malformed>,
+        frame: Option<Result<Frame, Malformed>>,
         parcel: &Parcel,
     ) -> News {
         let is_live = self.failure().is_none();
@@ -246,16 +256,21 @@ impl Exchange {
         };
         let marks = |wire: &Protocol<_>| (wire.incoming.whole, wire.outgoing.kept, wire.flags());
         let before = marks(wire);
-        let received = frame.and_then(|frame| wire.receive(&frame, &mut Arrival(streams, parcel)));
+        let mut rings = Arrival(streams, parcel);
+        let received = match frame {
+            Some(frame) => frame.and_then(|frame| wire.receive(&frame, &mut rings)),
+            None => wire.catch_up(&mut rings),
+        };
+        let has_finished = wire.peer_has_finished() && wire.has_caught_up();
         let (whole, kept, flags) = marks(wire);
         streams.incoming.fill_to(whole);
         streams.outgoing.release_to(kept);
         if received.is_err() {
             self.aborted = true;
             self.fail(SessionFailure::Protocol(Violation::Session));
-        } else if wire.peer_has_finished() && wire.incoming.is_complete() {
+        } else if has_finished && wire.incoming.is_complete() {
             self.fail(SessionFailure::Disconnected);
-        } else if wire.peer_has_finished() {
+        } else if has_finished {
             self.fail(SessionFailure::Abandoned);
         }
         if let Some(route) = self.route_of(path) {
@@ -265,7 +280,10 @@ impl Exchange {
         if whole != before.0 {
             self.last_arrival_ms = now_ms();
         }
-        match flags != before.2 || self.failure().is_some() {
+        match flags != before.2
+            || (frame.is_none() && self.wire.peer_has_closed())
+            || self.failure().is_some()
+        {
             true => News::ALL,
             false => News {
                 readable: whole != before.0,

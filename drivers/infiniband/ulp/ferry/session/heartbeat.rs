@@ -14,7 +14,9 @@ pub(super) fn beat(exchange: &mut Exchange) -> Option<usize> {
     exchange.wire.outgoing.ask();
     let (acked, sent) = (exchange.wire.outgoing.acked, exchange.wire.outgoing.sent);
     // A path that carries a small frame and dies of the first large one is no return.
-    let is_stuck = acked < sent && exchange.outage.is_some_and(|outage| outage.acked == acked);
+    let is_stuck = !exchange.wire.peer_has_closed()
+        && acked < sent
+        && exchange.outage.is_some_and(|outage| outage.acked == acked);
     let (mut silent, mut has_lively) = (None, false);
     for index in 0..exchange.routes.len() {
         let Some(route) = exchange

@@ -22,10 +22,7 @@ use crate::{
     os::{
         now_ms,
         without_io,
-        Publication,
-        Table,
         WorkQueue,
-        WorkQueueOwner,
         WorkTarget,
         Worker, //
     },
@@ -55,27 +52,9 @@ use kernel::{
 };
 
 /// Memory reclaim may wait for a dial.
-static DIALLERS: WorkQueue = WorkQueue::new();
+pub(super) static DIALLERS: WorkQueue = WorkQueue::new();
 /// These close listeners, and so wait for work that reclaim must not.
-static ACCEPTORS: WorkQueue = WorkQueue::new();
-
-/// Lets sessions be made. They must have ended when it is dropped.
-pub(crate) struct Sessions {
-    _queues: [WorkQueueOwner; 2],
-    _table: Publication<Arc<Table<Session>>>,
-}
-
-impl Sessions {
-    pub(crate) fn start() -> Result<Self> {
-        Ok(Self {
-            _table: SESSIONS.publish(Table::new()?)?,
-            _queues: [
-                DIALLERS.start(c"ferry-diallers", true)?,
-                ACCEPTORS.start(c"ferry-acceptors", false)?,
-            ],
-        })
-    }
-}
+pub(super) static ACCEPTORS: WorkQueue = WorkQueue::new();
 
 /// What only those have that may sleep.
 struct Held {
@@ -241,6 +220,8 @@ impl Keeper {
             drop(leftovers);
         }
         shared.worker.stop();
+        // It cancels a timer that was set during this run.
+        shared.worker.wake();
         (SESSIONS.with(Arc::clone)).inspect(|table| table.remove(session.id()));
         drop(held);
         session.released.store(true, Release);

@@ -9,7 +9,10 @@ use super::{
     SessionHandler, //
 };
 use crate::{
-    os::random_secret,
+    os::{
+        random_secret,
+        Published, //
+    },
     wire::{
         session::{
             Join,
@@ -41,24 +44,41 @@ use kernel::{
     }, //
 };
 
-/// A listener's sessions that have not ended.
+pub(super) static SEATS: Published<Arc<Seats>> = Published::new();
+
+/// The accepted sessions that have not ended. All listeners share it, since one can take over another's port.
 #[pin_data]
-struct Seats {
+pub(super) struct Seats {
     #[pin]
     taken: Mutex<KVVec<(Token, Arc<Keeper>)>>,
 }
 
-impl Server for Seats {
+impl Seats {
+    pub(super) fn new() -> Result<Arc<Self>> {
+        let seats = pin_init!(Self { taken <- new_mutex!(KVVec::new(), "Seats::taken") });
+        Arc::pin_init(seats, GFP_KERNEL)
+    }
+}
+
+/// A listener's server for joins.
+struct Joins {
+    seats: Arc<Seats>,
+    net: NetNamespace,
+}
+
+impl Server for Joins {
     fn request(&self, request: Request) -> Result {
         let found = Join::decode(&request.info().addresses.private_data)
             .ok()
             .and_then(|join| {
-                let taken = self.taken.lock();
+                let taken = self.seats.taken.lock();
                 let (_, keeper) = taken.iter().find(|(token, _)| *token == join.token)?;
                 Some((keeper.clone(), join))
             });
         match found {
-            Some((keeper, join)) => keeper.with_paths(|paths| paths.accept_join(request, &join))?,
+            Some((keeper, join)) => {
+                keeper.with_paths(|paths| paths.accept_join(request, &self.net, &join))?
+            }
             None => request.reject(UNKNOWN_SESSION.as_bytes()),
         }
         Ok(())
@@ -171,7 +191,7 @@ impl SessionListener {
     }
 
     /// As [`Client::serve`].
-    pub fn serve<S: SessionServer + ?Sized + 'static>(
+    pub fn serve<S: SessionServer + 'static>(
         client: &Client,
         net: &NetNamespace,
         listen: &Listen,
@@ -197,7 +217,14 @@ impl SessionListener {
         listen: impl FnOnce(Client, &Arc<Door>) -> Result<Listener, SetupError>,
     ) -> Result<Self, SetupError> {
         let door = Self::door(client, net, config)?;
-        let listener = listen(client.clone().with_joins(door.seats.clone()), &door)?;
+        let joins = Joins {
+            seats: door.seats.clone(),
+            net: net.clone(),
+        };
+        let client = client
+            .clone()
+            .with_joins(Arc::new(joins, GFP_KERNEL_ACCOUNT)?);
+        let listener = listen(client, &door)?;
         let listener = Arc::new(listener, GFP_KERNEL_ACCOUNT)?;
         door.listener.populate(listener.clone());
         Ok(Self {
@@ -211,12 +238,11 @@ impl SessionListener {
         net: &NetNamespace,
         config: &SessionConfig,
     ) -> Result<Arc<Door>, SetupError> {
-        let seats = pin_init!(Seats { taken <- new_mutex!(KVVec::new(), "Seats::taken") });
         let door = Door {
             client: client.clone(),
             net: net.clone(),
             config: config.resolve()?,
-            seats: Arc::pin_init(seats, GFP_KERNEL_ACCOUNT)?,
+            seats: SEATS.get()?,
             listener: SetOnce::new(),
         };
         Ok(Arc::new(door, GFP_KERNEL_ACCOUNT)?)

@@ -107,6 +107,8 @@ impl Drop for Messages<'_> {
         if mem::take(&mut exchange.input_wanted) {
             exchange.news.readable = true;
             self.shared.worker.wake();
+            // The worker has stopped if the session has ended.
+            self.shared.progress.wake_all();
         }
         self.shared.transmit(exchange);
     }

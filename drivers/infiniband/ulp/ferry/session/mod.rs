@@ -23,12 +23,12 @@ mod route;
 #[expect(clippy::module_inception, reason = "it has the type of that name")]
 mod session;
 mod shared;
+mod start;
 mod status;
 
 pub use config::SessionConfig;
 pub use draft::Draft;
 pub use handler::SessionHandler;
-pub(crate) use keeper::Sessions;
 pub use listener::{
     Acceptor,
     SessionListener,
@@ -41,6 +41,7 @@ pub use messages::{
 pub use owned::OwnedSession;
 pub use path::Path;
 pub use session::Session;
+pub(crate) use start::Sessions;
 pub use status::{
     News,
     RouteInfo,

@@ -47,12 +47,13 @@ impl OwnedSession {
         Self::start((client, net), dial, config, handler, None).map(|(session, _)| session)
     }
 
-    /// As [`OwnedSession::dial`], for a caller that can do with a plain connection.
+    /// As [`OwnedSession::dial`], for `/dev/ferry`, which can do with a plain connection. It is not for
+    /// modules, since nothing would notice that `plain`'s is going.
     ///
     /// If the session fails with [`crate::SessionFailure::Unsupported`] or
     /// [`crate::SessionFailure::Path`], its first connection is the caller's, who has to close it. That
     /// calls `plain`, perhaps before the session says so. Otherwise the caller must leave it alone.
-    pub fn offer(
+    pub(crate) fn offer(
         client: &Client,
         net: &NetNamespace,
         dial: &Dial<'_>,

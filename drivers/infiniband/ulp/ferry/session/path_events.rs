@@ -103,7 +103,12 @@ impl PathEvents {
         let header = bytes.first_chunk().filter(|_| is_plain).ok_or(Malformed);
         let frame = header.and_then(|header| Frame::decode(header, len));
         let mut exchange = session.shared.lock();
-        let news = exchange.receive(&self.path, frame, parcel);
+        let mut news = exchange.receive(&self.path, Some(frame), parcel);
+        while !exchange.wire.has_caught_up() && exchange.failure().is_none() {
+            drop(exchange);
+            exchange = session.shared.lock();
+            news |= exchange.receive(&self.path, None, parcel);
+        }
         self.note(
             (u32::from(news.readable) * READABLE)
                 | (u32::from(news.room) * ROOM)

@@ -121,12 +121,17 @@ impl Paths {
     }
 
     /// Gives a route a new path in place of the one that it may have.
-    pub(super) fn accept_join(&self, request: Request, join: &Join) -> Result<(), SetupError> {
+    pub(super) fn accept_join(
+        &self,
+        request: Request,
+        net: &NetNamespace,
+        join: &Join,
+    ) -> Result<(), SetupError> {
         let exchange = self.session.shared.lock();
         let route = exchange.routes.get(join.route);
         let (newest, has_path) =
             route.map_or((0, false), |route| (route.attempt, route.path.is_some()));
-        let is_over = exchange.failure().is_some();
+        let is_over = exchange.failure().is_some() || *net != self.net;
         drop(exchange);
         if is_over {
             request.reject(UNKNOWN_SESSION.as_bytes());
@@ -194,8 +199,11 @@ impl Paths {
         drop(exchange);
         let domain = self.domains.get(index).and_then(Option::as_ref);
         let domain = domain.filter(|domain| Arc::ptr_eq(domain.device(), request.device()));
+        // It may have come through a later listener on the same port.
+        let is_join = request.info().config.purpose == Purpose::JoinSession;
+        let config = is_join.then(|| self.path_config(Purpose::JoinSession));
         let accept = |events: Arc<PathEvents>| {
-            (self.client).accept_path(request, private_data, domain, events)
+            (self.client).accept_path(request, config.as_ref(), private_data, domain, events)
         };
         self.open_path(index, accept)
     }

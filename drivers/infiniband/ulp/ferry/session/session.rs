@@ -12,6 +12,7 @@ use super::{
     shared::Shared,
     Draft,
     Messages,
+    News,
     Path,
     RouteInfo,
     SessionConfig,
@@ -263,6 +264,7 @@ impl Session {
             return;
         }
         exchange.wire.close();
+        exchange.news = News::ALL;
         if exchange.failure().is_none() && !exchange.wire.is_settled() {
             exchange.module = ModuleRef::try_new(this_module::<crate::LocalModule>());
         }
@@ -304,14 +306,10 @@ impl Session {
             exchange.wire.outgoing.accepted_messages
         });
         self.shared.wait(None, |exchange| {
-            let is_done = exchange.wire.outgoing.confirmed_messages >= last;
-            match exchange.failure() {
-                failure if is_done => {
-                    (exchange.wire.is_read_told() || failure.is_some()).then_some(Ok(()))
-                }
-                Some(failure) => Some(Err(failure.errno())),
-                None => exchange.wire.peer_has_closed().then_some(Err(EPIPE)),
+            if exchange.wire.outgoing.confirmed_messages < last {
+                return exchange.why_unconfirmed().map(Err);
             }
+            (exchange.wire.is_read_told() || exchange.failure().is_some()).then_some(Ok(()))
         })
     }
 
@@ -327,7 +325,9 @@ impl Session {
                 Until::Arrived => exchange.wire.outgoing.end_seen,
                 Until::Read => exchange.wire.peer_has_read(),
             };
-            (is_done.then_some(Ok(()))).or(exchange.failure().map(|failure| Err(failure.errno())))
+            is_done
+                .then_some(Ok(()))
+                .or(exchange.why_unconfirmed().map(Err))
         })
     }
 

@@ -141,10 +141,11 @@ impl Client {
     }
 
     /// As [`Request::accept`], but agrees to the request's [`Config::purpose`], and the connection
-    /// is this client's.
+    /// is this client's. A resolved `config` replaces the listener's.
     pub fn accept_path(
         &self,
         mut request: Request,
+        config: Option<&Config>,
         private_data: &[u8],
         domain: Option<&Domain>,
         handler: Arc<dyn Handler>,
@@ -153,6 +154,7 @@ impl Client {
             account: request.creator.account.take(),
             ..self.creator.clone()
         };
+        config.inspect(|&&config| request.info.config = config);
         request.creator = creator.charged_for(&request.info.config)?;
         request.accept_as_asked(private_data, domain, handler)
     }

@@ -53,7 +53,10 @@ use crate::{
         Purpose, //
     }, //
 };
-use core::net::SocketAddr;
+use core::net::{
+    IpAddr,
+    SocketAddr, //
+};
 use kernel::{
     module::this_module,
     prelude::*,
@@ -73,6 +76,11 @@ use kernel::{
 const PORT_ATTEMPTS: u32 = 8;
 /// How often a listener for sessions tries an address that it has lost. No event tells when one works.
 const RETRY_MS: u64 = 250;
+/// The time that a new listener gets to bind an address that an old one has given up.
+const YIELD_MS: u64 = 1000;
+
+/// A run of the worker ends after so many, since closing waits for it and a flood may not end.
+const REQUESTS_AT_ONCE: usize = 32;
 
 /// One address of a listener.
 struct Socket {
@@ -80,6 +88,8 @@ struct Socket {
     /// `None` while it has no device.
     cm_id: Option<CmId>,
     net: NetNamespace,
+    /// Until then it leaves the address to another listener.
+    yields_until_ms: u64,
 }
 
 pub(super) static LISTENERS: Published<Arc<Table<ListenerCore>>> = Published::new();
@@ -154,6 +164,7 @@ impl Listener {
             .get()?
             .insert(this.core.id, &this.core, || creator.check_open())?;
 
+        this.core.make_way(listen.address);
         let mut sockets = this.core.sockets.lock();
         sockets.reserve(1, GFP_KERNEL_ACCOUNT)?;
         // The registration may have closed the listener already.
@@ -182,6 +193,7 @@ impl Listener {
                 address: this.address,
                 cm_id: Some(opened),
                 net: net.clone(),
+                yields_until_ms: 0,
             })
             .map_err(Error::from)?;
         drop(sockets);
@@ -198,6 +210,7 @@ impl Listener {
         if address.port() == 0 {
             address.set_port(self.address.port());
         }
+        self.core.make_way(address);
         let mut sockets = self.core.sockets.lock();
         Limit::Ferry(MAX_PATHS as u64).check(Field::Paths, sockets.len() as u64 + 1)?;
         let net = sockets.first().ok_or(ESHUTDOWN)?.net.clone();
@@ -207,6 +220,7 @@ impl Listener {
                 address,
                 cm_id,
                 net,
+                yields_until_ms: 0,
             },
             GFP_KERNEL_ACCOUNT,
         )?;
@@ -215,6 +229,8 @@ impl Listener {
     }
 
     /// Rejects all but joins from now on. When this returns, its owner is no longer called or held.
+    ///
+    /// A later listener of the same owner can then have its addresses, for as long as that listens.
     pub fn take_only_joins(&self) {
         self.core.dismiss_owner();
     }
@@ -304,6 +320,27 @@ impl ListenerCore {
         LISTENERS
             .with(Arc::clone)
             .inspect(|table| table.remove(self.id));
+    }
+
+    /// Has its owner's earlier listeners that take only joins give up what would clash with `address`.
+    /// They take it back when it is free.
+    fn make_way(&self, address: SocketAddr) {
+        let clashes = |socket: &&mut Socket| {
+            let ips = [socket.address.ip(), address.ip()];
+            socket.address.port() == address.port()
+                && (ips[0] == ips[1] || ips.iter().any(IpAddr::is_unspecified))
+        };
+        let is_left_over = |other: &Arc<Self>| {
+            other.queue.takes_sessions()
+                && other.owner.is_same_as(&self.owner)
+                && other.queue.waiting.lock().answerer.is_none()
+        };
+        for other in Self::starting_at(0).filter(is_left_over) {
+            for socket in other.sockets.lock().iter_mut().filter(clashes) {
+                (socket.cm_id, socket.yields_until_ms) = (None, now_ms() + YIELD_MS);
+            }
+            other.queue.worker.wake();
+        }
     }
 
     fn dismiss_owner(&self) {
@@ -422,11 +459,12 @@ impl ListenerCore {
             address,
             cm_id,
             net,
+            yields_until_ms,
         } in sockets.iter_mut()
         {
             let is_exposed = exposed && address.ip().is_unspecified() && cm_id.is_some();
             drop(cm_id.take_if(|cm_id| is_exposed || cm_id.has_ended()));
-            if cm_id.is_none() && (is_exposed || persists) {
+            if cm_id.is_none() && (is_exposed || persists) && now_ms() >= *yields_until_ms {
                 *cm_id = self.open(net, *address).ok().map(|(opened, _)| opened);
             }
         }
@@ -481,11 +519,12 @@ impl ListenerCore {
 
 impl WorkTarget for ListenerCore {
     fn run(&self) {
-        loop {
+        for _ in 0..REQUESTS_AT_ONCE {
             self.renew_sockets();
             if self.queue.take(Request::is_stale).is_none() && !self.serve_one() {
-                break;
+                return;
             }
         }
+        self.queue.worker.wake();
     }
 }

@@ -115,9 +115,11 @@ impl Clients {
         let is_its_own = |owner: &Owner| Arc::ptr_eq(&owner.client, &client.creator.client);
         client.creator.client.closed.store(true, Relaxed);
         // First, since the callbacks that are waited for below may themselves wait for connections.
-        let deadline = now_ms() + LEAVE_MS;
-        Attached::evict(&|attached| is_its_own(&attached.owner), deadline);
-        Connections::evict(&|connection| is_its_own(&connection.owner), deadline);
+        Attached::evict(&|attached| is_its_own(&attached.owner), now_ms() + LEAVE_MS);
+        Connections::evict(
+            &|connection| is_its_own(&connection.owner),
+            now_ms() + LEAVE_MS,
+        );
         let mut members = self.members.lock();
         let place = members.iter().position(|member| member.client == *client);
         let member = place.and_then(|place| members.remove(place).ok());
@@ -141,7 +143,7 @@ fn close_listeners(picks: &dyn Fn(&ListenerCore) -> bool) {
 /// A module's right to be called by Ferry.
 ///
 /// Dropping it sleeps, and must not be done by one of its own callbacks or handlers. That closes
-/// its listeners, sessions and connections, gives those 1 s to deliver, and waits until every callback has
+/// its listeners, sessions and connections, gives each kind 1 s to deliver, and waits until every callback has
 /// returned and every handler has been dropped. If it is forgotten, the same happens as its module goes.
 pub struct Registration(Client, Arc<Clients>);
 
@@ -225,12 +227,14 @@ impl ModuleWatcher for Registration {
 
         // It may also have passed handlers to the clients of other modules.
         let evict = || {
-            let deadline = now_ms() + LEAVE_MS;
             let is_its_code = |&code: &Code| module.has(code);
-            Attached::evict(&|attached| attached.code.iter().any(is_its_code), deadline);
+            Attached::evict(
+                &|attached| attached.code.iter().any(is_its_code),
+                now_ms() + LEAVE_MS,
+            );
             let runs_its_code =
                 |connection: &Connection| connection.code().any(|code| module.has(code));
-            Connections::evict(&runs_its_code, deadline);
+            Connections::evict(&runs_its_code, now_ms() + LEAVE_MS);
         };
         // A server may be waiting for a connection, and may accept more until it is closed.
         evict();

@@ -52,8 +52,8 @@ use kernel::{
 const NO_DEVICE: &str = "the listener cannot use this device";
 pub(super) const CLOSED: &str = "the listener has closed";
 
-/// Places in the queue that only joins get, so that strangers who fill it do not keep those out.
-const JOIN_PLACES: usize = 16;
+/// Joins have places of their own in the queue, so that neither kind of request keeps the other out.
+const JOIN_PLACES: usize = 64;
 
 /// The owner's side of a listener.
 pub trait ListenHandler: Send + Sync {
@@ -114,27 +114,26 @@ impl Waiting {
             .find(|request| (id == 0 && !request.is_join()) || request.info.id == id)
     }
 
-    /// The number of the next request for a server, and that server.
+    /// The number of the oldest request that is for a server, and that server.
     pub(super) fn next_to_serve(&mut self) -> Option<(u64, Arc<dyn Server>)> {
-        if let Some(join) = self.requests.iter_mut().find(|request| request.is_join()) {
-            return Some((join.info.id, self.joins.clone()?));
-        }
-        match (self.find(0)?.info.id, &self.answerer) {
-            (id, Some(Answerer::Server(server))) => Some((id, server.clone())),
-            _ => None,
-        }
+        self.requests
+            .iter_mut()
+            .find_map(|request| match &self.answerer {
+                _ if request.is_join() => Some((request.info.id, self.joins.clone()?)),
+                Some(Answerer::Server(server)) => Some((request.info.id, server.clone())),
+                _ => None,
+            })
     }
 
     /// Why a request for that purpose cannot wait here.
-    fn refusal(&self, purpose: Purpose, length: usize) -> Option<&'static str> {
+    fn refusal(&mut self, purpose: Purpose, length: usize) -> Option<&'static str> {
         let is_join = purpose == Purpose::JoinSession;
+        let of_its_kind = (self.requests.iter_mut()).filter(|request| request.is_join() == is_join);
+        let is_full = of_its_kind.count() >= if is_join { JOIN_PLACES } else { length };
         match (&self.answerer, &self.joins) {
             (_, None) if is_join => Some(UNKNOWN_SESSION),
             (None, _) if !is_join => Some(CLOSED),
-            _ if self.requests.is_full() || (!is_join && self.requests.len() >= length) => {
-                Some("the listener's queue is full")
-            }
-            _ => None,
+            _ => is_full.then_some("the listener's queue is full"),
         }
     }
 }
@@ -277,7 +276,8 @@ impl RequestQueue {
         let config = Config {
             raw,
             purpose,
-            shared: self.config.shared && !raw,
+            // A join cannot wait for the share of the path that it replaces.
+            shared: self.config.shared && !raw && purpose != Purpose::JoinSession,
             ..self.config
         };
         if config.layout_on(device).is_err() {

@@ -66,8 +66,8 @@ impl ListenHandler for Deaf {
 struct Pair {
     dialler: OwnedSession,
     acceptor: OwnedSession,
-    _listener: SessionListener,
-    _registrations: [Registration; 2],
+    listener: Option<SessionListener>,
+    registrations: [Registration; 2],
 }
 
 impl Pair {
@@ -92,10 +92,17 @@ impl Pair {
         let pair = Self {
             dialler,
             acceptor,
-            _listener: listener,
-            _registrations: registrations,
+            listener: Some(listener),
+            registrations,
         };
         pair.wait_for_paths().map(|()| pair)
+    }
+
+    /// After this, each end has heard the other.
+    fn exchange_one(&self) -> Result {
+        self.dialler.send(&[])?;
+        self.dialler.flush()?;
+        self.acceptor.read(0).map(|mut messages| messages.consume())
     }
 
     fn wait_for_paths(&self) -> Result {
@@ -233,6 +240,54 @@ mod suite {
     }
 
     #[test]
+    fn a_later_listener_on_the_port_takes_the_joins() -> Result {
+        let mut pair = Pair::on(&[Adapter::RXE], &config())?;
+        pair.exchange_one()?;
+        let first = pair.listener.take().ok_or(EINVAL)?;
+        let at = Listen::at(first.local_address());
+        let listen = || {
+            let (net, deaf) = (NetNamespace::current()?, Arc::new(Deaf, GFP_KERNEL)?);
+            SessionListener::new(&pair.registrations[1], &net, &at, &config(), deaf)
+        };
+        assert_eq!(listen().err().map(Error::from), Some(EADDRINUSE));
+        drop(first);
+        // The second time the old listener has to take the port back.
+        for later in [Some(listen()?), None] {
+            pair.dialler.path(0).ok_or(ENOTCONN)?.abort();
+            pair.exchange_one()?;
+            drop(later);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_shutdown_does_not_wait_for_a_peer_that_has_closed() -> Result {
+        let (pair, mut traffic) = (Pair::on(&[Adapter::RXE], &config())?, Traffic::default());
+        let window = u64::from(pair.dialler.config().window);
+        // It then has more than we have room for, and so cannot finish.
+        eventually(|| {
+            let (written, now) = (
+                traffic.write(&pair.dialler, u64::MAX),
+                pair.dialler.snapshot(),
+            );
+            (now.confirmed_bytes + now.unconfirmed_bytes > window).then_some(written)
+        })??;
+        pair.dialler.close();
+        assert_eq!(pair.acceptor.shutdown(Until::Read), Err(EPIPE));
+        Ok(())
+    }
+
+    #[test]
+    fn a_whole_window_of_empty_messages_is_counted() -> Result {
+        let pair = Pair::on(&[Adapter::RXE], &config())?;
+        let count = u64::from(pair.dialler.config().window) / 8;
+        (0..count).try_for_each(|_| pair.dialler.try_write(0, None)?.queue().map(drop))?;
+        pair.dialler.flush()?;
+        assert_eq!(pair.acceptor.snapshot().unread_messages, count);
+        Ok(())
+    }
+
+    #[test]
     fn a_peer_that_has_lost_the_session_is_named() -> Result {
         let pair = Pair::on(&[Adapter::RXE], &config())?;
         pair.dialler.send(&[b"confirmed"])?;
@@ -251,10 +306,8 @@ mod suite {
             ..config()
         };
         let pair = Pair::on(&[Adapter::RXE], &config)?;
-        pair.dialler.send(&[])?;
-        pair.dialler.flush()?;
+        pair.exchange_one()?;
         crash(&pair.dialler)?;
-        pair.acceptor.read(0)?.consume();
         assert_eq!(
             pair.acceptor.read(PATIENCE_MS as u32).err(),
             Some(ETIMEDOUT)

@@ -11,6 +11,8 @@ pub(crate) const MAX_FRAME: usize = 32 << 10;
 /// The least `max_message` of a path.
 pub(crate) const MIN_MESSAGE: u32 = 256;
 pub(crate) const MAX_WINDOW: u32 = 64 << 20;
+/// The most records that one call walks. One frame can close a gap before a whole window of them.
+pub(super) const WALK_BUDGET: usize = MAX_FRAME / Record::HEADER;
 pub(crate) const MAX_PATHS: usize = 8;
 /// The first byte of a message that is no frame, but for the owner of its path.
 pub(crate) const ASIDE: u8 = 0x80;

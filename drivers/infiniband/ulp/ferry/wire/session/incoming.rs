@@ -7,7 +7,8 @@ use super::format::{
     Frame,
     Malformed,
     Record,
-    ALIGN, //
+    ALIGN,
+    WALK_BUDGET, //
 };
 use core::ops::{
     DerefMut,
@@ -143,22 +144,25 @@ impl<M: DerefMut<Target = [u64]>> Incoming<M> {
         }
     }
 
-    /// Finds the messages that have become whole.
+    /// Finds the messages that have become whole. Returns false if the budget has ended it.
     pub(super) fn scan(
         &mut self,
         max_message: u32,
         mut record_at: impl FnMut(u64) -> Record,
-    ) -> Result<(), Malformed> {
-        while self.whole < self.received {
+    ) -> Result<bool, Malformed> {
+        for _ in 0..WALK_BUDGET {
+            if self.whole == self.received {
+                return Ok(true);
+            }
             let record = record_at(self.whole);
             require(record.len <= max_message)?;
             if self.whole + record.size() > self.received {
-                return require(self.end != Some(self.received));
+                return require(self.end != Some(self.received)).map(|()| true);
             }
             self.whole += record.size();
             self.bytes += u64::from(record.len);
             self.messages += 1;
         }
-        Ok(())
+        Ok(false)
     }
 }

@@ -5,7 +5,8 @@
 use super::format::{
     Frame,
     Record,
-    ALIGN, //
+    ALIGN,
+    WALK_BUDGET, //
 };
 
 /// `kept <= acked <= next <= sent <= end <= kept + size`, all positions in the stream.
@@ -114,20 +115,26 @@ impl Outgoing {
     }
 
     /// Takes in what an allowed frame says of our stream. Frames of different paths come in any order.
-    pub(super) fn hear(&mut self, frame: &Frame, record_at: impl Fn(u64) -> Record) {
+    pub(super) fn hear(&mut self, frame: &Frame) {
         self.limit = self.limit.max(frame.ack + u64::from(frame.window));
         self.end_seen |= frame.has(Frame::END_SEEN);
         self.end_sent |= self.end_seen;
         self.acked = self.acked.max(frame.ack);
         (self.next, self.asked) = (self.next.max(self.acked), self.asked.max(self.acked));
-        while self.kept < self.acked {
-            let record = record_at(self.kept);
-            if self.kept + record.size() > self.acked {
-                break;
-            }
+    }
+
+    /// Counts the messages that the peer has whole. Returns false if the budget has ended it.
+    pub(super) fn retire(&mut self, record_at: impl Fn(u64) -> Record) -> bool {
+        for _ in 0..WALK_BUDGET {
+            let record = (self.kept < self.acked).then(|| record_at(self.kept));
+            let Some(record) = record.filter(|record| self.kept + record.size() <= self.acked)
+            else {
+                return true;
+            };
             self.kept += record.size();
             self.confirmed_bytes += u64::from(record.len);
             self.confirmed_messages += 1;
         }
+        false
     }
 }

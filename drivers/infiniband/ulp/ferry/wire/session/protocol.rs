@@ -44,6 +44,7 @@ pub(crate) struct Protocol<M> {
     theirs: u8,
     /// The peer may not know what a frame would tell it now.
     has_news: bool,
+    caught_up: bool,
 }
 
 impl<M: DerefMut<Target = [u64]>> Protocol<M> {
@@ -62,6 +63,7 @@ impl<M: DerefMut<Target = [u64]>> Protocol<M> {
             ours: 0,
             theirs: 0,
             has_news: true,
+            caught_up: true,
         })
     }
 
@@ -172,22 +174,32 @@ impl<M: DerefMut<Target = [u64]>> Protocol<M> {
         require(!frame.has(Frame::READ) || frame.has(Frame::END_SEEN))?;
         require(!frame.has(Frame::READ_SEEN) || self.ours & Frame::READ != 0)?;
 
-        (self.outgoing).hear(frame, |position| rings.outgoing_record(position));
+        self.outgoing.hear(frame);
         let all = self.theirs | (frame.flags & !(Frame::ASK | Frame::END));
         if mem::replace(&mut self.theirs, all) != all && self.peer_has_read() {
             self.raise(Frame::READ_SEEN);
         }
-        if self.is_closed() {
-            return Ok(());
-        }
-        let new = self.incoming.hear(frame);
-        if !new.is_empty() {
+        let new = (!self.is_closed()).then(|| self.incoming.hear(frame));
+        if let Some(new) = new.filter(|new| !new.is_empty()) {
             rings.store(new.clone(), (new.start - frame.offset) as usize);
         }
-        (self.incoming).scan(self.max_message, |position| rings.incoming_record(position))?;
+        self.catch_up(rings)
+    }
+
+    /// Goes on counting the messages that have been confirmed or have become whole. It must be
+    /// called until [`Protocol::has_caught_up`].
+    pub(crate) fn catch_up(&mut self, rings: &mut impl Rings) -> Result<(), Malformed> {
+        let retired = (self.outgoing).retire(|position| rings.outgoing_record(position));
+        let scanned =
+            (self.incoming).scan(self.max_message, |position| rings.incoming_record(position))?;
+        self.caught_up = retired && scanned;
         if self.incoming.is_complete() {
             self.raise(Frame::END_SEEN);
         }
         Ok(())
+    }
+
+    pub(crate) fn has_caught_up(&self) -> bool {
+        self.caught_up
     }
 }

@@ -18,9 +18,15 @@ use crate::{
 use kernel::{
     prelude::*,
     sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Release, //
+        },
         new_mutex,
         Arc,
-        Mutex, //
+        Mutex,
+        MutexGuard, //
     },
     time::{
         delay::fsleep,
@@ -33,8 +39,8 @@ pub(super) static ATTACHED: Published<Arc<Table<Attached>>> = Published::new();
 /// How often an eviction looks whether it is done.
 const LOOK_AGAIN: Delta = Delta::from_millis(5);
 
-/// What [`crate::Client::attach`] takes. Both calls may sleep and come more than once, and must not
-/// drop the [`Attachment`] or wait for that.
+/// What [`crate::Client::attach`] takes. Both calls may sleep and come more than once. They may
+/// drop the [`Attachment`].
 pub trait Dependent: Send + Sync {
     /// Begins an orderly end.
     fn close(&self);
@@ -52,6 +58,8 @@ pub(crate) struct Attached {
     /// Held while it is called.
     #[pin]
     dependent: Mutex<Option<Arc<dyn Dependent>>>,
+    /// Its [`Attachment`] has been dropped.
+    is_released: Atomic<bool>,
 }
 
 impl Attached {
@@ -62,14 +70,28 @@ impl Attached {
 
     /// Closes those that `picks`, aborts them at `deadline`, and waits until they have let go.
     pub(super) fn evict(picks: &dyn Fn(&Self) -> bool, deadline: u64) {
-        let end = |attached: &Arc<Self>| match &*attached.dependent.lock() {
-            Some(dependent) if now_ms() < deadline => dependent.close(),
-            Some(dependent) => dependent.abort(),
-            None => {}
+        let end = |attached: &Arc<Self>| {
+            let dependent = attached.dependent.lock();
+            match &*dependent {
+                _ if attached.is_released.load(Acquire) => attached.unlist(dependent),
+                Some(dependent) if now_ms() < deadline => dependent.close(),
+                Some(dependent) => dependent.abort(),
+                None => {}
+            }
         };
         let picked = || Self::starting_at(0).filter(|attached| picks(attached));
         while picked().inspect(end).count() > 0 {
             fsleep(LOOK_AGAIN);
+        }
+    }
+
+    /// Drops the dependent, and only then lets the evictions end.
+    fn unlist(&self, mut held: MutexGuard<'_, Option<Arc<dyn Dependent>>>) {
+        let Some(dependent) = held.take() else { return };
+        drop(held);
+        drop(dependent);
+        if let Ok(table) = ATTACHED.get() {
+            table.remove(self.id);
         }
     }
 }
@@ -77,7 +99,6 @@ impl Attached {
 /// The end of a registration, or of a module, waits until this is dropped. Dropping it sleeps.
 pub struct Attachment {
     attached: Arc<Attached>,
-    table: Arc<Table<Attached>>,
 }
 
 impl Attachment {
@@ -92,11 +113,12 @@ impl Attachment {
             owner: creator.owner(net),
             code: [Code::of(&*dependent), code],
             dependent <- new_mutex!(Some(dependent), "Attached::dependent"),
+            is_released: Atomic::new(false),
         });
         let attached = Arc::pin_init(attached, GFP_KERNEL_ACCOUNT)?;
         let table = ATTACHED.get()?;
         table.insert(id, &attached, || creator.check_open())?;
-        Ok(Self { attached, table })
+        Ok(Self { attached })
     }
 
     /// From the same series as the numbers of connections.
@@ -107,8 +129,10 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        let dependent = self.attached.dependent.lock().take();
-        drop(dependent);
-        self.table.remove(self.attached.id);
+        self.attached.is_released.store(true, Release);
+        // Else an eviction has the lock, maybe in this very task, and sees the flag in its next round.
+        if let Some(dependent) = self.attached.dependent.try_lock() {
+            self.attached.unlist(dependent);
+        }
     }
 }

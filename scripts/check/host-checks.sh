@@ -5,7 +5,7 @@
 # Those that wait for a kernel come last.
 # shellcheck disable=SC2034 # For scripts/check/run.
 host_checks=(
-	lint/{rustfmt,shellcheck,abi,docs,ruff,mypy,layers,clippy_programs}
+	lint/{rustfmt,shellcheck,abi,docs,api_manual,ruff,mypy,layers,clippy_programs}
 	lint/{checkpatch,kernel_doc,providers}
 	unit/{cargo,judge,steps,mirror,abi_record,layers,kernel_advice,stack,python,pip_install}
 	unit/{session_model,misuse}
@@ -73,6 +73,10 @@ lint_abi() {
 
 lint_docs() {
 	make_manual /out/html
+}
+
+lint_api_manual() {
+	scripts/check/api-manual
 }
 
 lint_rustdoc() {

@@ -26,6 +26,7 @@ struct page;
 struct scatterlist;
 
 struct ferry_buf;
+struct ferry_caller;
 struct ferry_client;
 struct ferry_conn;
 struct ferry_device;
@@ -35,6 +36,7 @@ struct ferry_mem;
 struct ferry_mr;
 struct ferry_ranges;
 struct ferry_request;
+struct ferry_server;
 
 /* Clients and devices */
 
@@ -70,7 +72,8 @@ struct ferry_client *__ferry_client_register(struct module *owner,
  * @client: The client, or NULL
  *
  * Its listeners stop, and its connections get a second to deliver what they
- * have accepted. On return every callback has been made and has returned.
+ * have accepted. Its calls are cancelled, both those that it makes and those
+ * that it serves. On return every callback has been made and has returned.
  * Handles that the caller still holds stay valid, and must still be given up.
  *
  * Context: Sleeps. Not from a callback.
@@ -1285,5 +1288,374 @@ int __must_check ferry_grant(struct ferry_conn *conn, struct ferry_io *io, u32 f
  * Context: Any context.
  */
 void ferry_grant_end(struct ferry_conn *conn, const struct ferry_io_grant *grant);
+
+/* Requests and replies */
+
+/**
+ * struct ferry_call_attr - Sizes and times of a caller, or of a server
+ * @depth: Calls in flight for one caller, up to 1024. Default 64.
+ * @max_body: Bytes of a request or of a reply, up to 64 KiB. Default 1 KiB.
+ * @max_bulk: Bytes of one call's pages, up to 1 MiB. Default 128 KiB.
+ * @max_inline: Pages of up to this many bytes are copied, and need no grant. Up
+ *	to 64 KiB. Default 16 KiB.
+ * @workers: Server: calls of one caller that run at once, up to 256. Default 8.
+ * @max_clients: Server: callers at once, up to 4096. Default 64.
+ * @window: Bytes that the session keeps to send again, up to 64 MiB. Default 1 MiB.
+ * @outage_ms: The session fails after this long with no path. Default 10 minutes.
+ * @path: For each path, or NULL. Its max_message, max_pages and max_grants follow
+ *	from the members above, and its linger_ms defaults to 1000.
+ *
+ * A call must be within the sizes of both ends. Documentation/calls.rst has the
+ * &ferry_refusal.field for each member.
+ */
+struct ferry_call_attr {
+	u32 depth;
+	u32 max_body;
+	u32 max_bulk;
+	u32 max_inline;
+	u32 workers;
+	u32 max_clients;
+	u32 window;
+	u32 outage_ms;
+	const struct ferry_conn_attr *path;
+};
+
+/**
+ * struct ferry_caller_owner - Whose a new caller is
+ * @has_room: Optional. A slot is free, after ferry_call_start() failed with
+ *	-EAGAIN. It runs as &ferry_call.done does.
+ * @ctx: For @has_room
+ */
+struct ferry_caller_owner {
+	void (*has_room)(void *ctx);
+	void *ctx;
+};
+
+/**
+ * ferry_caller_connect() - Dial a server of calls
+ * @client: The client
+ * @dial: Where to, with no private data
+ * @attr: Sizes and times, or NULL
+ * @owner: Callbacks, which are copied, or NULL
+ * @why: Filled in on failure, or NULL
+ *
+ * Context: Sleeps until the server has accepted, and a signal ends the wait.
+ * Return: A caller for ferry_caller_free(), or an ERR_PTR(): -EPROTONOSUPPORT or
+ * -EPROTO if the peer serves no calls, -EPERM if it takes no more callers, or what
+ * a dial fails with.
+ */
+struct ferry_caller *ferry_caller_connect(struct ferry_client *client,
+					  const struct ferry_dial_attr *dial,
+					  const struct ferry_call_attr *attr,
+					  const struct ferry_caller_owner *owner,
+					  struct ferry_refusal *why);
+
+/**
+ * ferry_caller_add_path() - Add a way to the server, and do not wait for it
+ * @caller: The caller
+ * @peer: An address of the server. Port 0 stands for that of the first path.
+ * @local: Where to connect from, or NULL
+ * @why: Filled in on failure, or NULL
+ *
+ * Context: Any context.
+ * Return: 0, or a negative errno: -ERANGE past 8 paths.
+ */
+int ferry_caller_add_path(struct ferry_caller *caller, const struct sockaddr *peer,
+			  const struct sockaddr *local, struct ferry_refusal *why);
+
+/**
+ * ferry_caller_status() - Read the state, the paths and the counters of its session
+ * @caller: The caller
+ * @status: Filled in
+ *
+ * Context: Sleeps.
+ */
+void ferry_caller_status(struct ferry_caller *caller, struct ferry_status *status);
+
+/**
+ * ferry_caller_close() - Cancel all calls and take no more, without waiting
+ * @caller: The caller
+ *
+ * This gets other tasks out of ferry_call_run(), so that it can be freed.
+ *
+ * Context: Any context.
+ */
+void ferry_caller_close(struct ferry_caller *caller);
+
+/**
+ * ferry_caller_free() - Close a caller, wait for its callbacks, and free it
+ * @caller: The caller, or NULL. Only those callbacks may still use it.
+ *
+ * Context: Sleeps until every &ferry_call.done has been called and has returned.
+ */
+void ferry_caller_free(struct ferry_caller *caller);
+
+/**
+ * struct ferry_pages - Pages of one's own, in one of the forms of &struct ferry_io
+ * @page: The first of physically contiguous pages
+ * @offset: From the start of @page
+ * @len: Bytes from there
+ * @sgl: An unmapped scatterlist, instead of @page. Its entries must meet at page
+ *	boundaries.
+ * @nents: Its entries
+ * @bio: As &ferry_io.bio
+ */
+struct ferry_pages {
+	struct page *page;
+	u32 offset;
+	u32 len;
+	struct scatterlist *sgl;
+	u32 nents;
+	struct bio *bio;
+};
+
+/**
+ * enum ferry_direction - Which way the bytes of a call's pages go
+ * @FERRY_NO_PAGES: It has none
+ * @FERRY_TO_SERVER: The service fetches them
+ * @FERRY_FROM_SERVER: The service delivers them
+ */
+enum ferry_direction {
+	FERRY_NO_PAGES,
+	FERRY_TO_SERVER,
+	FERRY_FROM_SERVER,
+};
+
+/**
+ * enum ferry_ran - Whether the service has run a call. It never runs one twice.
+ * @FERRY_RAN_NO: It has not, and never will
+ * @FERRY_RAN_MAYBE: It may have, may be at it now, or may still begin
+ * @FERRY_RAN_YES: It has, and has returned
+ */
+enum ferry_ran {
+	FERRY_RAN_NO,
+	FERRY_RAN_MAYBE,
+	FERRY_RAN_YES,
+};
+
+/**
+ * struct ferry_call - One call. Embed it in a structure of your own.
+ * @request: What the service gets. It is copied.
+ * @request_len: Up to &ferry_call_attr.max_body
+ * @direction: Required with @pages
+ * @pages: For the service to read or to fill. Ferry takes no reference to them.
+ * @timeout_ms: Give the call up after this long, outages included. Default: never.
+ * @more: More will be started at once, so this may wait for their doorbell
+ * @done: Required by ferry_call_start(). Gets 0 and the reply, which is at any
+ *	alignment and valid until it returns, or a negative errno. A caller's come
+ *	one at a time, in atomic context and perhaps with interrupts off. It may
+ *	free @call or start it again.
+ * @ran: Set when the call ends or is refused
+ * @moved: Set likewise: how many bytes of @pages, from the first on, the service
+ *	has fetched or delivered. That may be fewer than all, even on success.
+ * @pages_kept: Set likewise, with -EBUSY: the device has failed to give their key
+ *	up, so never use or free those pages again
+ *
+ * A call fails with the service's errno, -ETIME, -ECANCELED, -ESHUTDOWN if the
+ * server is going, -ERANGE for pages that cannot be granted, or what ended the
+ * session.
+ */
+struct ferry_call {
+	const void *request;
+	size_t request_len;
+	enum ferry_direction direction;
+	struct ferry_pages pages;
+	u32 timeout_ms;
+	bool more;
+	void (*done)(struct ferry_call *call, int err, const void *reply, size_t reply_len);
+
+	enum ferry_ran ran;
+	size_t moved;
+	bool pages_kept;
+};
+
+/**
+ * ferry_call_start() - Start a call. With no path up, it waits in its slot.
+ * @caller: The caller
+ * @call: The call
+ * @id: Set on success, for ferry_call_cancel(), or NULL. &ferry_call.done may
+ *	come first, and must not free it then.
+ *
+ * On success, @call and its pages are Ferry's until &ferry_call.done, which is
+ * called exactly once, in any order, and never from inside a function of the
+ * caller's. On failure they are still yours, and nothing is called.
+ *
+ * Context: Any context.
+ * Return: 0; -EAGAIN while &ferry_call_attr.depth calls have not ended; -EMSGSIZE
+ * for a request or pages that are too large; -EINVAL; -ECANCELED after closing;
+ * or what ended the session.
+ */
+int __must_check ferry_call_start(struct ferry_caller *caller, struct ferry_call *call, u64 *id);
+
+/**
+ * ferry_call_post_queued() - Send the calls that were started with &ferry_call.more
+ * @caller: The caller
+ *
+ * Needed only if no call without that flag succeeds after them.
+ *
+ * Context: Any context.
+ */
+void ferry_call_post_queued(struct ferry_caller *caller);
+
+/**
+ * ferry_call_cancel() - Give a call up, unless it has ended
+ * @caller: The caller
+ * @id: From ferry_call_start(). It is never 0, and a stale one does nothing.
+ *
+ * &ferry_call.done follows at once, or within about a second if the pages are
+ * granted.
+ *
+ * Context: Any context.
+ */
+void ferry_call_cancel(struct ferry_caller *caller, u64 id);
+
+/**
+ * ferry_call_run() - Wait for a slot, make a call, and wait for its end
+ * @caller: The caller
+ * @call: The call, which is yours again on return. &ferry_call.done is not called.
+ * @reply: Room for the reply, which must not overlap the request
+ * @size: Its bytes
+ *
+ * Context: Sleeps. A fatal signal gives the call up, with -EINTR.
+ * Return: The reply's length; -EMSGSIZE with %FERRY_RAN_YES if @reply cannot hold
+ * it; or an errno of ferry_call_start() or of &ferry_call.done.
+ */
+ssize_t ferry_call_run(struct ferry_caller *caller, struct ferry_call *call, void *reply,
+		       size_t size);
+
+/**
+ * struct ferry_incoming - A call that a service is answering. Only Ferry makes these.
+ * @request: The caller's bytes, at any alignment
+ * @request_len: How many
+ * @direction: Which way the caller's pages go
+ * @pages_len: Their bytes
+ * @session: A number that tells callers apart
+ * @worker: Below &ferry_call_attr.workers, and in no other running call of this
+ *	caller
+ *
+ * It is valid until the service returns, and has one user at a time.
+ */
+struct ferry_incoming {
+	const void *request;
+	size_t request_len;
+	enum ferry_direction direction;
+	size_t pages_len;
+	u64 session;
+	u32 worker;
+};
+
+/**
+ * ferry_serve() - Listen for callers, and have a service answer their calls
+ * @client: The client
+ * @listen: Where, with no &ferry_listen_attr.request. Its ctx is for @service.
+ * @attr: Sizes and times, or NULL
+ * @service: Runs in a worker and may sleep. A caller's calls begin in order and
+ *	run side by side. It returns 0, which sends the reply, or a negative errno
+ *	for the caller.
+ * @why: Filled in on failure, or NULL
+ *
+ * Context: Sleeps.
+ * Return: A server for ferry_server_free(), or an ERR_PTR().
+ */
+struct ferry_server *ferry_serve(struct ferry_client *client,
+				 const struct ferry_listen_attr *listen,
+				 const struct ferry_call_attr *attr,
+				 int (*service)(struct ferry_incoming *call, void *ctx),
+				 struct ferry_refusal *why);
+
+/**
+ * ferry_server_address() - Read a server's first address, with the port that it got
+ * @server: The server
+ * @local: Filled in
+ *
+ * Context: Any context.
+ */
+void ferry_server_address(struct ferry_server *server, struct sockaddr_storage *local);
+
+/**
+ * ferry_server_add_address() - Listen on another address, for a caller's other paths
+ * @server: The server
+ * @local: The address. Port 0 stands for that of the first.
+ * @why: Filled in on failure, or NULL
+ *
+ * Context: Sleeps.
+ * Return: 0, or a negative errno: -ERANGE past 8 addresses.
+ */
+int ferry_server_add_address(struct ferry_server *server, const struct sockaddr *local,
+			     struct ferry_refusal *why);
+
+/**
+ * ferry_server_free() - Stop serving, and cancel the calls that are running
+ * @server: The server, or NULL
+ *
+ * Context: Sleeps until the service has returned from each, so not from there.
+ */
+void ferry_server_free(struct ferry_server *server);
+
+/**
+ * ferry_incoming_reply() - Copy to the end of the reply
+ * @call: The call
+ * @from: Where to copy from
+ * @len: Bytes
+ *
+ * Context: Any context.
+ * Return: 0, or -EMSGSIZE past the &ferry_call_attr.max_body of either end.
+ */
+int ferry_incoming_reply(struct ferry_incoming *call, const void *from, size_t len);
+
+/**
+ * ferry_incoming_fetch() - Copy the next bytes of the caller's pages
+ * @call: The call
+ * @to: Where to copy to
+ * @len: Bytes
+ *
+ * Context: Sleeps, also through a failover, and may allocate.
+ * Return: 0; -EINVAL if no pages go that way; -ERANGE past their end; -ECANCELED
+ * once the call is cancelled; or -ENOMEM.
+ */
+int ferry_incoming_fetch(struct ferry_incoming *call, void *to, size_t len);
+
+/**
+ * ferry_incoming_deliver() - Copy to the next bytes of the caller's pages
+ * @call: The call
+ * @from: Where to copy from
+ * @len: Bytes
+ *
+ * Context: As ferry_incoming_fetch().
+ * Return: As ferry_incoming_fetch().
+ */
+int ferry_incoming_deliver(struct ferry_incoming *call, const void *from, size_t len);
+
+/**
+ * ferry_incoming_transfer() - Fetch or deliver the next bytes, with no copy if granted
+ * @call: The call
+ * @direction: %FERRY_TO_SERVER fills all of @pages, and %FERRY_FROM_SERVER sends them
+ * @pages: The service's own. After -EBUSY, never use or free them again.
+ *
+ * Context: Sleeps, also through a failover.
+ * Return: As ferry_incoming_fetch(), and -ERANGE for a list with gaps.
+ */
+int ferry_incoming_transfer(struct ferry_incoming *call, enum ferry_direction direction,
+			    const struct ferry_pages *pages);
+
+/**
+ * ferry_incoming_sleep() - Sleep, unless the call is cancelled
+ * @call: The call
+ * @ms: For how long. With 0 it only looks.
+ *
+ * Context: Sleeps, unless @ms is 0.
+ * Return: 0, or -ECANCELED as soon as the caller has given the call up or has
+ * gone, or the server is closing.
+ */
+int ferry_incoming_sleep(struct ferry_incoming *call, u32 ms);
+
+/**
+ * ferry_incoming_ends() - Find out who calls
+ * @call: The call
+ * @ends: Filled in, with the addresses of the caller's first path
+ *
+ * Context: Sleeps.
+ */
+void ferry_incoming_ends(struct ferry_incoming *call, struct ferry_ends *ends);
 
 #endif /* _RDMA_FERRY_H */

@@ -30,11 +30,11 @@ MODULE_PARM_DESC(rounds, "Output: operations that the removal case has completed
 
 bool flooding;
 module_param(flooding, bool, 0444);
-MODULE_PARM_DESC(flooding, "Output: the grant_removal case is ready for the device to go");
+MODULE_PARM_DESC(flooding, "Output: the case is ready for the device to go");
 
 char *other_address = "";
 module_param(other_address, charp, 0444);
-MODULE_PARM_DESC(other_address, "For that case, the IPv4 address of a device that stays");
+MODULE_PARM_DESC(other_address, "For such a case, the IPv4 address of a device that stays");
 
 struct rig rig;
 static bool failed;
@@ -252,6 +252,48 @@ void exchange(struct ferry_conn *from, struct ferry_conn *to, const char *text)
 	CHECK(!ferry_msg_finish(next_msg(to, text)));
 }
 
+void serve_with(int (*service)(struct ferry_incoming *call, void *ctx),
+		const struct ferry_call_attr *attr)
+{
+	const struct ferry_listen_attr listen = {
+		.local = (struct sockaddr *)&rig.address, .ctx = &rig,
+	};
+
+	rig.server = MUST(ferry_serve(rig.client, &listen, attr, service, NULL));
+	ferry_server_address(rig.server, &rig.listening);
+}
+
+void connect_caller(const struct ferry_call_attr *attr, const struct ferry_caller_owner *owner)
+{
+	const struct ferry_dial_attr dial = { .peer = (struct sockaddr *)&rig.listening };
+
+	rig.caller = MUST(ferry_caller_connect(rig.client, &dial, attr, owner, NULL));
+}
+
+void call_done(struct ferry_call *call, int err, const void *reply, size_t len)
+{
+	struct test_call *test = container_of(call, struct test_call, call);
+
+	test->err = err;
+	if (EXPECT(len < (err ? 1 : sizeof(test->reply))))
+		memcpy(test->reply, reply, len);
+	EXPECT_EQ(atomic_inc_return(&test->ended), 1);
+}
+
+int start_call(struct test_call *test, const struct ferry_call *call)
+{
+	*test = (struct test_call){ .call = *call };
+	test->call.done = call->done ?: call_done;
+	guard(irqsave)();
+	return ferry_call_start(rig.caller, &test->call, &test->id);
+}
+
+int finish_call(struct test_call *test)
+{
+	WAIT_UNTIL(atomic_read_acquire(&test->ended));
+	return test->err;
+}
+
 static void device_added(struct ferry_client *client, struct ferry_device *dev, void *ctx)
 {
 	char name[FERRY_NAME_SIZE];
@@ -295,6 +337,8 @@ static void tear_down(struct end **ends, unsigned int count)
 
 	unregister();
 	ferry_listener_free(rig.listener);
+	ferry_caller_free(rig.caller);
+	ferry_server_free(rig.server);
 	EXPECT_EQ(atomic_read(&rig.removed), atomic_read(&rig.added));
 	while (count--) {
 		EXPECT(!ends[count]->conn || atomic_read(&ends[count]->releases));
@@ -348,6 +392,18 @@ static const struct test_case {
 	{ "flood_closed", test_grant_closed, true },
 	{ "flood_unregistered", test_grant_unregistered, true },
 	{ "grant_removal", test_grant_removal, true },
+	{ "calls_example", test_calls_example, true },
+	{ "calls_in_flight", test_calls_in_flight, true },
+	{ "calls_refused", test_calls_refused, true },
+	{ "calls_bad_setup", test_calls_bad_setup, true },
+	{ "calls_given_up", test_calls_given_up, true },
+	{ "calls_freed", test_calls_freed, true },
+	{ "calls_unregistered", test_calls_unregistered, true },
+	{ "calls_bulk", test_calls_bulk, true },
+	{ "call_failover", test_call_failover, true },
+	{ "call_outage", test_call_outage, true },
+	{ "rust_service", test_rust_service, true },
+	{ "leave_calls", test_leave_calls, true },
 #ifdef CONFIG_FAULT_INJECTION
 	{ "grant_shortage", test_grant_shortage, true },
 #endif
@@ -399,6 +455,7 @@ module_init(ferry_capi_test_init);
 
 static void __exit ferry_capi_test_exit(void)
 {
+	end_left_calls();
 }
 module_exit(ferry_capi_test_exit);
 

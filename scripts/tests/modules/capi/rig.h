@@ -46,6 +46,15 @@ struct op {
 	int err;
 };
 
+/* A call that counts its ends. */
+struct test_call {
+	struct ferry_call call;
+	u64 id;
+	atomic_t ended;
+	int err;
+	char reply[17];
+};
+
 struct rig {
 	struct ferry_client *client;
 	struct ferry_device *dev;
@@ -61,6 +70,9 @@ struct rig {
 	/* What the listener's next request gets. */
 	struct end *accepting;
 	struct ferry_owner acceptor;
+	struct ferry_server *server;
+	struct ferry_caller *caller;
+	struct test_call calls[8];
 };
 
 extern struct rig rig;
@@ -94,7 +106,16 @@ int run(struct ferry_conn *conn, struct ferry_io *io);
 struct ferry_msg *next_msg(struct ferry_conn *conn, const char *text);
 void exchange(struct ferry_conn *from, struct ferry_conn *to, const char *text);
 
+void serve_with(int (*service)(struct ferry_incoming *call, void *ctx),
+		const struct ferry_call_attr *attr);
+void connect_caller(const struct ferry_call_attr *attr, const struct ferry_caller_owner *owner);
+void call_done(struct ferry_call *call, int err, const void *reply, size_t len);
+int start_call(struct test_call *test, const struct ferry_call *call);
+int finish_call(struct test_call *test);
+void end_left_calls(void);
+
 #define IO(...) (&(struct ferry_io){ __VA_ARGS__ })
+#define CALL(...) (&(struct ferry_call){ __VA_ARGS__ })
 
 void test_example(void);
 void test_devices(void);
@@ -128,5 +149,17 @@ void test_grant_shortage(void);
 void test_fixed(void);
 void test_one_way(void);
 void test_programmed(void);
+void test_calls_example(void);
+void test_calls_in_flight(void);
+void test_calls_refused(void);
+void test_calls_bad_setup(void);
+void test_calls_given_up(void);
+void test_calls_freed(void);
+void test_calls_unregistered(void);
+void test_calls_bulk(void);
+void test_call_failover(void);
+void test_call_outage(void);
+void test_rust_service(void);
+void test_leave_calls(void);
 
 #endif

@@ -14,6 +14,12 @@ tests![
     pages_come_back_from_a_deleted_device per Provider,
     the_sample_gets_its_echoes per Provider on Both,
     the_sample_survives_unloading_and_removal per Provider,
+    calls_are_answered per Provider on Both,
+    calls_reach_the_rust_sample,
+    calls_run_once_across_a_lost_device per Provider,
+    calls_fail_after_the_outage_limit,
+    calls_end_before_their_module_goes,
+    calls_end_even_if_it_forgets_its_client,
 ];
 
 pub(super) const TESTS_IN_C: &str = "ferry_capi_test";
@@ -61,6 +67,42 @@ impl Loaded {
     }
 }
 
+/// Runs the cases whose names start with `only`, of which there must be `count`.
+#[track_caller]
+pub(super) fn pass(device: &str, address: &str, only: &str, count: usize) {
+    let parameters = format!("device={device} address={address} only={only}");
+    let module = Loaded::start(TESTS_IN_C, &parameters).initialized();
+    let log = module.unload();
+    assert_eq!(log.matches("passed ").count(), count, "{log}");
+}
+
+#[track_caller]
+pub(super) fn pass_on(provider: Provider, only: &str, count: usize) {
+    let objects = rdma_objects();
+    pass(&format!("{}0", provider.name()), provider.ip(), only, count);
+    expect_rdma_objects(objects);
+}
+
+/// Runs one case on a spare device, and deletes that when the case is ready.
+#[track_caller]
+pub(super) fn pass_as_the_device_goes(provider: Provider, other_address: &str, case: &str) {
+    provider.add_spare_link();
+    let parameters =
+        format!("device=spare0 address={SPARE_ADDRESS} other_address={other_address} only={case}");
+    let module = Loaded::start(TESTS_IN_C, &parameters);
+    wait_until("the case is ready", || {
+        parameter("flooding").is_some_and(|flag| flag == "Y")
+    });
+    run("rdma link delete spare0");
+    let log = module.initialized().unload();
+    assert!(log.contains(&format!("passed {case}")), "{log}");
+}
+
+fn parameter(name: &str) -> Option<String> {
+    let value = fs::read_to_string(format!("/sys/module/{TESTS_IN_C}/parameters/{name}"));
+    Some(value.ok()?.trim().into())
+}
+
 fn the_test_module_calls_every_function() {
     let names = |text: &str, prefix: &str| -> BTreeSet<String> {
         let words = text
@@ -94,8 +136,7 @@ fn pages_come_back_from_a_deleted_device(provider: Provider) {
     let parameters = format!("device=spare0 address={SPARE_ADDRESS} only=removal");
     let module = Loaded::start(TESTS_IN_C, &parameters);
     wait_until("pages are moving", || {
-        let rounds = fs::read_to_string(format!("/sys/module/{TESTS_IN_C}/parameters/rounds"));
-        rounds.is_ok_and(|rounds| rounds.trim().parse::<u32>().unwrap() > 20)
+        parameter("rounds").is_some_and(|rounds| rounds.parse::<u32>().unwrap() > 20)
     });
     run("rdma link delete spare0");
     assert!(module.initialized().unload().contains("passed removal"));
@@ -162,4 +203,67 @@ fn the_sample_survives_unloading_and_removal(provider: Provider) {
     let log = sample.unload();
     assert!(log.contains("connection ended"), "{log}");
     expect_some_echoes(&log);
+}
+
+fn calls_are_answered(provider: Provider) {
+    pass_on(provider, "calls_", 8);
+}
+
+fn calls_reach_the_rust_sample() {
+    let server = Loaded::start("ferry_sum_server", "").initialized();
+    pass("rxe0", RXE_ADDRESS, "rust_service", 1);
+    server.unload();
+}
+
+/// The rest of the pages move over the other provider.
+fn calls_run_once_across_a_lost_device(provider: Provider) {
+    let other_address = match provider {
+        Provider::Rxe => SIW_ADDRESS,
+        Provider::Siw => RXE_ADDRESS,
+    };
+    pass_as_the_device_goes(provider, other_address, "call_failover");
+}
+
+fn calls_fail_after_the_outage_limit() {
+    pass_as_the_device_goes(Provider::Rxe, RXE_ADDRESS, "call_outage");
+}
+
+/// Two of its four calls are running, and two wait for a worker.
+fn load_with_calls_in_flight(parameters: &str) -> Loaded {
+    let parameters = format!("device=rxe0 address={RXE_ADDRESS} only=leave_calls {parameters}");
+    let module = Loaded::start(TESTS_IN_C, &parameters).initialized();
+    assert_eq!(module.log(), "passed leave_calls on rxe0");
+    module
+}
+
+#[track_caller]
+fn expect_all_calls_ended(log: &str) {
+    let counts = ["service returns -125", "call ends with -"].map(|end| log.matches(end).count());
+    assert_eq!(counts, [2, 4], "{log}");
+}
+
+fn calls_end_before_their_module_goes() {
+    let objects = rdma_objects();
+    let log = load_with_calls_in_flight("").unload();
+    expect_all_calls_ended(&log);
+    assert!(log.ends_with("unregistered"), "{log}");
+    expect_rdma_objects(objects);
+}
+
+fn calls_end_even_if_it_forgets_its_client() {
+    let objects = rdma_objects();
+    let module = load_with_calls_in_flight("forgetful=1");
+    let handles = parameter("handles").unwrap();
+    let log = module.unload();
+    expect_all_calls_ended(&log);
+    assert!(!log.contains("unregistered"), "{log}");
+    expect_rdma_objects(objects);
+
+    // Else they would count as leaked.
+    pass(
+        "rxe0",
+        RXE_ADDRESS,
+        &format!("devices handles={handles}"),
+        1,
+    );
 }

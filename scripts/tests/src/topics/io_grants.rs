@@ -2,7 +2,7 @@
 
 //! Grants for one I/O and messages of pages: through the C test module, and KUnit on the simulator.
 
-use super::c_api::{Loaded, TESTS_IN_C};
+use super::c_api::{pass, pass_as_the_device_goes, pass_on};
 use super::leaks::failing;
 use super::removal::delete_spare_device;
 use super::simulated_sweeps::sweep;
@@ -19,22 +19,6 @@ tests![
     each_verb_fails long on Debug,
 ];
 
-/// Runs the cases whose names start with `only`, of which there must be `count`.
-#[track_caller]
-fn pass(device: &str, address: &str, only: &str, count: usize) {
-    let parameters = format!("device={device} address={address} only={only}");
-    let module = Loaded::start(TESTS_IN_C, &parameters).initialized();
-    let log = module.unload();
-    assert_eq!(log.matches("passed ").count(), count, "{log}");
-}
-
-#[track_caller]
-fn pass_on(provider: Provider, only: &str, count: usize) {
-    let objects = rdma_objects();
-    pass(&format!("{}0", provider.name()), provider.ip(), only, count);
-    expect_rdma_objects(objects);
-}
-
 fn from_c_on_both_wires(provider: Provider) {
     pass_on(provider, "io_", 4);
 }
@@ -45,18 +29,7 @@ fn nothing_lands_once_the_pages_are_back(provider: Provider) {
 }
 
 fn nor_after_the_device_has_gone(provider: Provider) {
-    provider.add_spare_link();
-    let parameters = format!(
-        "device=spare0 address={SPARE_ADDRESS} other_address={RXE_ADDRESS} only=grant_removal"
-    );
-    let module = Loaded::start(TESTS_IN_C, &parameters);
-    wait_until("the peer is writing", || {
-        let path = format!("/sys/module/{TESTS_IN_C}/parameters/flooding");
-        std::fs::read_to_string(path).is_ok_and(|flag| flag.trim() == "Y")
-    });
-    run("rdma link delete spare0");
-    let log = module.initialized().unload();
-    assert!(log.contains("passed grant_removal"), "{log}");
+    pass_as_the_device_goes(provider, RXE_ADDRESS, "grant_removal");
 }
 
 fn a_key_that_stays_keeps_its_pages() {

@@ -9,7 +9,6 @@ use super::{
     conn::connection,
     convert::{
         self,
-        address,
         bytes,
         config,
         err_ptr,
@@ -25,11 +24,7 @@ use super::{
     }, //
 };
 use crate::{
-    error::Field,
-    mem::Sharing,
     setup::{
-        Dial,
-        Listen,
         Listener,
         Request,
         Server, //
@@ -89,13 +84,7 @@ unsafe extern "C" fn ferry_dial(
     err_ptr(unsafe {
         explained(why, || {
             let (client, raw) = (client(handle)?, or_default(dial));
-            let local = address(raw.local).ok_or(Field::LocalAddress.error(EINVAL));
-            let dial = Dial {
-                peer: address(raw.peer).ok_or(Field::PeerAddress.error(EINVAL))?,
-                local: (!raw.local.is_null()).then_some(local).transpose()?,
-                timeout_ms: raw.timeout_ms,
-                private_data: bytes(raw.private_data, raw.private_len),
-            };
+            let dial = convert::dial(&raw)?;
             let (net, config) = (namespace(raw.net), config(attr).resolve_for_any_device()?);
             callbacks::create(owner, &config, |domain, handler, cell| {
                 client
@@ -132,14 +121,7 @@ unsafe extern "C" fn ferry_listen(
     err_ptr(unsafe {
         explained(why, || {
             let (client, raw) = (client(handle)?, or_default(listen));
-            let listen = Listen {
-                address: address(raw.local).ok_or(Field::LocalAddress.error(EINVAL))?,
-                queue_length: raw.queue_length,
-                sharing: raw.shared.then_some(Sharing {
-                    connections: raw.shared_connections,
-                    buffers: raw.shared_buffers,
-                }),
-            };
+            let listen = convert::listen(&raw)?;
             let answerer = Answerer {
                 callback: raw.request.ok_or(EINVAL)?,
                 context: Context(raw.ctx),

@@ -8,10 +8,16 @@ use crate::{
     sys,
     verbs,
     Addresses,
+    CallConfig,
     Config,
+    Dial,
+    Field,
+    Listen,
     NetNamespace,
     ProgramError,
+    SessionConfig,
     SetupError,
+    Sharing,
     Step, //
 };
 use core::{
@@ -145,6 +151,28 @@ pub(super) unsafe fn config(attr: *const c::ferry_conn_attr) -> Config {
 
 /// # Safety
 ///
+/// `attr`, and the pointer in it, must be null or valid for reading.
+pub(super) unsafe fn call_config(attr: *const c::ferry_call_attr) -> CallConfig {
+    // SAFETY: The caller promises that.
+    let attr = unsafe { or_default(attr) };
+    CallConfig {
+        session: SessionConfig {
+            // SAFETY: The caller promises that.
+            path: unsafe { config(attr.path) },
+            window: attr.window,
+            outage_ms: attr.outage_ms,
+        },
+        depth: attr.depth,
+        max_body: attr.max_body,
+        max_bulk: attr.max_bulk,
+        max_inline: attr.max_inline,
+        workers: attr.workers,
+        max_clients: attr.max_clients,
+    }
+}
+
+/// # Safety
+///
 /// `net` must be null, or a namespace whose count is not zero.
 pub(super) unsafe fn namespace(net: *mut c::net) -> NetNamespace {
     if net.is_null() {
@@ -175,6 +203,54 @@ pub(super) unsafe fn address(raw: *const c::sockaddr) -> Option<SocketAddr> {
         ptr::copy_nonoverlapping(raw.cast::<u8>(), (&raw mut storage).cast(), size);
         verbs::read_address(&storage)
     }
+}
+
+/// The peer's address, and ours unless `local` is null.
+///
+/// # Safety
+///
+/// As for [`address`].
+pub(super) unsafe fn route(
+    peer: *const c::sockaddr,
+    local: *const c::sockaddr,
+) -> Result<(SocketAddr, Option<SocketAddr>), SetupError> {
+    // SAFETY: The caller promises that.
+    let (theirs, ours) = unsafe { (address(peer), address(local)) };
+    let ours = ours.ok_or(Field::LocalAddress.error(EINVAL));
+    Ok((
+        theirs.ok_or(Field::PeerAddress.error(EINVAL))?,
+        (!local.is_null()).then_some(ours).transpose()?,
+    ))
+}
+
+/// # Safety
+///
+/// The pointers in `raw` must be null, or valid while it is borrowed.
+pub(super) unsafe fn dial(raw: &c::ferry_dial_attr) -> Result<Dial<'_>, SetupError> {
+    // SAFETY: The caller promises that.
+    let (peer, local) = unsafe { route(raw.peer, raw.local) }?;
+    Ok(Dial {
+        peer,
+        local,
+        timeout_ms: raw.timeout_ms,
+        // SAFETY: The caller promises that.
+        private_data: unsafe { bytes(raw.private_data, raw.private_len) },
+    })
+}
+
+/// # Safety
+///
+/// The address in `raw` must be null or valid.
+pub(super) unsafe fn listen(raw: &c::ferry_listen_attr) -> Result<Listen, SetupError> {
+    Ok(Listen {
+        // SAFETY: The caller promises that.
+        address: unsafe { address(raw.local) }.ok_or(Field::LocalAddress.error(EINVAL))?,
+        queue_length: raw.queue_length,
+        sharing: raw.shared.then_some(Sharing {
+            connections: raw.shared_connections,
+            buffers: raw.shared_buffers,
+        }),
+    })
 }
 
 pub(super) fn storage(address: Option<SocketAddr>) -> c::__kernel_sockaddr_storage {

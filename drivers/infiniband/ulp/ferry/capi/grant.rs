@@ -6,7 +6,7 @@ use super::{
     c,
     conn::connection,
     convert::errno,
-    io::pages, //
+    pages, //
 };
 use crate::{
     queue::IoGrant,
@@ -43,7 +43,7 @@ unsafe extern "C" fn ferry_grant(
     let (connection, io) = unsafe { (connection(conn), io.read()) };
     errno(check(&io, flags).and_then(|rights| {
         // SAFETY: The caller leaves its pages to us until the callback, which comes after the list.
-        let pages = unsafe { pages(&io) }?.ok_or(EINVAL)?;
+        let pages = unsafe { pages::list(&(&io).into()) }?.ok_or(EINVAL)?;
         let grant = connection.grant(tag, pages, rights)?;
         let grant = c::ferry_io_grant {
             remote: c::ferry_remote {

@@ -10,20 +10,16 @@ use super::{
         self,
         Boxed, //
     },
-    memory, //
+    memory,
+    pages, //
 };
 use crate::{
     queue::Sent,
-    sys,
     verbs::{
-        pieces_of,
-        walk,
         Action,
         Operation,
-        PageList,
         Payload,
         Ranges,
-        RawPages,
         Remote, //
     }, //
 };
@@ -64,56 +60,13 @@ unsafe fn take_from<T, H: Boxed<Value = Option<T>>>(raw: *mut H) -> Result<Optio
     place.map(|place| place.take().ok_or(EBUSY)).transpose()
 }
 
-/// Describes the bio in the scatterlist, and returns how many entries that takes.
-///
-/// # Safety
-///
-/// Both must be valid.
-unsafe fn list_bio(io: &c::ferry_io) -> Result<u32> {
-    // SAFETY: The caller promises that, and the list is ours to write.
-    unsafe {
-        let mut entries = walk(io.sgl, io.nents);
-        pieces_of(io.bio).try_fold(0, |count, piece| {
-            let entry = entries.next().ok_or(ERANGE)?;
-            sys::ferry_shim_sg_set_page(entry, piece.page, piece.len, piece.offset);
-            Ok(count + 1)
-        })
-    }
-}
-
-/// # Safety
-///
-/// The pointers in `io` must be valid or null, and its pages must stay while the result has them.
-pub(super) unsafe fn pages(io: &c::ferry_io) -> Result<Option<PageList>> {
-    let raw = match (io.page.is_null(), io.sgl.is_null(), io.bio.is_null()) {
-        (true, true, true) => return Ok(None),
-        (false, true, true) => RawPages::Page {
-            page: io.page,
-            offset: io.offset,
-            len: io.len,
-        },
-        (true, false, true) => RawPages::Table {
-            first: io.sgl,
-            entries: io.nents,
-        },
-        (true, false, false) => RawPages::Table {
-            first: io.sgl,
-            // SAFETY: Neither is null, so the caller promises that they are valid.
-            entries: unsafe { list_bio(io) }?,
-        },
-        _ => return Err(EINVAL),
-    };
-    // SAFETY: The caller promises that.
-    unsafe { PageList::borrowed(raw) }.map(Some)
-}
-
 /// # Safety
 ///
 /// The pointers in `io` must be valid or null, and its memory must stay while `payload` has it.
 unsafe fn fill(io: &c::ferry_io, payload: &mut Payload) -> Result {
     // SAFETY: The caller promises that, and each pointer is followed only if it is not null.
     unsafe {
-        payload.pages = pages(io)?;
+        payload.pages = pages::list(&io.into())?;
         payload.header = take_from(io.header)?;
         payload.body = take_from(io.body)?;
         payload.ranges = match (io.range.mr.is_null(), io.ranges.is_null()) {

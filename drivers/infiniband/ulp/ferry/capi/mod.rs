@@ -59,6 +59,7 @@ macro_rules! check_prototypes {
 mod address;
 mod buffer;
 mod callbacks;
+mod caller;
 mod client;
 mod conn;
 mod connection;
@@ -69,3 +70,5 @@ mod handle;
 mod io;
 mod memory;
 mod message;
+mod pages;
+mod server;

@@ -145,7 +145,12 @@ impl Keeper {
     fn judge(&self, held: &mut Held) {
         let (mut exchange, now, config) =
             (self.session.shared.lock(), now_ms(), self.session.config());
-        let is_over = |outage: Outage| now >= outage.since_ms + u64::from(config.outage_ms);
+        let limit = match exchange.last_heard {
+            // The dialler may have given up before it had the token.
+            None if !self.session.is_dialler => config.outage_ms.min(config.path.peer_timeout_ms),
+            _ => config.outage_ms,
+        };
+        let is_over = |outage: Outage| now >= outage.since_ms + u64::from(limit);
         if exchange.outage.is_some_and(is_over) && exchange.paths_up() == 0 {
             exchange.fail(SessionFailure::Outage);
         }

@@ -306,8 +306,7 @@ impl Paths {
         let has_worked = index == 0 || exchange.routes.get(index)?.info.joins > 0;
         if is_disowned && has_worked && exchange.paths_up() == 0 {
             exchange.fail(SessionFailure::Forgotten);
-        } else if is_first && !self.session.is_dialler && exchange.last_heard.is_none() {
-            // Nothing shows that the peer ever got the token.
+        } else if is_first && !is_up && !self.session.is_dialler && exchange.last_heard.is_none() {
             exchange.fail(SessionFailure::Path(failure));
         }
         Some(())

@@ -24,7 +24,7 @@ pub enum Ending {
     Never,
     /// The raw wire.
     Disconnect,
-    /// The paced wire.
+    /// The paced wire, or a session.
     Shutdown,
 }
 
@@ -54,7 +54,7 @@ impl Link {
             None,
         )?;
         let ending = match connection.status()?.wire {
-            Wire::Paced => Ending::Shutdown,
+            Wire::Paced | Wire::Session => Ending::Shutdown,
             _ => Ending::Disconnect,
         };
         Self::new(connection, ending)

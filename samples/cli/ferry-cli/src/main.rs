@@ -18,6 +18,7 @@ mod generate;
 mod iproute;
 mod link;
 mod listen;
+mod outages;
 mod output;
 mod pingpong;
 mod progress;
@@ -26,6 +27,7 @@ mod qp;
 mod relay;
 mod remote;
 mod rping;
+mod session;
 mod signals;
 mod silence;
 mod sizes;
@@ -47,11 +49,11 @@ use clap::{CommandFactory, Parser};
 enum Command {
     /// List RDMA ports, their limits and features, and their source addresses
     Devices(devices::Args),
-    /// List connections and listeners, with their queues, counters and last errors
+    /// List connections, sessions and listeners, with their queues, counters and last errors
     ///
     /// Shows your own in this network namespace, or with CAP_NET_ADMIN everybody's.
     Stat(stat::Args),
-    /// End a closed connection that is still draining, and give up its unsent messages
+    /// End a closed connection or session that is still draining, and give up its unsent messages
     Abort(abort::Args),
     /// Check the usual causes of a silent link, and print the cure for each
     ///
@@ -60,10 +62,13 @@ enum Command {
     /// given. Exits 1 if it finds a problem.
     Doctor(Box<doctor::Args>),
     /// Wait for a connection by address, and join it to standard input and output
+    ///
+    /// With `ferry connect` it makes a session, which outlives the loss of its link.
     Listen(listen::Args),
     /// Connect by address, and join the connection to standard input and output
     ///
-    /// On the raw wire, --quit-after is 2 unless --count or --recv-only is given.
+    /// With `ferry listen` it makes a session, which outlives the loss of its link. On the raw wire,
+    /// --quit-after is 2 unless --count or --recv-only is given.
     Connect(connect::Args),
     /// In a command of --exec: end its output, so that it can go on to read the peer's answer
     Shutdown,
@@ -150,6 +155,36 @@ mod tests {
         assert!(accepts("ferry listen [::]:0 --fill --peer-first"));
         assert!(!accepts("ferry listen [::]:0 --keep --fill"));
         assert!(!accepts("ferry listen [::]:0 --echo --recv-only"));
+    }
+
+    #[test]
+    fn the_options_of_a_session_go_with_nothing_that_rules_one_out() {
+        for command in ["connect", "listen"] {
+            let with = |rest: &str| accepts(&format!("ferry {command} 192.0.2.1:7 {rest}"));
+            for option in ["--path 192.0.2.2", "--outage 1h", "--window 4M"] {
+                assert!(with(&format!("{option} --peer-timeout 2")), "{option}");
+                for plain in ["--raw", "--no-session", "--shared"] {
+                    assert!(!with(&format!("{option} {plain}")), "{option} {plain}");
+                }
+            }
+            assert!(with("--raw --no-session"));
+            assert!(with("--path 192.0.2.2:8,[2001:db8::2]:9 --path 192.0.2.3"));
+            assert!(!with("--outage 0"));
+        }
+    }
+
+    #[test]
+    fn a_path_leads_to_one_host_from_an_address_of_its_family() {
+        let path = |text: &str| accepts(&format!("ferry connect 192.0.2.1:7 --path {text}"));
+        assert!(path("192.0.2.2:8@192.0.2.3"));
+        for bad in [
+            "0.0.0.0",
+            "192.0.2.2:0",
+            "192.0.2.2@",
+            "192.0.2.2@2001:db8::1",
+        ] {
+            assert!(!path(bad), "{bad}");
+        }
     }
 
     #[test]

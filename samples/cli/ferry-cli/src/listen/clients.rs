@@ -9,27 +9,28 @@ use std::thread;
 use anyhow::{anyhow, Context, Error, Result};
 use ferry::{Connection, Listener};
 
+use crate::acceptor;
+use crate::by_address::{self, Reports};
 use crate::link::Link;
 use crate::progress::Progress;
 use crate::relay::RelayArgs;
 use crate::stdio::Output;
-use crate::{acceptor, by_address};
 
 struct Server {
     /// `None` echoes. The lock keeps each message in one piece.
     output: Option<Mutex<Output>>,
-    verbose: bool,
+    reports: Reports,
     args: RelayArgs,
     /// Takes the failures that concern every client, and end the program.
     fatal: Sender<Error>,
 }
 
 /// Returns only when the listener or the output has failed.
-pub fn serve(listener: Listener, echo: bool, verbose: bool, args: RelayArgs) -> Result<()> {
+pub fn serve(listener: Listener, echo: bool, reports: Reports, args: RelayArgs) -> Result<()> {
     let (fatal, failures) = mpsc::channel();
     let server = Arc::new(Server {
         output: (!echo).then(Output::open).transpose()?.map(Mutex::new),
-        verbose,
+        reports,
         args,
         fatal,
     });
@@ -48,7 +49,7 @@ pub fn serve(listener: Listener, echo: bool, verbose: bool, args: RelayArgs) -> 
 
 impl Server {
     fn answer(&self, connection: Connection) -> Result<()> {
-        by_address::converse(connection, self.verbose, |link| {
+        by_address::converse(connection, self.reports, |link| {
             super::answer(
                 link,
                 self.args,

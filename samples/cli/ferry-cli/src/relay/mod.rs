@@ -13,7 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, Context, Result};
-use ferry::Errno;
+use ferry::{Errno, State};
 
 pub use self::args::RelayArgs;
 use crate::link::{is_disconnect, Ending, Link};
@@ -157,18 +157,25 @@ impl Relay {
         };
 
         *self.quiet_since() = Instant::now();
+        let mut paths_lost = 0;
         loop {
             // Taken first, so that a delay of ours does not pass for the peer's silence.
             let now = Instant::now();
             let status = self.link.connection.status()?;
             let caught_up = self.link.tally.received.messages() == status.received_messages;
+            // A peer that cannot be heard is not quiet.
+            if status.state == State::Reconnecting || status.paths_lost != paths_lost {
+                paths_lost = status.paths_lost;
+                *self.quiet_since() = now;
+            }
             let written = *self.quiet_since();
             let last = self
                 .link
                 .last_packet()?
                 .map_or(written, |at| at.max(written));
             let left = quiet.saturating_sub(now.duration_since(last));
-            if left.is_zero() && caught_up && status.error.is_none() && !status.input_ended {
+            let is_up = status.error.is_none() && status.state != State::Reconnecting;
+            if left.is_zero() && caught_up && is_up && !status.input_ended {
                 if ending == Ending::Shutdown {
                     output::note("--quit-after has run out before the peer's input has ended");
                 }

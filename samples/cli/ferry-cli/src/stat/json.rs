@@ -4,7 +4,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use ferry::{Kind, Owner, State, Wire};
+use ferry::{Kind, Owner, SessionEntry, State, Wire};
 use serde::Serialize;
 
 use super::sample::PortDrops;
@@ -26,6 +26,28 @@ struct Address {
 struct LastError<'a> {
     errno: i32,
     message: &'a str,
+}
+
+#[derive(Serialize)]
+struct Session<'a> {
+    paths: Vec<Path<'a>>,
+    paths_lost: u64,
+    down_ms: u128,
+    window: u32,
+    unconfirmed_messages: u64,
+    unconfirmed_bytes: u64,
+    resent_bytes: u64,
+}
+
+#[derive(Serialize)]
+struct Path<'a> {
+    index: u32,
+    up: bool,
+    local: Option<Address>,
+    peer: Option<Address>,
+    connection: Option<u64>,
+    joins: u64,
+    last_error: Option<LastError<'a>>,
 }
 
 #[derive(Serialize)]
@@ -70,6 +92,8 @@ struct Connection<'a> {
     resets: u64,
     last_error: Option<LastError<'a>>,
     rates: Option<&'a Rates>,
+    session: Option<Session<'a>>,
+    path_of: Option<u64>,
 }
 
 pub fn report(sample: &Sample) -> impl Serialize + '_ {
@@ -83,6 +107,37 @@ fn address(address: SocketAddr) -> Address {
     Address {
         ip: address.ip(),
         port: Some(address.port()).filter(|&port| port != 0),
+    }
+}
+
+fn last_error(error: &ferry::LastError) -> LastError<'_> {
+    LastError {
+        errno: error.errno.raw_os_error(),
+        message: &error.explanation,
+    }
+}
+
+fn path(path: &ferry::Path) -> Path<'_> {
+    Path {
+        index: path.index,
+        up: path.is_up,
+        local: path.local.map(address),
+        peer: path.peer.map(address),
+        connection: path.connection,
+        joins: path.joins,
+        last_error: path.last_error.as_ref().map(last_error),
+    }
+}
+
+fn session(session: &SessionEntry) -> Session<'_> {
+    Session {
+        paths: session.paths.iter().map(path).collect(),
+        paths_lost: session.paths_lost,
+        down_ms: session.down.as_millis(),
+        window: session.window,
+        unconfirmed_messages: session.unconfirmed_messages,
+        unconfirmed_bytes: session.unconfirmed_bytes,
+        resent_bytes: session.resent_bytes,
     }
 }
 
@@ -126,10 +181,9 @@ fn connection(Row { entry, rates }: &Row) -> Connection<'_> {
         remote_operations: entry.remote_operations,
         remote_bytes: entry.remote_bytes,
         resets: entry.resets,
-        last_error: entry.last_error.as_ref().map(|error| LastError {
-            errno: error.errno.raw_os_error(),
-            message: &error.explanation,
-        }),
+        last_error: entry.last_error.as_ref().map(last_error),
         rates: rates.as_ref(),
+        session: entry.session.as_ref().map(session),
+        path_of: entry.path_of,
     }
 }

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use ferry::{Entry, Kind, Owner, State, Wire};
+use ferry::{Entry, Kind, Owner, Path, SessionEntry, State, Wire};
 
 use super::sample::PortDrops;
 use super::sample::{Rates, Row, Sample};
@@ -70,16 +70,29 @@ fn owner(owner: &Owner) -> String {
 }
 
 fn details(Row { entry, rates }: &Row) -> Vec<String> {
-    let mut lines = match entry.kind {
-        Kind::Listener => vec![format!(
+    let mut lines = match (entry.kind, &entry.session) {
+        (Kind::Listener, _) => vec![format!(
             "requests {}/{}, turned away {}",
             entry.queued_requests, entry.queue_length, entry.turned_away
         )],
+        (_, Some(session)) => {
+            let paths = session.paths.iter().map(path);
+            let head = [outlook(entry, session), totals(entry)];
+            head.into_iter().chain(paths).collect()
+        }
         _ => vec![queue_pair(entry), queues(entry), totals(entry)],
     };
     let unsent = entry.backlog + entry.sends_in_flight;
-    if entry.closed && entry.state == State::Connected && unsent > 0 {
-        let id = entry.id;
+    let (id, is_alive) = (
+        entry.id,
+        matches!(entry.state, State::Connected | State::Reconnecting),
+    );
+    if let (true, Some(session)) = (entry.closed && is_alive, &entry.session) {
+        lines.push(format!(
+            "draining: {} messages and the close wait for the peer; `ferry abort {id}` gives them up",
+            session.unconfirmed_messages
+        ));
+    } else if entry.closed && is_alive && unsent > 0 {
         lines.push(format!(
             "draining: {unsent} sends wait for the peer; `ferry abort {id}` gives them up"
         ));
@@ -98,15 +111,52 @@ fn unless_zero(name: &str, count: u64) -> Option<String> {
     (count != 0).then(|| format!("{name} {count}"))
 }
 
-fn queue_pair(entry: &Entry) -> String {
-    let kind = match entry.kind {
+fn kind(entry: &Entry) -> &'static str {
+    match entry.kind {
         Kind::Fixed if entry.unreliable => "fixed UC",
         Kind::Fixed => "fixed",
         Kind::Accepted => "accepted",
         _ => "dialled",
-    };
+    }
+}
+
+fn outlook(entry: &Entry, session: &SessionEntry) -> String {
+    let is_down = entry.state == State::Reconnecting;
     joined([
-        Some(kind.into()),
+        Some(kind(entry).into()),
+        is_down.then(|| format!("down for {:.1} s", session.down.as_secs_f64())),
+        Some(format!(
+            "window {}, unconfirmed {} ({})",
+            ByteSize(session.window.into()),
+            session.unconfirmed_messages,
+            ByteSize(session.unconfirmed_bytes)
+        )),
+        unless_zero("paths lost", session.paths_lost),
+        (session.resent_bytes != 0).then(|| format!("resent {}", ByteSize(session.resent_bytes))),
+        Some(idle(entry)),
+    ])
+}
+
+fn path(path: &Path) -> String {
+    let state = if path.is_up { "up" } else { "down" };
+    let error = path.last_error.as_ref();
+    joined([
+        Some(format!("path {} {state}", path.index)),
+        Some(format!("{} to {}", address(path.local), address(path.peer))),
+        path.connection.map(|id| format!("connection {id}")),
+        Some(format!("joins {}", path.joins)),
+        error.map(|error| format!("last error: {}", error.explanation)),
+    ])
+}
+
+fn idle(entry: &Entry) -> String {
+    format!("idle {:.1} s", entry.idle.as_secs_f64())
+}
+
+fn queue_pair(entry: &Entry) -> String {
+    joined([
+        Some(kind(entry).into()),
+        entry.path_of.map(|id| format!("path of session {id}")),
         entry.qpn.map(|qpn| format!("QPN {qpn:#x}")),
         entry.peer_qpn.map(|qpn| format!("peer's QPN {qpn:#x}")),
         entry.position.map(|at| {
@@ -131,7 +181,7 @@ fn queues(entry: &Entry) -> String {
             entry.recv_depth
         )),
         (entry.wire == Wire::Paced).then(|| format!("credits {}", entry.credits)),
-        Some(format!("idle {:.1} s", entry.idle.as_secs_f64())),
+        Some(idle(entry)),
     ])
 }
 

@@ -10,7 +10,7 @@ ValueError. `ferry.aio` has the same calls for asyncio.
 """
 
 from ._abi import VERSION
-from ._by_address import AddressedConnection, Listener, Request, connect, listen
+from ._by_address import AddressedConnection, Listener, Path, Request, connect, listen
 from ._capture import CaptureWarning, read_capture, read_records
 from ._connection import Config, Connection, IoMode, Message, Overrun
 from ._endpoint import Endpoint, Peer
@@ -50,6 +50,7 @@ __all__ = [
     "Note",
     "Overrun",
     "Partial",
+    "Path",
     "Peer",
     "Region",
     "Request",

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Connections by address, through rdma_cm, on RoCE, InfiniBand or iWARP."""
 
+import ctypes
 import errno
 import os
 import socket
@@ -21,6 +22,8 @@ Address = tuple[str, int]
 
 _File = TypeVar("_File", bound=File)
 
+_OWN_SESSION = 2**64 - 1
+
 
 @dataclass(frozen=True)
 class Request:
@@ -31,6 +34,19 @@ class Request:
     peer_address: Address
     private_data: bytes
     """On the raw wire, InfiniBand and RoCE pad it with zeros."""
+
+
+@dataclass(frozen=True)
+class Path:
+    """One way between the ends of a session, from `AddressedConnection.paths`."""
+
+    is_up: bool
+    local_address: Address | None
+    peer_address: Address | None
+    joins: int
+    """Times that it has come up."""
+    errno: int | None
+    """With which it, or a dial for it, last failed."""
 
 
 class _Addressed(File):
@@ -56,6 +72,46 @@ class AddressedConnection(Connection, _Addressed):
         """What the peer sent with its request or its acceptance."""
         return private_bytes(self._addresses().private_data)
 
+    @property
+    def is_session(self) -> bool:
+        """Whether both ends asked for a session. It is False until the peer has answered."""
+        return bool(self._status().wire == _abi.FERRY_WIRE_SESSION)
+
+    def add_path(self, address: Address, *, local: Address | None = None) -> None:
+        """Gives a session that this end has dialled another path to the same listener, up to 8.
+
+        It does not wait. The path is dialled until it is up, and again whenever it is lost.
+        """
+        request = sized(_abi.ferry_path, peer=_resolve_one(address))
+        if local is not None:
+            request.local = _resolve_one(local)
+        self._ioctl(f"add a path to {address!r}", _abi.FERRY_CMD_ADD_PATH, request)
+
+    def paths(self) -> list[Path]:
+        """Those of a session, up or not. A plain connection has none."""
+        if not self.is_session:
+            return []
+        entries = (_abi.ferry_path_entry * _abi.FERRY_MAX_PATHS)()
+        request = sized(
+            _abi.ferry_survey,
+            flags=_abi.FERRY_ASK_PATHS,
+            start=_OWN_SESSION,
+            entries=ctypes.addressof(entries),
+            entry_size=ctypes.sizeof(_abi.ferry_path_entry),
+            capacity=len(entries),
+        )
+        count = self._ioctl("list the paths", _abi.FERRY_CMD_SURVEY, request)
+        return [
+            Path(
+                entry.state == _abi.FERRY_STATE_CONNECTED,
+                _known(entry.local),
+                _known(entry.peer),
+                entry.joins,
+                entry.error or None,
+            )
+            for entry in entries[:count]
+        ]
+
     def finish_connect(self) -> None:
         """Raises the error of a `connect` without blocking, or BlockingIOError until it ends."""
         status = self._status()
@@ -79,6 +135,11 @@ class AddressedConnection(Connection, _Addressed):
 class Listener(_Addressed):
     """From `listen`."""
 
+    def add_address(self, address: Address) -> None:
+        """Listens there too, for the further paths of sessions. Port 0 is the listener's own."""
+        request = sized(_abi.ferry_path, local=_resolve_one(address))
+        self._ioctl(f"listen on {address!r}", _abi.FERRY_CMD_ADD_PATH, request)
+
     def peek_request(self) -> Request:
         """Waits for the oldest request, and leaves it in the queue."""
         raw = sized(_abi.ferry_addresses)
@@ -89,7 +150,10 @@ class Listener(_Addressed):
     def accept(
         self, request: Request | None = None, *, private_data: bytes | str = b""
     ) -> AddressedConnection:
-        """Accepts `request`, or waits for the oldest. `private_data` has up to 172 bytes."""
+        """Accepts `request`, or waits for the oldest.
+
+        `private_data` has up to 172 bytes, or 156 for a session.
+        """
         answer = _answer(request, private_data)
         return AddressedConnection(self._ioctl("accept", _abi.FERRY_CMD_ACCEPT, answer))
 
@@ -103,12 +167,15 @@ def connect(
     config: Config | None = None,
     *,
     raw: bool = False,
+    session: bool = False,
     timeout_ms: int = 0,
     private_data: bytes | str = b"",
     traffic_class: int | str | None = None,
     blocking: bool = True,
 ) -> AddressedConnection:
     """Connects, on the paced wire if the peer is Ferry too and neither side asks for `raw`.
+
+    With `session` at both ends, it outlives the loss of its link and delivers each message once.
 
     `private_data` has up to 32 bytes, or 56 with `raw`. Without `blocking`, this returns once the
     name is resolved and an attempt is under way: wait until it is writable, then `finish_connect`.
@@ -119,6 +186,7 @@ def connect(
     request = dial_request(
         config,
         raw=raw,
+        session=session,
         timeout_ms=timeout_ms,
         private_data=private_data,
         traffic_class=traffic_class,
@@ -130,13 +198,14 @@ def dial_request(
     config: Config | None,
     *,
     raw: bool = False,
+    session: bool = False,
     timeout_ms: int = 0,
     private_data: bytes | str = b"",
     traffic_class: int | str | None = None,
 ) -> _abi.ferry_dial:
     request = sized(
         _abi.ferry_dial,
-        flags=raw * _abi.FERRY_RAW,
+        flags=_wire_flags(config, raw, session),
         config=raw_config(config),
         timeout_ms=number("timeout_ms", timeout_ms),
         private_data=_private(private_data),
@@ -161,6 +230,7 @@ def listen(
     config: Config | None = None,
     *,
     raw: bool = False,
+    session: bool = False,
     queue_length: int = 0,
     shared: bool = False,
     shared_connections: int = 0,
@@ -169,6 +239,8 @@ def listen(
 ) -> Listener:
     """Listens on one address, or on "0.0.0.0" or "::". Port 0 takes any free port.
 
+    With `session`, each client that asks for a session gets one.
+
     If it is `shared`, up to `shared_connections` paced connections borrow from one pool of
     `shared_buffers` receive buffers, so that idle ones cost little. 0 asks for the default.
 
@@ -176,9 +248,11 @@ def listen(
     """
     if (shared_connections or shared_buffers) and not shared:
         raise ValueError("shared_connections and shared_buffers need shared=True")
+    if session and shared:
+        raise ValueError("session=True does not go with shared=True")
     request = sized(
         _abi.ferry_listen,
-        flags=raw * _abi.FERRY_RAW | shared * _abi.FERRY_SHARED,
+        flags=_wire_flags(config, raw, session) | shared * _abi.FERRY_SHARED,
         config=raw_config(config),
         queue_length=number("queue_length", queue_length),
         shared_connections=number("shared_connections", shared_connections),
@@ -215,6 +289,13 @@ def resolve(address: Address) -> list[_abi.ferry_address]:
     ]
 
 
+def _resolve_one(address: Address) -> _abi.ferry_address:
+    found = {_from_raw(raw)[0]: raw for raw in resolve(address)}
+    if len(found) > 1:
+        raise ValueError(f"host: {address[0]} has the addresses {' and '.join(found)}; write which")
+    return next(iter(found.values()))
+
+
 def furthest(errors: list[Error]) -> Error:
     """A name often has addresses off the RDMA fabric too, and their errors say the least."""
     return min(errors, key=lambda error: error.errno in (errno.EADDRNOTAVAIL, errno.ENETUNREACH))
@@ -228,6 +309,14 @@ def _first_that_works(address: Address, attempt: Callable[[_abi.ferry_address], 
         except Error as error:
             errors.append(error)
     raise furthest(errors)
+
+
+def _wire_flags(config: Config | None, raw: bool, session: bool) -> int:
+    if session and raw:
+        raise ValueError("session=True does not go with raw=True")
+    if config and (config.window or config.outage_ms) and not session:
+        raise ValueError("window and outage_ms need session=True")
+    return raw * _abi.FERRY_RAW | session * _abi.FERRY_SESSION
 
 
 def _set_traffic_class(
@@ -247,6 +336,10 @@ def _private(data: bytes | str) -> _abi.ferry_private:
     data = data.encode() if isinstance(data, str) else data
     # The kernel refuses a length past the field, and names the limit.
     return _abi.ferry_private(length=len(data), data=tuple(data[: _abi.FERRY_PRIVATE_SIZE]))
+
+
+def _known(raw: _abi.ferry_address) -> Address | None:
+    return _from_raw(raw) if any(bytes(raw)) else None
 
 
 def _from_raw(raw: _abi.ferry_address) -> Address:

@@ -47,6 +47,10 @@ class Config:
     peer_timeout_ms: int = 0
     busy_poll_us: int = 0
     io_mode: IoMode = IoMode.MESSAGES
+    window: int | str = 0
+    """For a session: the bytes that are kept until the peer confirms them. Default 1 MiB."""
+    outage_ms: int = 0
+    """For a session: raise TimeoutError when no path has been up this long. Default 10 minutes."""
 
 
 def raw_config(config: Config | None) -> _abi.ferry_config:

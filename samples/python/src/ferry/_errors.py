@@ -22,6 +22,7 @@ _MEANINGS = {
     errno.ENETDOWN: "the local port is down",
     errno.ENOBUFS: "the peer had no receive posted",
     errno.ENODEV: "the RDMA device was removed",
+    errno.ENOLINK: "the path was lost during the operation, so its outcome is unknown",
     errno.ENOMSG: "the next message has no bytes, which would look like the end; use recv_batch",
     errno.ENOPROTOOPT: "the raw wire has no shutdown; flush, then close",
     errno.ENOTCONN: "the connection is idle; connect it first",
@@ -42,6 +43,9 @@ _CAUSES = {
     "and raw iWARP cannot hold it back; raise recv_depth",
     _abi.FERRY_CAUSE_SOURCE_GONE: "the local address was removed or changed; "
     "connect again once it is back",
+    _abi.FERRY_CAUSE_OUTAGE: "the link did not come back within outage_ms",
+    _abi.FERRY_CAUSE_FORGOTTEN: "the peer has forgotten the session: it has restarted, "
+    "or has given up waiting for us",
 }
 _FIELDS = {
     value: name.removeprefix("FERRY_FIELD_").lower()
@@ -143,6 +147,11 @@ def of_call(action: str, code: int, status: _abi.ferry_status, private_data: byt
         completion = known.get(status.cause_code, status.cause_code)
         words += (
             f" (completion status {status.cause_code}, {getattr(completion, 'name', 'unknown')})"
+        )
+    if cause and status.confirmed_messages + status.unconfirmed_messages:
+        words += (
+            f"; of what we sent, the first {status.confirmed_messages} messages were confirmed, "
+            f"and {status.unconfirmed_messages} were not"
         )
     if cause and code == errno.EPERM:
         reason = private_data.rstrip(b"\0")

@@ -19,7 +19,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from . import _abi, _by_address, _connection, _errors, _fixed, _inbox, _memory
-from ._by_address import Address, Request
+from ._by_address import Address, Path, Request
 from ._connection import Config, Message
 from ._endpoint import Endpoint, Peer
 from ._file import SETTLING_MS, File
@@ -285,7 +285,7 @@ class Connection(_AsyncFile[_C]):
 
     async def _after_sends(self, call: Callable[[_C], None]) -> None:
         """A peer can hold sends up for ever. After them, `call` has at most a round trip left."""
-        await self._until(lambda status: not status.backlog + status.sends_in_flight)
+        await self._until(_has_no_sends)
         await self._in_thread(call)
 
 
@@ -329,6 +329,16 @@ class AddressedConnection(Connection[_by_address.AddressedConnection]):
     def peer_private_data(self) -> bytes:
         return self._open_file.peer_private_data
 
+    @property
+    def is_session(self) -> bool:
+        return self._open_file.is_session
+
+    async def add_path(self, address: Address, *, local: Address | None = None) -> None:
+        await self._in_thread(lambda file: file.add_path(address, local=local))
+
+    def paths(self) -> list[Path]:
+        return self._open_file.paths()
+
     async def shutdown(self, *, until_read: bool = False) -> None:
         async with self._sending():
             await self._when("writable", lambda file: file._shutdown(_abi.FERRY_UNTIL_QUEUED))
@@ -361,6 +371,9 @@ class Listener(_AsyncFile[_by_address.Listener]):
     @property
     def local_address(self) -> Address:
         return self._open_file.local_address
+
+    async def add_address(self, address: Address) -> None:
+        await self._in_thread(lambda file: file.add_address(address))
 
     async def peek_request(self) -> Request:
         return await self._take(lambda file: file.peek_request())
@@ -419,6 +432,13 @@ async def fixed(
 ) -> FixedConnection:
     """As `ferry.fixed`."""
     return FixedConnection(await _opened(partial(_fixed.fixed, local, config, **options)))
+
+
+def _has_no_sends(status: _abi.ferry_status) -> bool:
+    if status.wire != _abi.FERRY_WIRE_SESSION:
+        return not status.backlog + status.sends_in_flight
+    is_waiting = status.unconfirmed_messages or status.state == _abi.FERRY_STATE_RECONNECTING
+    return bool(status.error or not is_waiting)
 
 
 async def _opened(make: Callable[[], _F]) -> _F:

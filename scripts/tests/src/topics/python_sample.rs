@@ -14,6 +14,7 @@ tests![
     the_modules_own_tests_pass on Stock,
     the_tests_of_remote_memory_pass on Stock,
     the_tests_of_byte_streams_pass on Stock,
+    the_tests_of_sessions_pass on Stock,
     a_traffic_class_reaches_the_packets on Stock,
     the_fpga_example_takes_a_devices_frames on Stock,
     the_frames_example_reads_what_the_command_captured on Stock,
@@ -74,6 +75,11 @@ fn the_tests_of_remote_memory_pass() {
 
 fn the_tests_of_byte_streams_pass() {
     pass_unittest("in_guest_stream.py");
+}
+
+fn the_tests_of_sessions_pass() {
+    add_spare_link();
+    pass_unittest("in_guest_sessions.py");
 }
 
 fn a_traffic_class_reaches_the_packets() {

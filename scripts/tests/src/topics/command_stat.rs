@@ -32,20 +32,20 @@ fn wait_until_nothing_is_listed() {
     wait_until("nothing is listed", || file.survey().is_empty());
 }
 
-fn stat() -> Vec<Value> {
+pub fn stat() -> Vec<Value> {
     let report = run_json("ferry stat --json");
     report["connections"].as_array().unwrap().clone()
 }
 
 #[track_caller]
-fn expect_fields(entry: &Value, expected: Value) {
+pub fn expect_fields(entry: &Value, expected: Value) {
     for (name, value) in expected.as_object().unwrap() {
         assert_eq!(entry.get(name), Some(value), "{name} in {entry:#}");
     }
 }
 
 #[track_caller]
-fn expect_text(phrases: &[&str]) {
+pub fn expect_text(phrases: &[&str]) {
     let text = run("ferry stat");
     for phrase in phrases {
         assert!(text.contains(phrase), "no {phrase:?} in\n{text}");

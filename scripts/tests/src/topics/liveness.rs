@@ -50,6 +50,7 @@ fn a_killed_peer_is_noticed_after_its_data(provider: Provider) {
 fn a_silent_link_is_noticed_in_time(provider: Provider) {
     let (peer_timeout_ms, option) = by_kernel((0, ""), (5000, "--peer-timeout 5"));
     let cable = Cable::of(provider);
+    // Messages so small rule out a session.
     let options = format!("--size 64 --depth 2 {option}");
     let (mut receiver, at) = start_listener(&mut command(&format!(
         "ferry listen {}:0 --recv-only {options}",

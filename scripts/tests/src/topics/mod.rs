@@ -37,6 +37,7 @@ mod command_perftest;
 mod command_pingpong;
 mod command_qp;
 mod command_rping;
+mod command_sessions;
 mod command_silence;
 mod command_stat;
 mod command_transfer;
@@ -172,6 +173,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     command_stat::TESTS,
     command_doctor::TESTS,
     command_packets::TESTS,
+    command_sessions::TESTS,
     command_silence::TESTS,
     tracing::TESTS,
     tokio_example::TESTS,

@@ -96,6 +96,25 @@ class Sessions(GuestTest):
             client.flush()
         self.assertEqual(raised.exception.status["unconfirmed_bytes"], 3)
 
+    def test_one_sided_calls_go_on_after_a_cut_and_on_a_new_device(self):
+        client, server = self.pair(SPARE)
+
+        def both_ways(text):
+            wait_until(lambda: client.paths()[0].is_up and server.paths()[0].is_up)
+            region = server.register(4096, read=True, write=True)
+            client.write(region.base, text, rkey=region.rkey)
+            self.assertEqual(client.read(region.base, len(text), rkey=region.rkey), text)
+
+        both_ways(b"first")
+        with self.fails(errno.ENOLINK, "outcome is unknown"):
+            client.write(0, bytes(20_000), rkey=0xDEAD00)
+        client.send(b"message")
+        self.assertEqual(server.recv(), b"message")
+        both_ways(b"after the cut")
+        remove_device()
+        restore_device()
+        both_ways(b"on the new device")
+
     def test_asyncio_waits_out_an_outage_in_no_thread(self):
         async def transfer():
             async with await ferry.aio.listen((SPARE, 0), SESSION, session=True) as listener:

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::{MutexGuard, PoisonError};
 
 use crate::operation::Operation;
-use crate::{ioctl, sys, Connection, Errno, Event, Events, IoMode, Op, Result, State, Status};
+use crate::{ioctl, sys, Connection, Errno, Event, Events, IoMode, Op, Result, State, Status, Wire};
 
 /// Marks the operations of the plain methods, whose failures must not show among the caller's events.
 const UNSEEN_TAG: u64 = u64::from_be_bytes(*b"\xffunseen\xff");
@@ -77,7 +77,9 @@ impl Connection {
             [Default::default(); 64],
             Reap::DONT_WAIT | Reap::NO_MESSAGES,
         );
-        let has_events = |status: Status| status.state == State::Idle && status.unreaped > 0;
+        let has_events = |status: Status| {
+            (status.state == State::Idle || status.wire == Wire::Session) && status.unreaped > 0
+        };
         while has_events(self.status()?) {
             // It fails if another thread is reading, or has taken them.
             let count = ioctl::reap(self.as_fd(), &mut slots, &mut [], how.bits()).unwrap_or(0);

@@ -149,15 +149,18 @@ fn by_address(operation: &Operation, errno: Errno, rejection: &[u8]) -> Option<S
         (_, Errno::CONNREFUSED) => {
             "nobody is listening there; check the port, and that the listener is running"
         }
-        (Operation::AddPath(_), Errno::OPNOTSUPP | Errno::BADFD | Errno::NOPROTOOPT) => {
+        (Operation::AddPath(_), Errno::OPNOTSUPP | Errno::NOPROTOOPT) => {
             "only the end that dialled a session can have more"
         }
+        (Operation::Listen(_), Errno::NOPROTOOPT) => "only a listener for sessions has more addresses",
+        (_, Errno::NOTCONN) => "the session's first path, which regions belong to, is down",
         (Operation::ListPaths, Errno::NOENT) => "it is no session",
         (_, Errno::STALE) => {
             "the peer has forgotten the session: it has restarted, or has given up waiting for us"
         }
         (_, Errno::NOLINK) => {
-            "the path was lost during the operation, so its outcome is unknown; it is not repeated"
+            "the path was lost during the operation, as it is after a wrong rkey too; the outcome is \
+             unknown, and it is not repeated"
         }
         (Operation::Dial(_), Errno::ADDRNOTAVAIL) => {
             "no RDMA device has the local address or is on the route there; loopback addresses \

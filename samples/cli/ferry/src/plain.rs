@@ -6,7 +6,8 @@
 //! side, and none of the caller's own events.
 
 use std::os::fd::AsFd;
-use std::process;
+use std::time::Duration;
+use std::{process, thread};
 
 use rustix::event::PollFlags;
 use rustix::fs::OFlags;
@@ -16,10 +17,12 @@ use crate::operation::Operation;
 use crate::plain_state::Bounce;
 use crate::{
     ioctl, query, sys, Connection, Errno, Error, Memory, Op, Remote, Result, Rights, Segment,
-    State, Status,
+    State, Status, Wire,
 };
 
 const BOUNCE_BYTES: usize = 64 << 10;
+/// How often to look whether all the operations of a lost path have ended.
+const RECOVERY_INTERVAL: Duration = Duration::from_millis(1);
 
 /// The one-sided methods wait for their end, also in non-blocking mode, and signals do not end the
 /// wait. They queue behind earlier sends, and need room in the backlog as [`send`](Self::send) does.
@@ -95,7 +98,7 @@ impl Connection {
     fn atomic(
         &self,
         word: Remote,
-        op: impl FnOnce(Segment<'static>) -> Op<'static>,
+        op: impl Fn(Segment<'static>) -> Op<'static>,
     ) -> Result<u64> {
         let mut earlier = [0; 8];
         let before = self.prepare(Operation::Atomic, word, earlier.len())?;
@@ -107,13 +110,28 @@ impl Connection {
         &self,
         operation: Operation,
         before: &Status,
-        op: impl FnOnce(Segment<'static>) -> Op<'static>,
+        op: impl Fn(Segment<'static>) -> Op<'static>,
         result: &mut [u8],
     ) -> Result<()> {
-        let bounce = self.bounces.take().map_or_else(|| self.new_bounce(), Ok)?;
-        let op = op(Segment::in_region(bounce.handle, 0, result.len() as u32));
-        let outcome = self
-            .enqueue(op.fence())
+        let length = result.len() as u32;
+        let start = |bounce: &Bounce| {
+            self.enqueue(op(Segment::in_region(bounce.handle, 0, length)).fence())
+        };
+        let (bounce, started) = loop {
+            let Some(bounce) = self.bounces.take() else {
+                let bounce = self.new_bounce()?;
+                let started = start(&bounce);
+                break (bounce, started);
+            };
+            match start(&bounce) {
+                // A session outlives the device that the region was on.
+                Err(error) if error.errno() == Errno::INVAL && before.wire == Wire::Session => {
+                    self.revoke_bounce(&bounce)?;
+                }
+                started => break (bounce, started),
+            }
+        };
+        let outcome = started
             .and_then(|()| self.finish(operation, before))
             .map(|()| bounce.memory.read(0, result));
         self.bounces.put(bounce);
@@ -136,6 +154,16 @@ impl Connection {
         })
     }
 
+    fn revoke_bounce(&self, bounce: &Bounce) -> Result<()> {
+        let request = sys::ferry_revoke {
+            handle: bounce.handle,
+            ..Default::default()
+        };
+        retry_on_intr(|| ioctl::revoke(self.as_fd(), request))
+            .map(drop)
+            .map_err(|errno| self.error(Operation::Revoke, errno))
+    }
+
     /// Checks the whole range, and returns the status once the device and the sizes are settled.
     fn prepare(&self, operation: Operation, start: Remote, length: usize) -> Result<Status> {
         if u128::from(start.address) + length as u128 > 1 << 64 {
@@ -156,9 +184,20 @@ impl Connection {
                     // After a signal, the next round waits again.
                     let _ = self.await_room();
                 }
-                result => return result,
+                result => return result.or_else(|error| self.recover_from(error)),
             }
         }
+    }
+
+    /// A session takes nothing more until the operations that a lost path has cut are reaped.
+    fn recover_from(&self, error: Error) -> Result<()> {
+        if error.errno() == Errno::NOLINK {
+            while retry_on_intr(|| rustix::fs::fsync(self)) == Err(Errno::NOLINK) {
+                self.discard_unseen()?;
+                thread::sleep(RECOVERY_INTERVAL);
+            }
+        }
+        Err(error)
     }
 
     fn await_room(&self) -> Result<()> {
@@ -168,14 +207,16 @@ impl Connection {
 
     fn finish(&self, operation: Operation, before: &Status) -> Result<()> {
         let result = retry_on_intr(|| rustix::fs::fsync(self));
-        // `fsync` forgets what a reset has cancelled, once another thread has reconnected.
-        let was_reset = self.status()?.resets != before.resets;
+        // `fsync` forgets a failure once another thread has reconnected, or in a session reaped it.
+        let forgotten = match self.status()? {
+            now if now.resets != before.resets => Err(Errno::CANCELED),
+            now if now.wire == Wire::Session && now.failed_sends != before.failed_sends => {
+                Err(Errno::NOLINK)
+            }
+            _ => Ok(()),
+        };
         result
-            .and(if was_reset {
-                Err(Errno::CANCELED)
-            } else {
-                Ok(())
-            })
-            .map_err(|errno| self.error(operation, errno))
+            .and(forgotten)
+            .or_else(|errno| self.recover_from(self.error(operation, errno)))
     }
 }

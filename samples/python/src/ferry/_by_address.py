@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from . import _abi, _values
 from ._connection import Config, Connection, raw_config
-from ._errors import Error
+from ._errors import ADD_PATH, Error
 from ._file import File, private_bytes, sized
 from ._values import number
 
@@ -85,7 +85,7 @@ class AddressedConnection(Connection, _Addressed):
         request = sized(_abi.ferry_path, peer=_resolve_one(address))
         if local is not None:
             request.local = _resolve_one(local)
-        self._ioctl(f"add a path to {address!r}", _abi.FERRY_CMD_ADD_PATH, request)
+        self._ioctl(f"{ADD_PATH} {address!r}", _abi.FERRY_CMD_ADD_PATH, request)
 
     def paths(self) -> list[Path]:
         """Those of a session, up or not. A plain connection has none."""

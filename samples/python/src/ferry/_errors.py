@@ -22,7 +22,8 @@ _MEANINGS = {
     errno.ENETDOWN: "the local port is down",
     errno.ENOBUFS: "the peer had no receive posted",
     errno.ENODEV: "the RDMA device was removed",
-    errno.ENOLINK: "the path was lost during the operation, so its outcome is unknown",
+    errno.ENOLINK: "the path was lost during an operation, as it is after a wrong rkey too; "
+    "the outcome is unknown",
     errno.ENOMSG: "the next message has no bytes, which would look like the end; use recv_batch",
     errno.ENOPROTOOPT: "the raw wire has no shutdown; flush, then close",
     errno.ENOTCONN: "the connection is idle; connect it first",
@@ -59,6 +60,7 @@ _ADVICE = {
 }
 _CM_EVENT_REJECTED = 8
 
+ADD_PATH = "add a path to"
 REGISTER_DMABUF = "register a dma-buf"
 _ABOUT_DMABUF = {
     (errno.EOPNOTSUPP, _abi.FERRY_FIELD_DEVICE): "the device takes none, as neither siw nor any "
@@ -203,6 +205,10 @@ def _in_words(action: str, code: int, status: _abi.ferry_status) -> str:
             "the peer disconnected before it had confirmed our messages, "
             "as an overrun of its receives makes it do on raw iWARP"
         )
+    elif code == errno.ENOTCONN and status.wire == _abi.FERRY_WIRE_SESSION:
+        words = "the session's first path, which regions belong to, is down"
+    elif action.startswith((ADD_PATH, "listen on")) and code == errno.ENOPROTOOPT:
+        words = "that needs session=True at both ends"
     elif code == status.error and status.cause in _CAUSES:
         words = _CAUSES[status.cause]
     elif code == errno.EMSGSIZE and action == "receive":

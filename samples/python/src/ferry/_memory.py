@@ -12,6 +12,7 @@ import mmap
 import os
 import select
 import sys
+import time
 from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -76,7 +77,8 @@ class RemoteMemory(File):
         super().__init__(fd)
         self._writable_bytes = 0
         # By process, since a forked child shares the pages.
-        self._idle_bounces: dict[int, list[Region]] = {}
+        # Each has the count of lost paths from before it was made.
+        self._idle_bounces: dict[int, list[tuple[Region, int]]] = {}
 
     def register(
         self,
@@ -208,9 +210,14 @@ class RemoteMemory(File):
     def _fetching(self, op: _abi.ferry_op, destination: memoryview) -> Steps:
         """A device writes only registered memory, so the result comes by way of a bounce buffer."""
         idle = self._idle_bounces.setdefault(os.getpid(), [])
-        try:
-            bounce = idle.pop()
-        except IndexError:
+        paths_lost, bounce = self._status().paths_lost, None
+        with suppress(IndexError):
+            bounce, lost_then = idle.pop()
+            # A session outlives the device that the region is on.
+            if lost_then != paths_lost:
+                self.revoke(bounce)
+                bounce = None
+        if bounce is None:
             bounce = self._register(_BOUNCE_BYTES, _abi.FERRY_LOCAL_WRITE, 0)
         try:
             # An interrupted call's result may still be on its way there.
@@ -219,20 +226,47 @@ class RemoteMemory(File):
             yield op, True
             destination[:] = bounce.memory[: len(destination)]
         finally:
-            idle.append(bounce)
+            idle.append((bounce, paths_lost))
 
     def _run(self, steps: Steps) -> None:
         before = self._status()
         if before.state == _abi.FERRY_STATE_CONNECTING:
             self._poll(select.POLLOUT)
-        with closing(steps):
-            for op, is_awaited in steps:
-                self._submit(op, wait=True)
-                if is_awaited:
-                    self._sync(ACTIONS[op.opcode])
-                    # fsync forgets what a reset has cancelled, once another thread has reconnected.
-                    if self._status().resets != before.resets:
-                        raise self._error(ACTIONS[op.opcode], errno.ECANCELED)
+        try:
+            with closing(steps):
+                for op, is_awaited in steps:
+                    self._submit(op, wait=True)
+                    if is_awaited:
+                        self._finish(ACTIONS[op.opcode], before)
+        except Error as error:
+            if error.errno == errno.ENOLINK:
+                self._outwait_cut()
+            raise
+
+    def _outwait_cut(self) -> None:
+        """Until all the operations of a lost path have ended, or they would fail the next call."""
+        while True:
+            try:
+                return self._sync("recover")
+            except Error as error:
+                if error.errno != errno.ENOLINK:
+                    return
+            time.sleep(0.001)
+
+    def _finish(self, action: str, before: _abi.ferry_status) -> None:
+        self._sync(action)
+        # fsync forgets a failure once another thread has reconnected, or in a session reaped it.
+        now = self._status()
+        if now.resets != before.resets:
+            raise self._error(action, errno.ECANCELED)
+        if now.wire == _abi.FERRY_WIRE_SESSION and now.failed_sends != before.failed_sends:
+            raise self._error(action, errno.ENOLINK)
+
+    def _error(self, action: str, code: int) -> Error:
+        if code == errno.ENOLINK:
+            # A session takes nothing more until the operations that were cut are reaped.
+            self._discard_failures()
+        return super()._error(action, code)
 
     def _submit(self, op: _abi.ferry_op, *, wait: bool) -> None:
         size, at = ctypes.sizeof(op), ctypes.addressof(op)

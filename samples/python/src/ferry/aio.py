@@ -266,14 +266,20 @@ class Connection(_AsyncFile[_C]):
     async def _run(self, steps: _memory.Steps) -> None:
         async with self._sending():
             await self._until(lambda status: status.state != _abi.FERRY_STATE_CONNECTING)
-            with closing(steps):
-                for op, is_awaited in steps:
-                    await self._step(op, is_awaited)
+            before = self._open_file._status()
+            try:
+                with closing(steps):
+                    for op, is_awaited in steps:
+                        await self._step(op, is_awaited, before)
+            except _errors.Error as error:
+                if error.errno == errno.ENOLINK:
+                    await self._after_sends(lambda file: file._outwait_cut())
+                raise
 
-    async def _step(self, op: _abi.ferry_op, is_awaited: bool) -> None:
+    async def _step(self, op: _abi.ferry_op, is_awaited: bool, before: _abi.ferry_status) -> None:
         await self._when("writable", lambda file: file._submit(op, wait=False))
         if is_awaited:
-            await self._after_sends(lambda file: file._sync(_memory.ACTIONS[op.opcode]))
+            await self._after_sends(lambda file: file._finish(_memory.ACTIONS[op.opcode], before))
 
     @asynccontextmanager
     async def _sending(self) -> AsyncIterator[None]:

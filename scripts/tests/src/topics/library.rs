@@ -17,6 +17,7 @@ tests![
     a_signal_does_not_lose_an_atomics_result on Stock,
     a_failure_has_the_completion_status_and_leaves_only_the_callers_events on Stock,
     a_rejection_has_its_reason_and_code per Provider on Stock,
+    plain_methods_go_on_after_a_sessions_path_is_cut per Provider on Stock,
 ];
 
 fn small() -> Config {
@@ -266,4 +267,51 @@ fn operations_and_private_data() {
     let op = Op::send(Segment::copied(b"x")).invalidate(word.remote().rkey);
     assert_eq!(a.submit(&[op]).unwrap(), 1);
     assert!(b.reap(&mut events).is_err(), "the message arrived");
+}
+
+fn plain_methods_go_on_after_a_sessions_path_is_cut(provider: Provider) {
+    provider.add_spare_link();
+    let listener = ListenOptions::new()
+        .config(small())
+        .session(true)
+        .bind((SPARE_ADDRESS, 0))
+        .unwrap();
+    let at = listener.local_addr().unwrap();
+    let (client, server) = thread::scope(|scope| {
+        let server = scope.spawn(|| listener.accept().unwrap().0);
+        let client = DialOptions::new().config(small()).session(true).connect(at);
+        (client.unwrap(), server.join().unwrap())
+    });
+    let there_and_back = |joins: u64| {
+        let is_up = |end: &Connection| matches!(&end.paths().unwrap()[..], [path] if path.is_up && path.joins >= joins);
+        wait_until("the path is up", || is_up(&client) && is_up(&server));
+        let region = server
+            .allocate(4096, Rights::REMOTE_READ | Rights::REMOTE_WRITE)
+            .unwrap();
+        let (data, mut back) = (pattern(joins, 100), [0; 100]);
+        client.write(region.remote(), &data).unwrap();
+        client.read(region.remote(), &mut back).unwrap();
+        assert_eq!(back[..], data);
+    };
+    there_and_back(1);
+
+    let nowhere = Remote {
+        address: 0,
+        rkey: 0x00de_ad00,
+    };
+    let error = client.write(nowhere, &[0; 20_000]).unwrap_err();
+    assert_eq!(error.errno(), Errno::NOLINK, "{error}");
+    client.send(b"message").unwrap();
+    assert_eq!(server.recv(&mut [0; 8]).unwrap(), 7);
+    there_and_back(2);
+
+    run("rdma link delete spare0");
+    provider.add_device("near", SPARE_ADDRESS);
+    there_and_back(3);
+
+    let error = server.add_path(at, None).unwrap_err();
+    assert!(
+        error.to_string().contains("only the end that dialled"),
+        "{error}"
+    );
 }

@@ -282,9 +282,9 @@ fn a_peer_that_has_restarted_is_named(provider: Provider) {
     let id = sessions("accepted")[0]["id"].clone();
     let cure = format!("`ferry abort {id}`");
     expect_text(&["reconnecting,closed", &cure]);
-    Ended::of(start(&format!("ferry listen {}", copy.at))).failed_saying(&["in use", &cure]);
-    run(&format!("ferry abort {id}"));
     let (mut successor, _) = listen(&copy.at);
+    run(&format!("ferry abort {id}"));
+    wait_until("it has ended", || sessions("accepted").is_empty());
 
     cable.restore();
     Ended::of(copy.sender).failed_saying(&["forgotten the session", "bytes) were not"]);
@@ -384,7 +384,7 @@ fn the_port_is_free_when_the_listener_has_exited(provider: Provider) {
         expect_output(client, b"");
     }
 
-    // So it is after a kill, for as long as the peer can be told.
+    // So it is after a kill.
     let mut copy = Transfer::to(listen(&at), "");
     copy.receiver.kill().unwrap();
     copy.receiver.wait().unwrap();

@@ -3,7 +3,6 @@
 //! `ferry listen`: waits for connections by address.
 
 mod clients;
-mod port;
 
 use std::net::SocketAddr;
 
@@ -79,8 +78,7 @@ pub fn run(args: &Args) -> Result<()> {
     if args.keep && takes_sessions && config.window == 0 {
         config.window = KEEP_WINDOW;
     }
-    let mut options = ListenOptions::new();
-    options
+    let listener = ListenOptions::new()
         .config(config)
         .raw(raw)
         .session(takes_sessions)
@@ -88,9 +86,8 @@ pub fn run(args: &Args) -> Result<()> {
         .shared(args.shared)
         .shared_connections(args.shared_connections.unwrap_or(0))
         .shared_buffers(args.shared_buffers.unwrap_or(0))
-        .queue_length(args.queue);
-    let port = args.address.rsplit(':').next().and_then(|port| port.parse().ok());
-    let listener = port::take(port.unwrap_or(0), || options.bind(&args.address))?;
+        .queue_length(args.queue)
+        .bind(&args.address)?;
     add_addresses(&listener, &args.paths)?;
     output::line(&format!("listening on {}", listener.local_addr()?));
     let execute = args.common.exec.clone().map(|command| {

@@ -163,6 +163,7 @@ static void connect_by_address(int listener)
 	pass_message(client, server);
 	CHECK(ioctl(client, FERRY_SHUTDOWN, &SIZED(ferry_shutdown)) == 0);
 	CHECK(read(server, &byte, 1) == 0);
+	CHECK(ioctl(client, FERRY_ADD_PATH, &SIZED(ferry_path)) == -1 && errno == ENOPROTOOPT);
 }
 
 /* By now the caller has a fixed connection, a listener, and three by address. */
@@ -226,5 +227,7 @@ int main(int argc, char **argv)
 	SHOW_SIZE(ferry_survey);
 	SHOW_SIZE(ferry_grant);
 	SHOW_SIZE(ferry_abort);
+	SHOW_SIZE(ferry_path);
+	SHOW_SIZE(ferry_path_entry);
 	return 0;
 }

@@ -59,9 +59,10 @@ pub const HARMLESS: [(u32, Command); 13] = [
     (2, ("unknown ioctl", FERRY_CMD_LIST - 1)),
 ];
 
-pub const HARMFUL: [(u32, Command); 6] = [
+pub const HARMFUL: [(u32, Command); 7] = [
     (2, ("reset", FERRY_CMD_RESET)),
     (2, ("shutdown", FERRY_CMD_SHUTDOWN)),
+    (4, ("add_path", FERRY_CMD_ADD_PATH)),
     (10, ("register", FERRY_CMD_REGISTER)),
     (10, ("revoke", FERRY_CMD_REVOKE)),
     (60, ("submit", FERRY_CMD_SUBMIT)),
@@ -223,6 +224,13 @@ impl Arena {
             io_mode: rng.u32(..4).saturating_sub(1),
             ..SMALL
         };
+        let of_session = ferry_config {
+            window: 1,
+            outage_ms: rng.u32(1..2000),
+            ..config
+        };
+        let (plain, session) = (|flags| (flags, config), (FERRY_SESSION, of_session));
+        let wild_listener = address(ip, held.site.wild_port.load(SeqCst));
         match command {
             FERRY_CMD_LIST => Argument::of(ferry_list {
                 kind: rng.u32(1..=2),
@@ -232,7 +240,16 @@ impl Arena {
                 ..Plain::sized()
             }),
             FERRY_CMD_SURVEY => Argument::of(ferry_survey {
-                flags: pick(rng, &[(1, 0), (1, FERRY_ASK_DEVICE), (1, FERRY_ASK_GRANTS)]),
+                flags: pick(
+                    rng,
+                    &[
+                        (1, 0),
+                        (1, FERRY_ASK_DEVICE),
+                        (1, FERRY_ASK_GRANTS),
+                        (1, FERRY_ASK_PATHS),
+                    ],
+                ),
+                start: pick(rng, &[(3, 0), (1, u64::MAX)]),
                 entries: self.any(rng).address,
                 entry_size: size_of::<ferry_survey_entry>() as u32,
                 capacity: rng.u32(..4),
@@ -264,22 +281,39 @@ impl Arena {
                 Argument::keeping(request, offset_of!(ferry_connect, peer_gid), 16)
             }
             FERRY_CMD_DIAL => {
+                let (flags, config) =
+                    pick(rng, &[(3, plain(0)), (1, plain(FERRY_RAW)), (3, session)]);
                 let request = ferry_dial {
-                    flags: pick(rng, &[(3, 0), (1, FERRY_RAW)]),
+                    flags,
                     config,
                     timeout_ms: pick(rng, &[(3, 0), (1, 30)]),
                     private_data: private(&pattern(0, rng.usize(..36))),
-                    ..dial_at(address(ip, held.site.wild_port.load(SeqCst)))
+                    ..dial_at(wild_listener)
                 };
                 Argument::keeping(request, offset_of!(ferry_dial, local), 2 * ADDRESS)
             }
             FERRY_CMD_LISTEN => {
-                let request = short_listen(
-                    ip,
-                    config,
-                    pick(rng, &[(2, 0), (1, FERRY_RAW), (1, FERRY_SHARED)]),
-                );
+                let kinds = [
+                    (2, plain(0)),
+                    (1, plain(FERRY_RAW)),
+                    (1, plain(FERRY_SHARED)),
+                    (3, session),
+                ];
+                let (flags, config) = pick(rng, &kinds);
+                let request = short_listen(ip, config, flags);
                 Argument::keeping(request, offset_of!(ferry_listen, local), ADDRESS)
+            }
+            FERRY_CMD_ADD_PATH => {
+                let none = Default::default();
+                let (local, peer) = pick(
+                    rng,
+                    &[(3, (none, wild_listener)), (1, (wild_listener, none))],
+                );
+                Argument::keeping(
+                    path_request(local, peer),
+                    offset_of!(ferry_path, local),
+                    2 * ADDRESS,
+                )
             }
             FERRY_CMD_ACCEPT | FERRY_CMD_REJECT => {
                 let request = pick(rng, &[(3, 0), (1, 1)]);

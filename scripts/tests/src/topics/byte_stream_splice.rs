@@ -36,7 +36,7 @@ fn take(pipe: &OwnedFd) -> Vec<u8> {
 }
 
 /// `b` echoes by splicing, in lengths that suit neither pages nor messages.
-fn echo_a_file((a, b): &(Ferry, Ferry)) {
+pub fn echo_a_file((a, b): &(Ferry, Ferry)) {
     let (data, (output, input)) = (pattern(1, TOO_MUCH), pipe().unwrap());
     let (file, size) = (file_with(&data), TOO_MUCH - 3);
     thread::scope(|scope| {

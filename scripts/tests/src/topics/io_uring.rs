@@ -45,7 +45,7 @@ fn an_fsync_does_take_a_worker() {
 
 /// Both ways, since an accepted file has another kind of inode. The queues are `SMALL`, so most
 /// writes of a long chain have to wait.
-fn stream_both_ways((a, b): (Ferry, Ferry), chain: u32) {
+pub fn stream_both_ways((a, b): (Ferry, Ferry), chain: u32) {
     for (ends, sqpoll) in [((0, 1), false), ((1, 0), true)] {
         let mut ring = Uring::with(&[&a, &b], sqpoll, Buffer::zeroed(URING_MEMORY));
         for round in 0..by_kernel(4, 1) {

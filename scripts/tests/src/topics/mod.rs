@@ -96,6 +96,8 @@ mod reset;
 mod resources;
 mod scarce_memory;
 mod service_class;
+mod session_calls;
+mod session_faults;
 mod shared_buffers;
 mod sharing;
 mod shutdown;
@@ -196,6 +198,8 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     pinning::TESTS,
     given_back::TESTS,
     shared_buffers::TESTS,
+    session_calls::TESTS,
+    session_faults::TESTS,
     zero_copy::TESTS,
     zero_copy_users::TESTS,
     dmabuf::TESTS,

@@ -19,10 +19,10 @@ tests![
     epoll_may_watch_from_before_the_connection,
 ];
 
-struct Edges(OwnedFd);
+pub struct Edges(OwnedFd);
 
 impl Edges {
-    fn of(files: &[&Ferry], events: EventFlags) -> Self {
+    pub fn of(files: &[&Ferry], events: EventFlags) -> Self {
         let set = epoll::create(CreateFlags::CLOEXEC).unwrap();
         for file in files {
             epoll::add(&set, file, EventData::new_u64(0), events | EventFlags::ET).unwrap();
@@ -38,7 +38,7 @@ impl Edges {
     }
 
     #[track_caller]
-    fn next(&self) -> EventFlags {
+    pub fn next(&self) -> EventFlags {
         let events = self.within(40);
         assert!(!events.is_empty(), "no edge came");
         events

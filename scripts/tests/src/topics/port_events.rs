@@ -17,7 +17,7 @@ tests![
 
 /// Of `enum ib_event_type`.
 #[derive(Clone, Copy)]
-enum Event {
+pub enum Event {
     QpFatal = 1,
     CommEst = 4,
     LidChange = 11,
@@ -25,7 +25,7 @@ enum Event {
 }
 
 /// On a queue pair of `spare0`, or for 0 on its port.
-fn raise(event: Event, qpn: u32) {
+pub fn raise(event: Event, qpn: u32) {
     run("modprobe ferry_raise_event");
     let parameter = "/sys/module/ferry_raise_event/parameters/event";
     fs::write(parameter, format!("near {qpn} {}", event as u32)).unwrap();

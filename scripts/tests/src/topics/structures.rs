@@ -17,7 +17,7 @@ tests![
     a_32_bit_program_makes_every_call on Both,
 ];
 
-const INPUTS: [ferry_command; 15] = [
+const INPUTS: [ferry_command; 16] = [
     FERRY_CMD_LIST,
     FERRY_CMD_CREATE,
     FERRY_CMD_CONNECT,
@@ -33,6 +33,7 @@ const INPUTS: [ferry_command; 15] = [
     FERRY_CMD_REAP,
     FERRY_CMD_SURVEY,
     FERRY_CMD_ABORT,
+    FERRY_CMD_ADD_PATH,
 ];
 const OUTPUTS: [ferry_command; 4] = [
     FERRY_CMD_GET_ENDPOINT,
@@ -63,6 +64,7 @@ impl Call {
                 shared(peer);
                 file
             }
+            FERRY_CMD_ADD_PATH => session_listener(RXE_ADDRESS, SESSION),
             _ => Ferry::created(on_rxe()),
         };
         let no_room = Memory::with(&[]);
@@ -124,6 +126,9 @@ impl Call {
                 .bytes()
                 .into()
             }
+            FERRY_CMD_ADD_PATH => path_request(address(SIW_ADDRESS, 0), Default::default())
+                .bytes()
+                .into(),
             _ => unreachable!(),
         };
         Self {
@@ -194,6 +199,7 @@ fn sizes_out_of_range() {
     for call in INPUTS.into_iter().chain(OUTPUTS).map(Call::valid) {
         let first_version = match call.command {
             FERRY_CMD_REGISTER => std::mem::offset_of!(ferry_region, dmabuf),
+            FERRY_CMD_GET_STATUS => std::mem::offset_of!(ferry_status, confirmed_messages),
             _ => call.argument.len(),
         };
         for size in [0, 4, first_version - 1, 4097] {
@@ -266,7 +272,7 @@ fn a_32_bit_program_makes_every_call() {
         ferry_port ferry_gid ferry_list ferry_create ferry_endpoint ferry_connect ferry_reset
         ferry_dial ferry_listen ferry_addresses ferry_answer ferry_shutdown ferry_region
         ferry_revoke ferry_op ferry_submit ferry_event ferry_reap ferry_status ferry_survey_entry
-        ferry_survey ferry_grant ferry_abort
+        ferry_survey ferry_grant ferry_abort ferry_path ferry_path_entry
     );
     assert_eq!(run(&format!("abi32 {RXE_ADDRESS}")), ours);
 }

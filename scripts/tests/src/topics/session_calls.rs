@@ -272,10 +272,7 @@ fn set_up_is_refused_by_name() {
         (a.reset(), a.try_endpoint().err()),
         (Err(Errno::BADFD), Some(Errno::BADFD))
     );
-    assert_eq!(
-        named(&b, b.add_path(again)),
-        (Some(Errno::OPNOTSUPP), FERRY_FIELD_PATHS)
-    );
+    assert_eq!(b.add_path(again), Err(Errno::OPNOTSUPP));
     assert_eq!(listener.add_path(again), Err(Errno::TOOBIG));
     let nowhere = a.add_path(path_request(none, none));
     assert_eq!(

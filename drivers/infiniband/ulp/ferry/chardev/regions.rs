@@ -39,15 +39,25 @@ use kernel::{
 /// What the peer reaches the regions through.
 pub(super) trait Gate {
     fn domain(&self) -> Result<Domain>;
+    /// Whether a queue pair of siw's may be at work on a region.
+    fn may_be_on_sockets(&self) -> bool;
     /// Ends the receives that lie in the region of `key`.
     fn stop_receives_into(&self, key: &RegionRange);
     /// Shuts the peer out for good, since a key that the device did not give up may still work.
     fn shut(&self, error: Error);
 }
 
+pub(super) fn uses_sockets(domain: Domain) -> bool {
+    domain.device().limits().provider.uses_sockets
+}
+
 impl Gate for Connection {
     fn domain(&self) -> Result<Domain> {
         Connection::domain(self)
+    }
+
+    fn may_be_on_sockets(&self) -> bool {
+        self.domain().is_ok_and(uses_sockets)
     }
 
     fn stop_receives_into(&self, key: &RegionRange) {
@@ -112,8 +122,7 @@ impl Held {
 /// siw gives a key up while it may be copying a packet to that region. It does so with preemption off,
 /// and looks at the key again for the next.
 fn outwait_copies(gate: &dyn Gate) {
-    let domain = gate.domain();
-    if domain.is_ok_and(|domain| domain.device().limits().provider.uses_sockets) {
+    if gate.may_be_on_sockets() {
         synchronize_rcu();
     }
 }

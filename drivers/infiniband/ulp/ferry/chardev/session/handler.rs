@@ -102,6 +102,8 @@ pub(in crate::chardev) struct SessionEvents {
     books: SpinLockIrq<Books>,
     /// False only while the books have nothing, which spares `write` and `read` their lock.
     in_use: Atomic<bool>,
+    /// The session has failed, and tells no more news.
+    pub(super) is_over: Atomic<bool>,
     /// How many times there has been news.
     news: Atomic<u64>,
     #[pin]
@@ -133,6 +135,7 @@ impl SessionEvents {
             pollers,
             books <- new_spinlock_irq!(books, "SessionEvents::books"),
             in_use: Atomic::new(false),
+            is_over: Atomic::new(false),
             news: Atomic::new(0),
             waiters <- WaitQueue::new(),
             _charge: charge,
@@ -204,6 +207,9 @@ fn ask_for_proof(session: &Session, path_id: u64) -> Result {
 
 impl SessionHandler for SessionEvents {
     fn changed(&self, session: &Session, news: News) {
+        if news.state && matches!(session.flow().state, SessionState::Failed(_)) {
+            self.is_over.store(true, Relaxed);
+        }
         let mut events = flag(news.readable, READABLE) | flag(news.room, WRITABLE);
         if self.has_books() {
             events |= self.review(session, news.room || news.state);

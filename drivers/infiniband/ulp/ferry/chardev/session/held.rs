@@ -17,7 +17,10 @@ use crate::{
             Carrier,
             Intake, //
         },
-        regions::Gate, //
+        regions::{
+            uses_sockets,
+            Gate, //
+        }, //
     },
     conn::Connections,
     os::chardev::{
@@ -188,6 +191,11 @@ impl Gate for Session {
         connection.ok_or(ENOTCONN)?.domain().map_err(|_| ENOTCONN)
     }
 
+    /// A path that the session has let go of may not have stopped yet.
+    fn may_be_on_sockets(&self) -> bool {
+        self.domain().map_or(true, uses_sockets)
+    }
+
     /// A session has none.
     fn stop_receives_into(&self, _key: &RegionRange) {}
 
@@ -219,24 +227,42 @@ impl Arrival for Message<'_> {
     }
 }
 
-impl Intake for Messages<'_> {
+/// Fields are dropped in this order.
+pub(in crate::chardev) struct Reading<'a> {
+    messages: Messages<'a>,
+    _handover: Handover<'a>,
+}
+
+/// Wakes those who have waited for a reader to finish, once the session no longer does.
+struct Handover<'a>(&'a SessionEvents);
+
+impl Drop for Handover<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.0.is_over.load(Relaxed) {
+            self.0.announce(READABLE);
+        }
+    }
+}
+
+impl Intake for Reading<'_> {
     #[inline(always)]
     fn message(&mut self) -> Option<impl Arrival> {
-        self.peek()
+        self.messages.peek()
     }
 
     #[inline(always)]
     fn consume_message(&mut self) {
-        self.consume();
+        self.messages.consume();
     }
 
     fn consume_bytes(&mut self, count: usize) {
-        Messages::consume_bytes(self, count);
+        self.messages.consume_bytes(count);
     }
 }
 
 impl Carrier for FileSession {
-    type Intake<'a> = Messages<'a>;
+    type Intake<'a> = Reading<'a>;
 
     #[inline(always)]
     fn io_mode(&self) -> IoMode {
@@ -267,15 +293,19 @@ impl Carrier for FileSession {
     }
 
     #[inline(always)]
-    fn begin_reading(&self, wait: Wait) -> Result<Messages<'_>> {
-        match wait {
+    fn begin_reading(&self, wait: Wait) -> Result<Reading<'_>> {
+        let messages = match wait {
             Wait::Allowed => self.session.read(self.idle_timeout_ms),
             Wait::Never => self.session.try_read(),
-        }
+        }?;
+        Ok(Reading {
+            messages,
+            _handover: Handover(&self.events),
+        })
     }
 
-    fn tell_of(&self, messages: &mut Messages<'_>) -> bool {
-        let number = messages.peek().map(|message| message.number());
+    fn tell_of(&self, reading: &mut Reading<'_>) -> bool {
+        let number = reading.messages.peek().map(|message| message.number());
         number.is_some_and(|number| self.told.xchg(number, Relaxed) != number)
     }
 

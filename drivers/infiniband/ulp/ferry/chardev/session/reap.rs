@@ -5,7 +5,11 @@
 use super::FileSession;
 use crate::{
     chardev::{
-        carrier::Outcomes,
+        carrier::{
+            Carrier,
+            Intake,
+            Outcomes, //
+        },
         input::Reaped, //
     },
     os::{
@@ -89,15 +93,14 @@ fn fill(held: &FileSession, batch: &mut Reaped, wants_messages: bool) -> Result 
     if let Some(mut reaper) = events.has_books().then(|| Reaper::begin(held)).flatten() {
         while !batch.is_full() && batch.take_outcomes(&mut reaper)? {}
     }
-    let input = (wants_messages && !batch.is_full()).then(|| session.try_read());
+    let input = (wants_messages && !batch.is_full()).then(|| held.begin_reading(Wait::Never));
     let failure = match input {
-        Some(Ok(mut messages)) if messages.peek().is_some() => {
-            return batch.take_messages(&mut messages)
+        Some(Ok(mut reading)) => {
+            if batch.count == 0 && reading.message().is_none() {
+                return batch.push_end().map(|()| session.acknowledge_end());
+            }
+            return batch.take_messages(&mut reading);
         }
-        Some(Ok(_)) if batch.count == 0 => {
-            return batch.push_end().map(|()| session.acknowledge_end())
-        }
-        Some(Ok(_)) => return Ok(()),
         Some(Err(error)) => error,
         None => match session.flow().state {
             SessionState::Failed(failure) => failure.errno(),

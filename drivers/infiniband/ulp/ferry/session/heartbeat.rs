@@ -5,8 +5,8 @@
 use super::exchange::Exchange;
 use core::mem;
 
-/// A path is dropped after so many heartbeats with no sign of life, if another has given one.
-const SILENT_BEATS: u32 = 5;
+/// A path is dropped after so many heartbeats in which it gave no sign of life and another did.
+const SILENT_BEATS: u32 = 3;
 
 /// Asks for confirmations and sends heartbeats. Returns a route whose path has gone silent.
 #[inline(never)]
@@ -17,7 +17,9 @@ pub(super) fn beat(exchange: &mut Exchange) -> Option<usize> {
     let is_stuck = !exchange.wire.peer_has_closed()
         && acked < sent
         && exchange.outage.is_some_and(|outage| outage.acked == acked);
-    let (mut silent, mut has_lively) = (None, false);
+    // A pause of the whole peer counts against no path.
+    let has_lively = (exchange.routes.iter()).any(|route| route.info.is_up && route.heard);
+    let mut silent = None;
     for index in 0..exchange.routes.len() {
         let Some(route) = exchange
             .routes
@@ -26,11 +28,10 @@ pub(super) fn beat(exchange: &mut Exchange) -> Option<usize> {
         else {
             continue;
         };
-        route.silent_beats = route.silent_beats.saturating_add(1);
+        route.silent_beats = route.silent_beats.saturating_add(has_lively.into());
         if mem::take(&mut route.heard) {
             route.silent_beats = 0;
             route.failures *= u32::from(is_stuck);
-            has_lively = true;
         }
         silent = silent.or((route.silent_beats >= SILENT_BEATS).then_some(index));
         if exchange.routes.len() > 1 {

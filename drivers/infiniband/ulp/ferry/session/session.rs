@@ -217,7 +217,7 @@ impl Session {
         exchange.unread.is_some()
     }
 
-    /// Has the peer confirm at once what was accepted so far, and not within 200 ms.
+    /// Has the peer confirm at once what was accepted so far, and not within 100 ms.
     pub fn ask_for_confirmation(&self) {
         self.change(|exchange| exchange.wire.outgoing.ask());
     }

@@ -22,7 +22,7 @@ use kernel::{
 };
 
 /// How often the worker runs while it has anything to keep an eye on.
-pub(super) const TICK_MS: u64 = 200;
+pub(super) const TICK_MS: u64 = 100;
 
 pub(super) type Locked<'a> = SpinLockIrqGuard<'a, Exchange>;
 

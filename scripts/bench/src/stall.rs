@@ -5,6 +5,8 @@
 use std::fs;
 use std::net::Ipv4Addr;
 use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 
@@ -14,7 +16,10 @@ use crate::{link, process};
 
 /// A cable is a veth pair, `nearN` to `farN`, with an rxe device at each end.
 const CABLES: [u8; 2] = [1, 2];
-const SECONDS: f64 = 3.0;
+/// For how long after the cut fio starts new I/O.
+const AFTER_CUT: Duration = Duration::from_secs(2);
+/// fio ends when this file appears, and removes it.
+const STOP: &str = "/tmp/stop-fio";
 /// A cable that has carried so many bytes has carried I/O, and not just heartbeats.
 const BUSY: u64 = 1 << 20;
 
@@ -22,7 +27,8 @@ pub fn longest_ms(driver: Driver, load: Load) -> Result<f64> {
     lay_cables()?;
     let disk = Disk::attach(driver, &CABLES.map(|cable| address(cable, "far")))?;
     let at_start = carried([0; 2])?;
-    let mut fio = load.start(&[fio::timed_job(&disk, SECONDS)])?;
+    let job = fio::timed_job(&disk, 1000.0);
+    let mut fio = load.start(&[format!("{job} --trigger-file={STOP} --aux-path=/tmp")])?;
     let mut loads = [0; 2];
     process::wait_until("I/O flows", || {
         loads = carried(at_start)?;
@@ -34,6 +40,8 @@ pub fn longest_ms(driver: Driver, load: Load) -> Result<f64> {
         "tc filter add block {cable} pref 1 matchall action drop"
     ))?;
     let (was_running, at_cut) = (!fio.has_ended(), carried([0; 2])?);
+    sleep(AFTER_CUT);
+    fs::write(STOP, "")?;
     let jobs = fio::finish(fio)?;
     ensure!(was_running, "fio ended before the cut");
     ensure!(dropped(cable)? > 0, "the cut dropped no packet");

@@ -6,7 +6,9 @@ use std::os::fd::AsFd;
 use std::sync::{MutexGuard, PoisonError};
 
 use crate::operation::Operation;
-use crate::{ioctl, sys, Connection, Errno, Event, Events, IoMode, Op, Result, State, Status, Wire};
+use crate::{
+    ioctl, sys, Connection, Errno, Event, Events, IoMode, Op, Result, State, Status, Wire,
+};
 
 /// Marks the operations of the plain methods, whose failures must not show among the caller's events.
 const UNSEEN_TAG: u64 = u64::from_be_bytes(*b"\xffunseen\xff");

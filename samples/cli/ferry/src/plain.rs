@@ -95,11 +95,7 @@ impl Connection {
         self.finish(Operation::Write, &before)
     }
 
-    fn atomic(
-        &self,
-        word: Remote,
-        op: impl Fn(Segment<'static>) -> Op<'static>,
-    ) -> Result<u64> {
+    fn atomic(&self, word: Remote, op: impl Fn(Segment<'static>) -> Op<'static>) -> Result<u64> {
         let mut earlier = [0; 8];
         let before = self.prepare(Operation::Atomic, word, earlier.len())?;
         self.fetch(Operation::Atomic, &before, op, &mut earlier)?;

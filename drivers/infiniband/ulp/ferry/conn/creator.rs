@@ -61,6 +61,10 @@ impl Creator {
             .ok_or(ESHUTDOWN)
     }
 
+    pub(crate) fn has_owner_of(&self, other: &Self) -> bool {
+        self.user == other.user && self.client.module == other.client.module
+    }
+
     /// For one connection with a resolved `config`, which it charges for if a parent's program has to pay.
     pub(crate) fn charged_for(&self, config: &Config) -> Result<Self, SetupError> {
         let mut creator = self.clone();

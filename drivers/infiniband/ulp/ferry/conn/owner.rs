@@ -31,13 +31,3 @@ pub(crate) struct Owner {
     /// The number of the attachment that it was made within, or 0.
     pub(crate) parent: u64,
 }
-
-impl Owner {
-    /// Whether it is the same user's or the same module's, in the same namespace.
-    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        let user = |owner: &Self| owner.program.as_ref().map(|(user, _)| *user);
-        user(self) == user(other)
-            && self.client.module == other.client.module
-            && self.net == other.net
-    }
-}

@@ -106,14 +106,15 @@ impl Quotas {
     }
 }
 
+const ENDED: u64 = u64::MAX;
+
 /// A part of a user's quota. Dropping it gives that back, and sleeps.
 pub(crate) struct Charge {
     quotas: Arc<Quotas>,
     user: u32,
     amount: Usage,
-    /// Buffer bytes that were added later.
+    /// Buffer bytes that were added later, or [`ENDED`].
     growth: Atomic<u64>,
-    ended: Atomic<bool>,
 }
 
 impl Charge {
@@ -125,7 +126,6 @@ impl Charge {
             user,
             amount,
             growth: Atomic::new(0),
-            ended: Atomic::new(false),
         })
     }
 
@@ -142,8 +142,30 @@ impl Charge {
             },
             &limits,
         )?;
-        self.growth.add(buffer_bytes, Relaxed);
+        if !self.change_growth(|growth| growth + buffer_bytes) {
+            self.refund_bytes(buffer_bytes);
+            return Err(ECANCELED.into());
+        }
         Ok(())
+    }
+
+    /// Returns false, and changes nothing, once it has ended.
+    fn change_growth(&self, change: impl Fn(u64) -> u64) -> bool {
+        let mut old = self.growth.load(Relaxed);
+        while old != ENDED {
+            match self.growth.cmpxchg(old, change(old), Relaxed) {
+                Ok(_) => return true,
+                Err(now) => old = now,
+            }
+        }
+        false
+    }
+
+    fn refund_bytes(&self, buffer_bytes: u64) {
+        self.refund(&Usage {
+            buffer_bytes,
+            ..Usage::default()
+        });
     }
 
     fn refund(&self, amount: &Usage) {
@@ -160,11 +182,12 @@ impl Charge {
         self.quotas.refunds.add(amount.connections, Relaxed);
     }
 
-    /// Gives all of it back, the first time. It must not grow after that.
+    /// Gives all of it back, the first time. It cannot grow after that.
     fn end(&self) {
-        if !self.ended.xchg(true, Relaxed) {
+        let growth = self.growth.xchg(ENDED, Relaxed);
+        if growth != ENDED {
             self.refund(&Usage {
-                buffer_bytes: self.amount.buffer_bytes + self.growth.load(Relaxed),
+                buffer_bytes: self.amount.buffer_bytes + growth,
                 ..self.amount
             });
             self.quotas.refunded.notify_all();
@@ -205,7 +228,7 @@ impl Account {
         }
     }
 
-    /// Gives the connection's own charge back, once nothing more is allocated for it. Sleeps.
+    /// Gives the connection's own charge back. Sleeps.
     pub(crate) fn end(&self) {
         self.charge.iter().for_each(Charge::end);
     }
@@ -223,11 +246,9 @@ impl Account {
             .transpose()?;
         let allocated = self.cgroup.charge(allocate);
         if let Some(charge) = charge.filter(|_| allocated.is_err()) {
-            charge.growth.fetch_sub(buffer_bytes, Relaxed);
-            charge.refund(&Usage {
-                buffer_bytes,
-                ..Usage::default()
-            });
+            if charge.change_growth(|growth| growth - buffer_bytes) {
+                charge.refund_bytes(buffer_bytes);
+            }
         }
         Ok(allocated?)
     }

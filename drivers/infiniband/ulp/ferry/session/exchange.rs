@@ -173,7 +173,11 @@ impl Exchange {
     }
 
     /// The first failure stands. The worker must follow.
-    pub(super) fn fail(&mut self, failure: SessionFailure) {
+    pub(super) fn fail(&mut self, mut failure: SessionFailure) {
+        // Nobody is there any more to take the first connection over.
+        if failure.leaves_connection() && self.wire.is_closed() {
+            failure = SessionFailure::Local;
+        }
         if self.failure().is_none() {
             (self.state, self.news) = (SessionState::Failed(failure), News::ALL);
         }

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     os::{
         random_secret,
+        without_io,
         Published, //
     },
     wire::{
@@ -63,6 +64,7 @@ impl Seats {
 /// A listener's server for joins.
 struct Joins {
     seats: Arc<Seats>,
+    client: Client,
     net: NetNamespace,
 }
 
@@ -76,9 +78,8 @@ impl Server for Joins {
                 Some((keeper.clone(), join))
             });
         match found {
-            Some((keeper, join)) => {
-                keeper.with_paths(|paths| paths.accept_join(request, &self.net, &join))?
-            }
+            Some((keeper, join)) => keeper
+                .with_paths(|paths| paths.accept_join(request, (&self.client, &self.net), &join))?,
             None => request.reject(UNKNOWN_SESSION.as_bytes()),
         }
         Ok(())
@@ -148,7 +149,9 @@ impl Acceptor {
             Some(token),
             handler,
         )?;
-        let seated = (door.seats.taken.lock()).push((token, keeper.clone()), GFP_KERNEL_ACCOUNT);
+        // Every join waits for this lock, and reclaim may wait for one.
+        let seated =
+            without_io(|| (door.seats.taken.lock()).push((token, keeper.clone()), GFP_KERNEL));
         seated.inspect_err(|_| keeper.session.abort())?;
         keeper.begin(Some(seat), |paths| paths.accept_first(request, &answer))?;
         Ok(OwnedSession::of(&keeper))
@@ -219,6 +222,7 @@ impl SessionListener {
         let door = Self::door(client, net, config)?;
         let joins = Joins {
             seats: door.seats.clone(),
+            client: client.clone(),
             net: net.clone(),
         };
         let client = client

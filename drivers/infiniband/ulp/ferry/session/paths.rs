@@ -124,14 +124,15 @@ impl Paths {
     pub(super) fn accept_join(
         &self,
         request: Request,
-        net: &NetNamespace,
+        (client, net): (&Client, &NetNamespace),
         join: &Join,
     ) -> Result<(), SetupError> {
         let exchange = self.session.shared.lock();
         let route = exchange.routes.get(join.route);
         let (newest, has_path) =
             route.map_or((0, false), |route| (route.attempt, route.path.is_some()));
-        let is_over = exchange.failure().is_some() || *net != self.net;
+        let is_ours = self.client.has_owner_of(client) && *net == self.net;
+        let is_over = exchange.failure().is_some() || !is_ours;
         drop(exchange);
         if is_over {
             request.reject(UNKNOWN_SESSION.as_bytes());
@@ -382,11 +383,7 @@ impl Paths {
     /// Tells the peer that the session has failed, and closes the paths.
     #[inline(never)]
     pub(super) fn wind_up(&mut self, failure: SessionFailure) {
-        let is_plain = matches!(
-            failure,
-            SessionFailure::Unsupported | SessionFailure::Path(_)
-        );
-        let either = self.either.take().filter(|_| is_plain);
+        let either = self.either.take().filter(|_| failure.leaves_connection());
         let mut exchange = self.session.shared.lock();
         let (farewell, has_input) = (exchange.wire.farewell().encode(), exchange.has_input());
         let rings = (exchange.streams.take(), exchange.unwritten.take());

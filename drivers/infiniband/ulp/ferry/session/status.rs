@@ -51,6 +51,11 @@ pub enum SessionFailure {
 }
 
 impl SessionFailure {
+    /// Whether a first connection that was only offered as a path goes on as a plain one.
+    pub(crate) fn leaves_connection(self) -> bool {
+        matches!(self, Self::Unsupported | Self::Path(_))
+    }
+
     /// The errno that `Documentation/abi.rst` gives this failure.
     pub fn errno(self) -> Error {
         match self {

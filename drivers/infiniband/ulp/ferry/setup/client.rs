@@ -74,6 +74,11 @@ impl Client {
         }
     }
 
+    /// Whether what the two make belongs to the same module, and to the same user of that.
+    pub fn has_owner_of(&self, other: &Self) -> bool {
+        self.creator.has_owner_of(&other.creator)
+    }
+
     /// What the result makes belongs to `user`, and to the process that asks for it.
     pub(crate) fn for_user(mut self, user: Kuid, account: Option<Arc<Account>>) -> Self {
         self.creator.user = Some(user);

@@ -53,10 +53,7 @@ use crate::{
         Purpose, //
     }, //
 };
-use core::net::{
-    IpAddr,
-    SocketAddr, //
-};
+use core::net::SocketAddr;
 use kernel::{
     module::this_module,
     prelude::*,
@@ -76,8 +73,6 @@ use kernel::{
 const PORT_ATTEMPTS: u32 = 8;
 /// How often a listener for sessions tries an address that it has lost. No event tells when one works.
 const RETRY_MS: u64 = 250;
-/// The time that a new listener gets to bind an address that an old one has given up.
-const YIELD_MS: u64 = 1000;
 
 /// A run of the worker ends after so many, since closing waits for it and a flood may not end.
 const REQUESTS_AT_ONCE: usize = 32;
@@ -88,8 +83,8 @@ struct Socket {
     /// `None` while it has no device.
     cm_id: Option<CmId>,
     net: NetNamespace,
-    /// Until then it leaves the address to another listener.
-    yields_until_ms: u64,
+    /// The later listener that it leaves the address to.
+    yields_to: Option<u64>,
 }
 
 pub(super) static LISTENERS: Published<Arc<Table<ListenerCore>>> = Published::new();
@@ -110,6 +105,8 @@ pub(crate) struct ListenerCore {
     sockets: Mutex<KVec<Socket>>,
     /// A wildcard that a later siw device would join, although that is not allowed.
     open_to_siw: Atomic<bool>,
+    /// Whether another listener has yielded to it.
+    has_displaced: Atomic<bool>,
     /// One for each device that a paced connection was accepted on.
     #[pin]
     pools: Mutex<KVec<Pool>>,
@@ -153,6 +150,7 @@ impl Listener {
             code,
             sockets <- new_mutex!(KVec::new(), "Listener::sockets"),
             open_to_siw: Atomic::new(false),
+            has_displaced: Atomic::new(false),
             pools <- new_mutex!(KVec::new(), "Listener::pools"),
         });
         let mut this = Self {
@@ -193,7 +191,7 @@ impl Listener {
                 address: this.address,
                 cm_id: Some(opened),
                 net: net.clone(),
-                yields_until_ms: 0,
+                yields_to: None,
             })
             .map_err(Error::from)?;
         drop(sockets);
@@ -211,6 +209,10 @@ impl Listener {
             address.set_port(self.address.port());
         }
         self.core.make_way(address);
+        (self.open_another(address)).inspect_err(|_| self.core.give_back())
+    }
+
+    fn open_another(&self, address: SocketAddr) -> Result<(), SetupError> {
         let mut sockets = self.core.sockets.lock();
         Limit::Ferry(MAX_PATHS as u64).check(Field::Paths, sockets.len() as u64 + 1)?;
         let net = sockets.first().ok_or(ESHUTDOWN)?.net.clone();
@@ -220,7 +222,7 @@ impl Listener {
                 address,
                 cm_id,
                 net,
-                yields_until_ms: 0,
+                yields_to: None,
             },
             GFP_KERNEL_ACCOUNT,
         )?;
@@ -307,6 +309,7 @@ impl ListenerCore {
     pub(super) fn close(&self) {
         // Destroying the ID waits for its events, and flushing for the server.
         self.sockets.lock().clear();
+        self.give_back();
         let joins = self.queue.waiting.lock().joins.take();
         self.queue.worker.stop();
         // It cancels the timer.
@@ -322,24 +325,38 @@ impl ListenerCore {
             .inspect(|table| table.remove(self.id));
     }
 
-    /// Has its owner's earlier listeners that take only joins give up what would clash with `address`.
-    /// They take it back when it is free.
-    fn make_way(&self, address: SocketAddr) {
-        let clashes = |socket: &&mut Socket| {
-            let ips = [socket.address.ip(), address.ip()];
-            socket.address.port() == address.port()
-                && (ips[0] == ips[1] || ips.iter().any(IpAddr::is_unspecified))
-        };
+    /// Calls `change` for each address of its owner's listeners that take only joins.
+    fn with_left_over(&self, change: impl Fn(&mut Socket)) {
         let is_left_over = |other: &Arc<Self>| {
             other.queue.takes_sessions()
-                && other.owner.is_same_as(&self.owner)
+                && other.queue.creator.has_owner_of(&self.queue.creator)
+                && other.owner.net == self.owner.net
                 && other.queue.waiting.lock().answerer.is_none()
         };
         for other in Self::starting_at(0).filter(is_left_over) {
-            for socket in other.sockets.lock().iter_mut().filter(clashes) {
-                (socket.cm_id, socket.yields_until_ms) = (None, now_ms() + YIELD_MS);
-            }
+            other.sockets.lock().iter_mut().for_each(&change);
             other.queue.worker.wake();
+        }
+    }
+
+    /// Has those give up what `address` covers, until [`ListenerCore::give_back`].
+    fn make_way(&self, address: SocketAddr) {
+        self.with_left_over(|socket| {
+            let (old, new) = (socket.address, address.ip());
+            let covers =
+                new == old.ip() || (new.is_unspecified() && new.is_ipv4() == old.is_ipv4());
+            if covers && old.port() == address.port() {
+                (socket.cm_id, socket.yields_to) = (None, Some(self.id));
+                self.has_displaced.store(true, Relaxed);
+            }
+        });
+    }
+
+    fn give_back(&self) {
+        if self.has_displaced.load(Relaxed) {
+            self.with_left_over(|socket| {
+                socket.yields_to = socket.yields_to.filter(|&id| id != self.id)
+            });
         }
     }
 
@@ -459,12 +476,12 @@ impl ListenerCore {
             address,
             cm_id,
             net,
-            yields_until_ms,
+            yields_to,
         } in sockets.iter_mut()
         {
             let is_exposed = exposed && address.ip().is_unspecified() && cm_id.is_some();
             drop(cm_id.take_if(|cm_id| is_exposed || cm_id.has_ended()));
-            if cm_id.is_none() && (is_exposed || persists) && now_ms() >= *yields_until_ms {
+            if cm_id.is_none() && (is_exposed || persists) && yields_to.is_none() {
                 *cm_id = self.open(net, *address).ok().map(|(opened, _)| opened);
             }
         }

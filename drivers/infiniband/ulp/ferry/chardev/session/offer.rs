@@ -15,7 +15,6 @@ use crate::{
     Connection,
     OwnedSession,
     Session,
-    SessionFailure,
     SessionState, //
 };
 use kernel::{
@@ -67,7 +66,7 @@ impl Offer {
     /// It must be decided, or closed.
     pub(in crate::chardev) fn choose(self) -> Choice {
         match self.held.session.flow().state {
-            SessionState::Failed(SessionFailure::Unsupported | SessionFailure::Path(_)) => {
+            SessionState::Failed(failure) if failure.leaves_connection() => {
                 Choice::Plain(FileConnection {
                     connection: self.first,
                     handler: self.plain,

@@ -151,9 +151,10 @@ impl Core {
         result
     }
 
+    /// Grants come back as the session closes its paths. To cut those would lose its farewell.
     fn fail(&self, session: &Session, error: Error) {
         // First, or the calls might end with the error of an aborted session.
-        self.state.lock().calls.fail(error);
+        self.update(session, false, |state| state.calls.close(error));
         if error == EPROTO {
             session.abort();
         }
@@ -413,8 +414,8 @@ impl Dependent for Keeper {
     }
 
     fn abort(&self) {
-        let Caller { core, session, .. } = &*self.0;
-        core.update(session, true, |state| state.calls.fail(ECANCELED));
+        self.0.close();
+        self.0.session.abort();
     }
 }
 

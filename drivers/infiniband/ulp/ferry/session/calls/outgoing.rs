@@ -415,18 +415,14 @@ impl Outgoing {
         }
     }
 
-    /// As [`Outgoing::settle`], whatever the server does.
+    /// Ends a call whose server has not let go of its grant.
     fn cut(&mut self, index: u16, error: Error) {
-        let Some(slot) = self.slots.get_mut(usize::from(index)) else {
-            return;
-        };
-        match &slot.granted {
-            Some(granted) if granted.is_told => {
-                granted.path.abort();
-                (slot.stage, slot.deadline) = (Stage::Ending, NEVER);
-                slot.outcome = (Err(error), Ran::Maybe);
-            }
-            _ => self.settle(index, Err(error), Ran::Maybe),
+        if let Some(slot) = self.slots.get_mut(usize::from(index)) {
+            (slot.stage, slot.deadline) = (Stage::Ending, NEVER);
+            slot.outcome = (Err(error), Ran::Maybe);
+            slot.granted
+                .as_ref()
+                .inspect(|granted| granted.path.abort());
         }
     }
 
@@ -468,12 +464,6 @@ impl Outgoing {
             self.closed = Some(error);
             (0..self.slots.len() as u16).for_each(|index| self.give_up(index, error));
         }
-    }
-
-    /// As [`Outgoing::close`], when nothing more will come from the server.
-    pub(super) fn fail(&mut self, error: Error) {
-        self.close(error);
-        self.expire(NEVER - 1);
     }
 
     /// Acts on the deadlines up to `now`, and sets the alarm.

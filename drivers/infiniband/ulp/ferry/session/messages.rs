@@ -26,6 +26,7 @@ pub struct Messages<'a> {
     position: u64,
     end: u64,
     taken: (u64, u64),
+    is_last: bool,
 }
 
 /// One message, less what [`Messages::consume_bytes`] has taken of it.
@@ -50,7 +51,14 @@ impl<'a> Messages<'a> {
             position: exchange.wire.incoming.consumed,
             end: exchange.wire.incoming.whole,
             taken: exchange.taken,
+            is_last: exchange.failure().is_some() || exchange.wire.incoming.is_complete(),
         })
+    }
+
+    /// Whether the peer's end or the session's failure is behind these. No more news may tell of that.
+    #[inline]
+    pub fn is_last(&self) -> bool {
+        self.is_last
     }
 
     #[inline]

@@ -163,7 +163,11 @@ impl Core {
     /// Sends what can go, and hands back what has ended unless another CPU is at that.
     fn progress(&self, session: &Session) {
         let mut state = self.state.lock();
+        let alarm = state.calls.alarm;
         state.calls.advance(session);
+        if state.calls.alarm < alarm {
+            self.worker.wake();
+        }
         let doorbell = state.calls.doorbell();
         if let Some(mut courier) = state.courier.take() {
             let Courier {

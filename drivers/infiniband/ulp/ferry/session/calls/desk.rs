@@ -158,10 +158,10 @@ impl Desk {
         self.rouse_all();
     }
 
-    fn fail(&self, session: &Session, error: Error) {
-        if error == EPROTO {
-            session.abort();
-        }
+    /// The caller waits for no reply now. If it could keep the session lingering, it would escape the
+    /// limit on callers.
+    fn fail(&self, session: &Session) {
+        session.abort();
         self.close(session);
     }
 
@@ -276,8 +276,8 @@ impl SessionHandler for Desk {
             let cancelled = self.state.lock().ledger.receive(message);
             cancelled.map(|worker| self.rouse(worker))
         };
-        if let Err(error) = stream::read(session, news, receive) {
-            self.fail(session, error);
+        if stream::read(session, news, receive).is_err() {
+            self.fail(session);
         } else if news.room || news.state {
             self.update(session, |state| state.turn = state.turn.wrapping_add(1));
             self.rouse_all();
@@ -290,7 +290,7 @@ impl SessionHandler for Desk {
         let offered = self.state.lock().ledger.offer(path, bytes);
         match offered {
             Ok(worker) => self.rouse(worker),
-            Err(error) => self.fail(session, error),
+            Err(_) => self.fail(session),
         }
     }
 

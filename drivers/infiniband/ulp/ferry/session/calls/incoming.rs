@@ -44,7 +44,8 @@ impl<F: Fn(&[u8], &mut Incoming<'_>) -> Result + Send + Sync> Service for F {
 ///
 /// Its pages are fetched or delivered from the first byte on, in as many steps as the service likes. A
 /// step sleeps through failovers. It fails with `EINVAL` if no pages go that way, `ERANGE` past their end
-/// or for a list that the device cannot take, and `ECANCELED` once the call is cancelled.
+/// or for a list that the device cannot take, and `ECANCELED` if the call is cancelled and its
+/// pages are granted.
 pub struct Incoming<'a> {
     desk: &'a Desk,
     session: &'a Session,

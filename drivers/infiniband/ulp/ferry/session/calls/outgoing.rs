@@ -44,6 +44,9 @@ use kernel::{
 /// How long a server has to let go of a grant, before the path is cut.
 const GRACE_MS: u64 = 1000;
 
+/// No news tells that the system has room for DMA mappings again.
+const RETRY_MS: u64 = 10;
+
 pub(super) const NEVER: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -56,7 +59,9 @@ enum Stage {
     /// It was given up with that error, and the server may still use its grant.
     Stopping(Error),
     /// Its outcome is known, and its pages are not back yet.
-    Ending,
+    Ending {
+        is_given_up: bool,
+    },
     Done,
     /// Its task may take it.
     Released,
@@ -110,7 +115,7 @@ impl Slot {
         )
     }
 
-    /// Grants the pages on some path, unless they are out. `EAGAIN` if that has to wait.
+    /// Grants the pages on some path. `EAGAIN` or `ENOMEM` if that has to wait.
     fn grant(&mut self, session: &Session, index: u16) -> Result {
         let is_read = matches!(self.request.bulk, Some((Direction::ToServer, _)));
         let rights = Rights {
@@ -139,6 +144,7 @@ impl Slot {
                     self.pages = payload.pages;
                     refusal = match error {
                         EAGAIN | ENOTCONN => Some(EAGAIN),
+                        ENOMEM => Some(ENOMEM),
                         _ => refusal.or(Some(error)),
                     };
                 }
@@ -327,11 +333,16 @@ impl Outgoing {
         {
             match self.send(session, index, place) {
                 Err(EAGAIN) => break,
+                Err(ENOMEM) => return self.retry_soon(),
                 Err(error) => self.settle(index, Err(error), Ran::No),
                 Ok(()) => drop(self.free_places.pop_front()),
             }
             self.waiting.pop_front();
         }
+    }
+
+    fn retry_soon(&mut self) {
+        (self.alarm, self.has_chores) = (self.alarm.min(now_ms() + RETRY_MS), true);
     }
 
     /// What rings the doorbells for all that has been queued. That needs no lock.
@@ -386,6 +397,7 @@ impl Outgoing {
             match granted {
                 Ok(()) => self.has_chores |= !slot.tell(&mut self.unposted.1),
                 Err(EAGAIN) => self.has_chores = true,
+                Err(ENOMEM) => self.retry_soon(),
                 Err(error) => self.give_up(index, error),
             }
         }
@@ -405,46 +417,43 @@ impl Outgoing {
         let Some(slot) = self.slots.get_mut(usize::from(index)) else {
             return;
         };
-        (slot.outcome, slot.deadline) = ((result, ran), NEVER);
+        slot.outcome = (result, ran);
         if let Some(granted) = &slot.granted {
             granted.path.end_grant(granted.grant);
-            slot.stage = Stage::Ending;
+            let is_given_up = matches!(slot.stage, Stage::Stopping(_));
+            slot.stage = Stage::Ending { is_given_up };
         } else {
-            slot.stage = Stage::Done;
+            (slot.stage, slot.deadline) = (Stage::Done, NEVER);
             let _ = self.done.push_back(index);
         }
     }
 
-    /// Ends a call whose server has not let go of its grant.
-    fn cut(&mut self, index: u16, error: Error) {
-        if let Some(slot) = self.slots.get_mut(usize::from(index)) {
-            (slot.stage, slot.deadline) = (Stage::Ending, NEVER);
-            slot.outcome = (Err(error), Ran::Maybe);
-            slot.granted
-                .as_ref()
-                .inspect(|granted| granted.path.abort());
-        }
-    }
-
+    /// Has a call end at once, or within the grace if its pages are out.
     fn give_up(&mut self, index: u16, error: Error) {
         let Some(slot) = self.slots.get_mut(usize::from(index)) else {
             return;
         };
-        if slot.stage == Stage::Waiting {
-            self.waiting.remove_first(|&waiting| waiting == index);
-            return self.settle(index, Err(error), Ran::No);
-        } else if slot.stage != Stage::Sent {
-            return;
-        }
-        if let Some(place) = self.places.get_mut(usize::from(slot.name.place)) {
-            (place.is_cancel_due, self.has_chores) = (true, true);
-        }
-        if slot.granted.as_ref().is_some_and(|granted| granted.is_told) {
-            (slot.stage, slot.deadline) = (Stage::Stopping(error), now_ms() + GRACE_MS);
-            self.alarm = self.alarm.min(slot.deadline);
-        } else {
-            self.settle(index, Err(error), Ran::Maybe);
-        }
+        slot.stage = match slot.stage {
+            Stage::Waiting => {
+                self.waiting.remove_first(|&waiting| waiting == index);
+                return self.settle(index, Err(error), Ran::No);
+            }
+            Stage::Sent => {
+                if let Some(place) = self.places.get_mut(usize::from(slot.name.place)) {
+                    (place.is_cancel_due, self.has_chores) = (true, true);
+                }
+                if !slot.granted.as_ref().is_some_and(|granted| granted.is_told) {
+                    self.settle(index, Err(error), Ran::Maybe);
+                    return self.give_up(index, error);
+                }
+                Stage::Stopping(error)
+            }
+            // A server that stops reading can hold up the invalidation too.
+            Stage::Ending { is_given_up: false } => Stage::Ending { is_given_up: true },
+            _ => return,
+        };
+        slot.deadline = now_ms() + GRACE_MS;
+        self.alarm = self.alarm.min(slot.deadline);
     }
 
     fn open_slot(&mut self, number: u64) -> Option<&mut Slot> {
@@ -453,7 +462,8 @@ impl Outgoing {
     }
 
     pub(super) fn cancel(&mut self, CallId(number): CallId, error: Error) {
-        if self.open_slot(number).is_some() {
+        let slot = self.slots.get(usize::from(slot_of(number)));
+        if slot.is_some_and(|slot| slot.name.number == number) {
             self.give_up(slot_of(number), error);
         }
     }
@@ -473,12 +483,16 @@ impl Outgoing {
         }
         self.alarm = NEVER;
         for index in 0..self.slots.len() as u16 {
-            match self.slots.get(usize::from(index)) {
-                Some(slot) if slot.deadline > now => self.alarm = self.alarm.min(slot.deadline),
-                Some(&Slot {
-                    stage: Stage::Stopping(error),
-                    ..
-                }) => self.cut(index, error),
+            let Some(slot) = self.slots.get_mut(usize::from(index)) else {
+                break;
+            };
+            match (slot.stage, &slot.granted) {
+                _ if slot.deadline > now => self.alarm = self.alarm.min(slot.deadline),
+                // The path's end gives the pages back, and that ends the call.
+                (Stage::Stopping(_) | Stage::Ending { is_given_up: true }, Some(granted)) => {
+                    granted.path.abort();
+                    slot.deadline = NEVER;
+                }
                 _ => self.give_up(index, ETIME),
             }
         }
@@ -546,7 +560,9 @@ impl Outgoing {
         (slot.granted, slot.pages) = (None, sent.payload.pages);
         let kept = slot.pages.is_none().then_some(EBUSY);
         match (slot.stage, slot.outcome) {
-            (Stage::Ending, (result, ran)) => self.settle(index, kept.map_or(result, Err), ran),
+            (Stage::Ending { .. }, (result, ran)) => {
+                self.settle(index, kept.map_or(result, Err), ran)
+            }
             (Stage::Stopping(error), _) => {
                 self.settle(index, Err(kept.unwrap_or(error)), Ran::Maybe)
             }

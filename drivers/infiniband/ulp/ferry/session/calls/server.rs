@@ -163,6 +163,8 @@ impl WorkTarget for Clerk {
                     let service = &*self.lease.service;
                     let reply = Incoming::run(service, (desk, session, self.worker), &mut job);
                     finished = Some((job, reply));
+                    // Calls may never run out, and the service may never sleep.
+                    kernel::task::might_sleep();
                 }
                 Next::Rest => return,
                 Next::Finish => break,

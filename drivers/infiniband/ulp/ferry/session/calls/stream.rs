@@ -35,8 +35,8 @@ pub(super) fn read(
             receive(&message)?;
             messages.consume();
         }
-        // A failure comes behind the last messages.
-        may_have_more = news.state;
+        // The news of the end may have gone to another reader, who found these taken.
+        may_have_more = messages.is_last();
     }
     Ok(())
 }

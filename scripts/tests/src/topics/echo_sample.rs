@@ -53,11 +53,7 @@ fn cut_traffic(file: &Ferry, cut: impl FnOnce()) -> [Errno; 2] {
 fn it_is_short_and_safe() {
     let source = std::fs::read_to_string("/src/samples/modules/ferry_echo.rs").unwrap();
     assert!(source.lines().count() < 100);
-    assert!(source.lines().any(|line| line == "#![forbid(unsafe_code)]"));
-    // It must not keep a part of itself in another file, or from the formatter.
-    for word in ["mod ", "include!", "rustfmt"] {
-        assert!(!source.contains(word), "{word}");
-    }
+    assert_is_whole_and_safe(&source);
 }
 
 fn the_command_gets_its_data_back(provider: Provider) {

@@ -15,6 +15,7 @@ mod byte_stream_faults;
 mod byte_stream_splice;
 mod c_api;
 mod c_samples;
+mod calls;
 mod capture_buffers;
 mod capture_faults;
 mod capture_property;
@@ -184,6 +185,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     python_asyncio::TESTS,
     getting_started::TESTS,
     echo_sample::TESTS,
+    calls::TESTS,
     kernel_clients::TESTS,
     tutorial::TESTS,
     two_guests::TESTS,

@@ -3,6 +3,9 @@
 //! The KUnit suites that need a device.
 
 mod buffers;
+mod call_rig;
+mod call_violations;
+mod calls;
 mod grant_sequences;
 mod grants;
 mod loopback;

@@ -22,7 +22,7 @@ use kernel::{
     }, //
 };
 
-const PATIENCE_MS: u32 = 20_000;
+pub(super) const PATIENCE_MS: u32 = 20_000;
 
 /// Too large for the paced wire to pack.
 pub(super) const MESSAGE_SIZE: usize = 2000;

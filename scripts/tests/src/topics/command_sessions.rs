@@ -7,6 +7,7 @@ use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread::JoinHandle;
 
+use rustix::event::{poll, PollFd};
 use serde_json::{json, Value};
 
 use super::command_stat::{expect_fields, expect_text, stat};
@@ -43,6 +44,11 @@ fn listen(arguments: &str) -> (Child, String) {
 fn await_note(child: &mut Child, phrase: &str) -> String {
     let mut said = String::new();
     loop {
+        let has_news = becomes_true(|| {
+            let mut files = [PollFd::new(child.stderr.as_ref().unwrap(), PollFlags::IN)];
+            poll(&mut files, Some(&Default::default())) == Ok(1)
+        });
+        assert!(has_news, "no {phrase:?} has come after\n{said}");
         let line = next_error_line(child);
         assert!(!line.is_empty(), "it ended with no {phrase:?} in\n{said}");
         if line.contains(phrase) {
@@ -197,7 +203,7 @@ fn a_copy_outlives_the_device(provider: Provider) {
         if provider == Provider::Rxe && ip == SPARE_ADDRESS {
             copy.await_progress();
             cable.at_far_end(|| run("rdma link delete far0"));
-            await_note(&mut copy.sender, "the device was removed");
+            await_note(&mut copy.sender, "the link is lost");
             cable.at_far_end(|| add_rxe("far0", "far", FAR_ADDRESS));
             await_note(&mut copy.sender, "the link is back");
         }

@@ -1477,8 +1477,8 @@ struct ferry_call {
  *	come first, and must not free it then.
  *
  * On success, @call and its pages are Ferry's until &ferry_call.done, which is
- * called exactly once, in any order, and never from inside a function of the
- * caller's. On failure they are still yours, and nothing is called.
+ * called exactly once, in any order, and never from inside starting, cancelling
+ * or closing. On failure they are still yours, and nothing is called.
  *
  * Context: Any context.
  * Return: 0; -EAGAIN while &ferry_call_attr.depth calls have not ended; -EMSGSIZE

@@ -82,6 +82,8 @@ pub(crate) struct Store {
     pub(crate) size: u64,
     /// A power of two that divides `size`.
     pub(crate) block: u64,
+    /// The file's count of failed writebacks when it was opened.
+    errors: c::errseq_t,
 }
 
 impl Store {
@@ -93,10 +95,8 @@ impl Store {
             // SAFETY: The file is open, its one reference is ours, and no descriptor shares it.
             let file = unsafe { ARef::from_raw(NonNull::new_unchecked(raw.cast())) };
             // SAFETY: An open file holds its inode, whose type never changes.
-            Ok((
-                file,
-                u32::from(unsafe { (*(*raw).f_inode).i_mode }) & c::S_IFMT,
-            ))
+            let mode = unsafe { (*(*raw).f_inode).i_mode };
+            Ok((file, u32::from(mode) & c::S_IFMT))
         };
         let (file, kind) = match open(0)? {
             (_, c::S_IFBLK) => open(c::O_DIRECT | c::O_EXCL)?,
@@ -115,7 +115,14 @@ impl Store {
         // SAFETY: The file is open, and nobody else uses its position.
         let end = unsafe { c::vfs_llseek(file.as_ptr(), 0, c::SEEK_END as c_int) };
         let size = u64::try_from(end)? & !(block - 1);
-        Ok(Self { file, size, block })
+        // SAFETY: The file is open, and nobody else uses it yet.
+        let errors = unsafe { (*file.as_ptr()).f_wb_err };
+        Ok(Self {
+            file,
+            size,
+            block,
+            errors,
+        })
     }
 
     /// Fills the first `len` bytes of `buffer`.
@@ -125,14 +132,26 @@ impl Store {
 
     /// With `through`, the bytes are on stable storage when it returns.
     pub(crate) fn write(&self, at: u64, buffer: &mut Buffer, len: usize, through: bool) -> Result {
-        self.transfer(Some(if through { RWF_DSYNC } else { 0 }), at, buffer, len)
+        self.transfer(Some(if through { RWF_DSYNC } else { 0 }), at, buffer, len)?;
+        match through {
+            true => self.check_nothing_lost(),
+            false => Ok(()),
+        }
     }
 
     pub(crate) fn flush(&self) -> Result {
         // SAFETY: The file is open.
-        to_result(below_writeback(|| unsafe {
-            c::vfs_fsync(self.file.as_ptr(), 1)
-        }))
+        let synced = below_writeback(|| unsafe { c::vfs_fsync(self.file.as_ptr(), 1) });
+        to_result(synced).and(self.check_nothing_lost())
+    }
+
+    /// The kernel tells of a failed writeback only once, and perhaps to another request.
+    fn check_nothing_lost(&self) -> Result {
+        // SAFETY: An open file holds its mapping, and the call reads that word atomically.
+        to_result(unsafe {
+            let mapping = (*self.file.as_ptr()).f_mapping;
+            c::errseq_check(&raw mut (*mapping).wb_err, self.errors)
+        })
     }
 
     fn transfer(

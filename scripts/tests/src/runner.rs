@@ -138,7 +138,7 @@ fn run_alone(body: impl FnOnce()) -> Result<(), Failed> {
         setpgid(None, None).unwrap();
         body();
     });
-    let passed = child.wait_for(DEADLINE * crate::fuzz::amount(1, 12) as u32);
+    let passed = child.wait_for(DEADLINE * crate::fuzz::amount(guest::by_tier(1, 6), 12) as u32);
     if passed.is_none() {
         guest::show_blocked_tasks();
     }

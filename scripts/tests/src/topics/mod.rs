@@ -46,6 +46,8 @@ mod command_values;
 mod crowds;
 mod dial_errors;
 mod dialing;
+mod disk;
+mod disk_faults;
 mod dmabuf;
 mod dmabuf_users;
 mod draining;
@@ -216,6 +218,8 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     io_uring_programs::TESTS,
     io_grants::TESTS,
     grant_disk::TESTS,
+    disk::TESTS,
+    disk_faults::TESTS,
     c_api::TESTS,
     page_store::TESTS,
     accelerator::TESTS,

@@ -269,7 +269,7 @@ impl RequestQueue {
         };
         let raw = self.config.raw || hello.is_none_or(|hello| iwarp && hello.raw_rules);
         let purpose = match hello.map(|hello| (hello.purpose, hello.max_message)) {
-            Some((Purpose::JoinSession, _)) => Purpose::JoinSession,
+            Some((Purpose::JoinSession, _)) if !self.config.raw => Purpose::JoinSession,
             Some((Purpose::NewSession, MIN_MESSAGE..)) if !raw => self.config.purpose,
             _ => Purpose::Plain,
         };

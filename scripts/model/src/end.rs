@@ -177,13 +177,24 @@ impl End {
 
     pub fn receive(&mut self, packet: &Packet) -> Result<(), Malformed> {
         let frame = Frame::decode(&packet.header, Frame::HEADER + 8 * packet.words.len())?;
+        self.take_in(Some(frame), &packet.words)
+    }
+
+    pub fn catch_up(&mut self) -> Result<(), Malformed> {
+        self.take_in(None, &[])
+    }
+
+    fn take_in(&mut self, frame: Option<Frame>, words: &[u64]) -> Result<(), Malformed> {
         let mut rings = Arrival {
             outgoing: &self.outgoing,
             incoming: &mut self.incoming,
             early: &mut self.early,
-            words: &packet.words,
+            words,
         };
-        let verdict = self.wire.receive(&frame, &mut rings);
+        let verdict = match frame {
+            Some(frame) => self.wire.receive(&frame, &mut rings),
+            None => self.wire.catch_up(&mut rings),
+        };
         self.outgoing.held.start = self.wire.outgoing.kept;
         verdict
     }

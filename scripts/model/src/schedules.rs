@@ -17,6 +17,7 @@ enum Step {
     Read,
     Transmit,
     Deliver,
+    CatchUp,
     AdvancePath,
     Dial,
     Judge,
@@ -35,13 +36,14 @@ enum Step {
 /// Each schedule has odds of its own for each side, so that some have a slow reader, a slow
 /// direction, or an end that is late to notice a loss.
 fn any_odds(rng: &mut Rng) -> Vec<(Step, usize)> {
-    let choices: [(Step, &[usize]); 17] = [
+    let choices: [(Step, &[usize]); 18] = [
         (Step::Write, &[4, 16, 32]),
         (Step::Read, &[0, 2, 16, 32]),
         (Step::Transmit, &[8, 32, 48]),
         (Step::Deliver, &[8, 48, 64]),
         (Step::AdvancePath, &[4, 16, 32]),
         (Step::Dial, &[4, 8]),
+        (Step::CatchUp, &[4]),
         (Step::Judge, &[2]),
         (Step::Beat, &[0, 0, 2]),
         (Step::Flush, &[0, 2]),
@@ -82,6 +84,7 @@ fn take(world: &mut World, step: Step, side: usize) {
             let route = world.rng.usize(..routes);
             world.dial(route);
         }
+        (Step::CatchUp, _) => _ = world.catch_up(side),
         (Step::Judge, _) => _ = world.judge(side),
         (Step::Beat, _) => world.beat(side),
         (Step::Flush, _) => world.flush(side),
@@ -106,6 +109,7 @@ fn settle(world: &mut World, readers: [bool; 2], mut cuts: u32) {
         let mut has_moved = false;
         for side in SIDES {
             has_moved |= world.write(side) | world.judge(side) | world.transmit(side);
+            has_moved |= world.catch_up(side);
             has_moved |= readers[side] && world.read(world.running[side]);
             if cuts > 0 && world.rng.u32(..4) == 0 {
                 take(world, Step::Cut, side);
@@ -198,7 +202,7 @@ fn each_message_arrives_once_and_in_order() {
     let counts = for_seeds((20_000, 1_000_000), |rng, counts| {
         run(rng, counts, Without::Nothing);
     });
-    assert_eq!(counts.len(), 16, "a kind of event never came");
+    assert_eq!(counts.len(), 17, "a kind of event never came");
 }
 
 /// Whether some schedule fails with that complaint.

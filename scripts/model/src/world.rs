@@ -35,6 +35,8 @@ pub struct Host {
     pub unwritten: VecDeque<Message>,
     pub written: Vec<Message>,
     pub taken: usize,
+    /// How many it writes, and its peer reads, in one step.
+    burst: usize,
     /// For each number of written messages, their bytes and where they end in the stream.
     totals: Vec<(u64, u64)>,
     /// How many messages its owner waits to have confirmed.
@@ -93,9 +95,19 @@ impl Host {
     fn new(rng: &mut Rng, max_message: u32, token: Token, peer: Option<usize>) -> Self {
         let size = (4 * max_message).next_power_of_two() << rng.choice([0, 0, 0, 1, 3]).unwrap();
         let largest = rng.choice([16, max_message, max_message]).unwrap();
-        let messages = (0..rng.u32(..48)).map(|_| any_message(rng, max_message, largest));
+        // Only a large window holds more messages than one call walks.
+        let is_swarm = max_message as usize > MAX_FRAME && rng.bool();
+        let (max_len, largest) = if is_swarm {
+            (8, 0)
+        } else {
+            (max_message, largest)
+        };
+        let burst = if is_swarm { 3000 } else { 1 };
+        let messages =
+            (0..rng.usize(..48 + 8 * (burst - 1))).map(|_| any_message(rng, max_len, largest));
         Self {
             unwritten: messages.collect(),
+            burst,
             end: End::new(size, max_message),
             token,
             peer,
@@ -121,9 +133,9 @@ impl Host {
 
 impl<'a> World<'a> {
     pub fn new(mut rng: Rng, counts: &'a mut Counts, without: Without) -> Self {
-        let max_message = match rng.u32(..512) {
+        let max_message = match rng.u32(..256) {
             0 => 2 * MAX_FRAME as u32,
-            1..64 => rng.u32(MIN_MESSAGE..=1024),
+            1..32 => rng.u32(MIN_MESSAGE..=1024),
             _ => MIN_MESSAGE,
         };
         let token = Token(rng.u128(..).to_le_bytes());
@@ -154,6 +166,13 @@ impl<'a> World<'a> {
     // The owners. Here and below, a step that returns false has changed nothing.
 
     pub fn write(&mut self, side: usize) -> bool {
+        (0..self.host(side).burst)
+            .take_while(|_| self.write_one(side))
+            .count()
+            > 0
+    }
+
+    fn write_one(&mut self, side: usize) -> bool {
         let host = &mut self.hosts[self.running[side]];
         let Some(message) = host.unwritten.front().filter(|_| host.may_write()) else {
             return false;
@@ -174,6 +193,13 @@ impl<'a> World<'a> {
 
     /// What arrived before a failure can still be read.
     pub fn read(&mut self, index: usize) -> bool {
+        let burst = self.hosts[index]
+            .peer
+            .map_or(1, |peer| self.hosts[peer].burst);
+        (0..burst).take_while(|_| self.read_one(index)).count() > 0
+    }
+
+    fn read_one(&mut self, index: usize) -> bool {
         let host = &mut self.hosts[index];
         if host.end.wire.is_closed() {
             return false;
@@ -249,11 +275,11 @@ impl<'a> World<'a> {
         if host.is_over || !wire.is_closed() || !wire.is_settled() {
             return false;
         }
-        let peer = host.peer.map(|peer| &self.hosts[peer].end.wire);
-        if let Some(peer) = peer.filter(|peer| !peer.is_closed() && !wire.peer_has_closed()) {
-            let told = (peer.incoming.messages, peer.incoming.is_complete());
-            assert_eq!(told, (host.written.len() as u64, wire.outgoing.ended));
-            assert_eq!(peer.peer_has_read(), host.has_read_end);
+        let peer = host.peer.map(|peer| &self.hosts[peer].end);
+        if let Some(peer) = peer.filter(|_| !wire.peer_has_closed()) {
+            let told = (peer.stored(), peer.wire.incoming.is_complete());
+            assert_eq!(told, (wire.outgoing.end, wire.outgoing.ended));
+            assert_eq!(peer.wire.peer_has_read(), host.has_read_end);
         }
         self.wind_up(self.running[side]);
         self.counts.add("closes completed", true);
@@ -452,8 +478,25 @@ impl<'a> World<'a> {
             verdict => assert_eq!(verdict, Ok(()), "an honest frame {:?}", packet.header),
         }
         assert!(!was_closed || host.end.stored() == stored);
+        self.look_back(index);
+    }
+
+    /// The driver drops its lock before this, so anything may come in between.
+    pub fn catch_up(&mut self, side: usize) -> bool {
+        let host = self.host(side);
+        if host.is_over || host.end.wire.has_caught_up() {
+            return false;
+        }
+        host.end.catch_up().unwrap();
+        self.counts.add("walks resumed", true);
+        self.look_back(self.running[side]);
+        true
+    }
+
+    fn look_back(&mut self, index: usize) {
         self.check_beliefs(index);
-        if self.hosts[index].end.wire.peer_has_finished() {
+        let wire = &self.hosts[index].end.wire;
+        if wire.peer_has_finished() && wire.has_caught_up() {
             self.wind_up(index);
         }
     }
@@ -473,8 +516,9 @@ impl<'a> World<'a> {
             .totals
             .partition_point(|total| total.1 <= host.end.stored())
             - 1;
-        let arrived = (wire.incoming.messages, wire.incoming.bytes);
-        assert_eq!(arrived, (whole as u64, peer.totals[whole].0));
+        let found = wire.incoming.messages as usize;
+        assert!(found == whole || (found < whole && !wire.has_caught_up()));
+        assert_eq!(wire.incoming.bytes, peer.totals[found].0);
         let theirs = &peer.end.wire;
         let has_all = theirs.outgoing.ended && whole == peer.written.len();
         assert!(has_all || !wire.incoming.is_complete(), "an early end");

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The seeded fuzzers: one for the calls on `/dev/ferry`, and one for the paced wire.
+//! The seeded fuzzers: for the calls on `/dev/ferry`, for the paced wire, and for the session wire.
 
 pub mod calls;
 pub mod checked;
 pub mod ledger;
+pub mod session;
 pub mod site;
 pub mod tally;
 mod wild;

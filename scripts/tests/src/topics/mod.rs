@@ -101,6 +101,7 @@ mod scarce_memory;
 mod service_class;
 mod session_calls;
 mod session_faults;
+mod session_wire;
 mod shared_buffers;
 mod sharing;
 mod shutdown;
@@ -153,6 +154,7 @@ pub const ALL: &[&[crate::runner::Test]] = &[
     overruns::TESTS,
     draining::TESTS,
     violations::TESTS,
+    session_wire::TESTS,
     liveness::TESTS,
     lost_addresses::TESTS,
     address_namespaces::TESTS,

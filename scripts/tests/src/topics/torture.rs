@@ -7,14 +7,14 @@ use crate::fixture::*;
 use crate::fuzz::checked::{End, Kind, Pair};
 use crate::fuzz::ledger::{Fault, Ledger};
 use crate::fuzz::site::Site;
-use crate::fuzz::tally::{CALLS, RESULTS};
-use crate::fuzz::wire::JUDGED;
-use crate::fuzz::{amount, calls, seeded, wire, Rng};
+use crate::fuzz::tally::{Tally, CALLS, RESULTS};
+use crate::fuzz::{amount, calls, seeded, session, wire, Rng};
 
 tests![
     the_ledger_finds_each_fault on Stock,
     fuzzed_calls on Soaked,
     fuzzed_wire on Soaked,
+    fuzzed_sessions on Soaked,
     removals_under_traffic on Soaked,
     reloads on SoakedOnStock,
 ];
@@ -55,29 +55,37 @@ fn fuzzed_calls() {
     assert_eq!(calls::always_refused(), None);
 }
 
-fn fuzzed_wire() {
-    let (mut rng, wanted) = (seeded(), amount(by_kernel(5000, 400), 100_000));
+/// Has `talk` make connections on both providers, until the driver has judged `wanted` messages.
+fn fuzz_frames(judged: &Tally, wanted: u64, talk: fn(&mut Rng, Provider, u32)) {
+    let mut rng = seeded();
     // A connection costs the debug kernel as much as a hundred frames.
     let longest = by_kernel(50, (wanted / 4).min(600)) as u32;
     thread::scope(|scope| {
         for provider in Provider::ALL {
             let mut rng = rng.fork();
             scope.spawn(move || {
-                while JUDGED.total() < wanted {
-                    // A generator for each, since how much of it a session uses depends on timing.
+                while judged.total() < wanted {
+                    // A generator for each, since how much of it a connection uses depends on timing.
                     let frames = rng.u32(..longest);
-                    wire::session(&mut rng.fork(), provider, frames);
+                    talk(&mut rng.fork(), provider, frames);
                 }
             });
         }
     });
-    println!(
-        "        {} hellos and frames reached the driver:",
-        JUDGED.total()
-    );
-    JUDGED.print();
-    assert!(JUDGED.count("sound frames", "generated") > 0);
-    assert!(JUDGED.count_all("bad frames") > 0);
+    println!("        {} messages reached the driver:", judged.total());
+    judged.print();
+    assert!(judged.count("sound frames", "generated") > 0);
+    assert!(judged.count_all("bad frames") > 0);
+}
+
+fn fuzzed_wire() {
+    let wanted = amount(by_kernel(5000, 400), 100_000);
+    fuzz_frames(&wire::JUDGED, wanted, wire::session);
+}
+
+fn fuzzed_sessions() {
+    let wanted = amount(by_kernel(2000, 300), 30_000);
+    fuzz_frames(&session::JUDGED, wanted, session::talk);
 }
 
 fn pair_at(rng: &mut Rng, site: &'static Site) -> Pair {

@@ -113,9 +113,16 @@ impl Paths {
         Ok(connection)
     }
 
-    pub(super) fn accept_first(&self, request: Request, answer: &[u8]) -> Result<(), SetupError> {
+    pub(super) fn accept_first(
+        &mut self,
+        request: Request,
+        answer: &[u8],
+    ) -> Result<(), SetupError> {
         *self.session.addresses.lock() = request.info().addresses;
-        let max_message = self.accept(request, 0, answer)?.flow().max_message;
+        let connection = self.accept(request, 0, answer)?;
+        // The owner may make regions in it before it is up.
+        self.domains[0] = connection.domain().ok();
+        let max_message = connection.flow().max_message;
         self.session.shared.lock().wire.max_message = max_message;
         Ok(())
     }

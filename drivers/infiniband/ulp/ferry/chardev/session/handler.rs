@@ -82,10 +82,11 @@ impl Books {
 
     /// Returns whether there is an outcome to reap.
     pub(super) fn advance(&mut self, session: &Session) -> bool {
-        // This comes first, since nothing is confirmed after a failure.
-        let failure = match session.flow().state {
+        // This comes first, since nothing is confirmed after a failure, or by a peer that has closed.
+        let flow = session.flow();
+        let failure = match flow.state {
             SessionState::Failed(failure) => Some(failure.errno()),
-            _ => None,
+            _ => flow.peer_closed.then_some(EPIPE),
         };
         let confirmed = session.confirmed();
         self.ledger.advance(Progress { confirmed, failure })
@@ -156,6 +157,13 @@ impl SessionEvents {
         let in_use = books.stalled || books.room_wanted || !books.ledger.is_empty();
         self.in_use.store(in_use, Relaxed);
         result
+    }
+
+    /// As [`SessionEvents::with_books`]. Pollers hear of room after an `EAGAIN`, however soon it comes.
+    pub(super) fn ask_books<T>(&self, ask: impl FnOnce(&mut Books) -> Result<T>) -> Result<T> {
+        self.with_books(|books| {
+            ask(books).inspect_err(|&error| books.room_wanted |= error == EAGAIN)
+        })
     }
 
     /// Repeats `attempt` after each news, for as long as it gives `None`. Fails with `ETIME` at

@@ -124,10 +124,7 @@ impl FileSession {
     #[cold]
     fn await_order(&self, wait: Wait) -> Result {
         self.events.retry(None, || {
-            let order = self.events.with_books(|books| {
-                books.room_wanted |= !books.has_room();
-                books.ledger.check_order()
-            });
+            let order = self.events.ask_books(|books| books.ledger.check_order());
             (order != Err(EAGAIN) || wait == Wait::Never).then_some(order)
         })
     }
@@ -180,12 +177,13 @@ impl Drop for FileSession {
 }
 
 impl Gate for Session {
-    /// That of path 0, which has one from the moment that it is accepted.
+    /// That of path 0 while it is up, or has just been accepted. A dial's would go if that failed.
     fn domain(&self) -> Result<Domain> {
-        if let SessionState::Failed(failure) = self.flow().state {
-            return Err(failure.errno());
-        }
-        let route = self.routes().find(|route| route.index == 0);
+        let is_new = match self.flow().state {
+            SessionState::Failed(failure) => return Err(failure.errno()),
+            state => state == SessionState::Connecting,
+        };
+        let route = (self.routes()).find(|route| route.index == 0 && (route.is_up || is_new));
         let connection = route.and_then(|route| Connections::find(route.connection?));
         // What has ended one connection has not ended the session.
         connection.ok_or(ENOTCONN)?.domain().map_err(|_| ENOTCONN)
@@ -201,7 +199,10 @@ impl Gate for Session {
 
     /// The path's next connection would be in the same domain.
     fn shut(&self, _error: Error) {
+        let path = self.path(0);
         self.abort();
+        // That alone would leave it a moment to say farewell.
+        path.inspect(|path| path.abort());
     }
 }
 

@@ -142,7 +142,9 @@ impl Ledger {
     pub(super) fn check_order_on(&self, path: u64) -> Result {
         self.check_told()?;
         let is_clear = path == self.path || (self.open == 0 && !self.proving);
-        is_clear.then_some(()).ok_or(EAGAIN)
+        // The path's queue is as long as ours, and its heartbeats need places too.
+        let has_place = self.open < self.entries.capacity().div_ceil(2);
+        (is_clear && has_place).then_some(()).ok_or(EAGAIN)
     }
 
     /// It must not be full.

@@ -31,11 +31,15 @@ use crate::{
     Payload,
     Session, //
 };
+use core::mem;
 use kernel::{
     dma::DataDirection,
     prelude::*,
     sync::Arc, //
 };
+
+/// About what a buffer takes of memory, however few bytes it has.
+const SMALLEST_BUFFER: usize = 256;
 
 /// Returns how many operations were taken.
 #[inline(never)]
@@ -52,6 +56,7 @@ pub(in crate::chardev) fn submit(
         taken: 0,
         path: None,
         is_awaited: false,
+        awaits_turn: false,
     };
     let result = (0..ops.len()).try_for_each(|index| batch.take(&ops.read(index)?));
     batch.post();
@@ -69,6 +74,8 @@ struct Batch<'a> {
     path: Option<Arc<Path>>,
     /// Whether one that is not quiet has been taken.
     is_awaited: bool,
+    /// Whether a message has just been refused for the one-sided operations before it.
+    awaits_turn: bool,
 }
 
 impl Batch<'_> {
@@ -100,7 +107,7 @@ impl Batch<'_> {
                 action if action.needs_receive() => Err(EOPNOTSUPP),
                 _ => self.reach(label, operation, segments),
             };
-            (result != Err(EAGAIN) || !self.prepare_to_wait(operation.action)).then_some(result)
+            (result != Err(EAGAIN) || !self.prepare_to_wait()).then_some(result)
         })?;
         self.taken += 1;
         self.is_awaited |= !label.quiet;
@@ -113,12 +120,11 @@ impl Batch<'_> {
 
     /// Returns whether to wait. A message does so for its turn even in mid-batch, since a plain
     /// connection would have taken it.
-    fn prepare_to_wait(&mut self, action: Action) -> bool {
+    fn prepare_to_wait(&mut self) -> bool {
         self.post();
+        let awaits_turn = mem::take(&mut self.awaits_turn);
         self.held.events.with_books(|books| {
-            books.room_wanted |= !books.has_room();
             let must_reap = books.advance(&self.held.session) && books.ledger.is_full();
-            let awaits_turn = action.is_send() && books.ledger.has_open();
             self.wait == Wait::Allowed && !must_reap && (self.taken == 0 || awaits_turn)
         })
     }
@@ -142,7 +148,7 @@ impl Batch<'_> {
     }
 
     fn send(
-        &self,
+        &mut self,
         label: Label,
         immediate: Option<u32>,
         segments: &[uapi::ferry_segment],
@@ -157,14 +163,15 @@ impl Batch<'_> {
             let mut reader = uapi::user_slice(segment.offset, 0, segment.length as usize)?.reader();
             for room in [&mut room, &mut more_room] {
                 let count = reader.len().min(room.len());
-                let (part, rest) = core::mem::take(room).split_at_mut(count);
+                let (part, rest) = mem::take(room).split_at_mut(count);
                 if count > 0 {
                     reader.read_slice(part)?;
                 }
                 *room = rest;
             }
         }
-        self.held.events.with_books(|books| {
+        self.held.events.ask_books(|books| {
+            self.awaits_turn = books.ledger.has_open();
             books.ledger.check_order()?;
             check_room(books)?;
             books.ledger.add_message(label, draft.queue()?);
@@ -182,7 +189,7 @@ impl Batch<'_> {
         let FileSession {
             session, events, ..
         } = self.held;
-        let path = events.with_books(|books| {
+        let path = events.ask_books(|books| {
             check_writable(session)?;
             books.ledger.check_told()?;
             check_room(books)?;
@@ -202,7 +209,7 @@ impl Batch<'_> {
             quiet: false,
             ..operation
         };
-        events.with_books(|books| -> Result {
+        events.ask_books(|books| {
             books.ledger.check_order_on(path.id())?;
             let fits = books.ledger.copied() + copied <= copy_limit(session.config());
             fits.then_some(()).ok_or(EAGAIN).and(check_room(books))?;
@@ -243,7 +250,7 @@ impl Batch<'_> {
         }?;
         buffer.set_len(len)?;
         gather(segments, &mut buffer)?;
-        Ok((buffer.into(), len.next_power_of_two()))
+        Ok((buffer.into(), len.next_power_of_two().max(SMALLEST_BUFFER)))
     }
 }
 

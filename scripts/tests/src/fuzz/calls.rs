@@ -42,16 +42,43 @@ fn open_at(site: &'static Site) -> Arc<Held> {
     Arc::new(Held::new(file, site))
 }
 
+/// Puts both ends of a session next to each other, since wild calls seldom make one by themselves.
+fn add_wild_session(table: &Table) -> Result<()> {
+    let config = ferry_config {
+        window: 1,
+        outage_ms: 2000,
+        ..SMALL
+    };
+    let listener = Ferry::open();
+    listener.set_nonblocking(true);
+    listener.listen(short_listen(&table.site.wild_ip, config, FERRY_SESSION))?;
+    let port = listener.addresses().local.port;
+    table.site.wild_port.store(port, SeqCst);
+    let ends = [
+        listener.caller(session_dial(&listener, config))?,
+        listener.accept()?,
+    ];
+    for (place, file) in table.wild.iter().zip(ends) {
+        file.set_nonblocking(true);
+        let new = Arc::new(Held::new(file, table.site));
+        let old = std::mem::replace(&mut *place.lock().unwrap(), new);
+        drop(old);
+    }
+    tally::RESULTS.add("sessions", "made", 1);
+    Ok(())
+}
+
 impl Caller {
     /// Making and ending connections costs a thousand times what a refusal does, so it is rare.
     fn step(&mut self, table: &Table) {
         type Step = fn(&mut Caller, &Table);
-        let steps: [(u32, Step); 5] = [
+        let steps: [(u32, Step); 6] = [
             (4000 * self.thrift, Self::use_pair),
             (6000 * self.thrift, Self::use_wild),
             (20, |this, table| {
                 this.replace_wild(table, open_at(table.site))
             }),
+            (3, |_, table| _ = add_wild_session(table)),
             (4, Self::replace_pair),
             (2, Self::fork),
         ];
@@ -272,4 +299,6 @@ pub fn fuzz(mut rng: Rng, calls: u64, removals: u64) {
     drop(tables);
     // A mutated time may keep a closed connection lingering for minutes.
     sites.iter().for_each(Site::unplug);
+    // A session outlives that.
+    abort_draining(&Ferry::open());
 }

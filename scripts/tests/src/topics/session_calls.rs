@@ -25,6 +25,7 @@ tests![
     io_uring_needs_no_worker,
     a_byte_stream_is_spliced,
     a_send_ends_with_its_confirmation,
+    a_send_to_a_closed_peer_ends,
     a_message_follows_one_sided_operations per Provider,
     operations_are_refused_by_name,
     the_survey_has_sessions_and_paths,
@@ -490,15 +491,28 @@ fn a_send_ends_with_its_confirmation() {
     assert_eq!((b.arrival(), a.events()), (Arrival::End, PollFlags::OUT));
 }
 
-/// The message may take the other path, which is idle.
+/// The peer cannot finish until we read, and must not keep our SEND's event until then.
+fn a_send_to_a_closed_peer_ends() {
+    let (a, b) = session();
+    let count = WINDOW / 4096 + 2;
+    for number in 0..count {
+        a.write(&numbered(0, number, 4096)).unwrap();
+        b.write(&numbered(0, number, 4096)).unwrap();
+    }
+    assert_eq!(a.submit(&[send_op(copied(b"in vain"))]), Ok(1));
+    drop(b);
+    assert_eq!(a.outcomes(1)[0].error, libc::EPIPE as u32);
+    assert_eq!((a.fsync(), a.status().error), (Err(Errno::PIPE), 0));
+    a.read_numbered(0..count);
+}
+
+/// On rxe the message may take another path. Beside one, a busy siw would pass for silent in a slow guest.
 fn a_message_follows_one_sided_operations(provider: Provider) {
     const SIZE: usize = 256 << 10;
-    let other = if provider == Provider::Rxe {
-        SIW_ADDRESS
-    } else {
-        RXE_ADDRESS
+    let (a, b) = match provider {
+        Provider::Rxe => two_paths([RXE_ADDRESS, SIW_ADDRESS], SESSION),
+        Provider::Siw => session_at(SIW_ADDRESS, SESSION),
     };
-    let (a, b) = two_paths([provider.ip(), other], SESSION);
     let ((target, remote), (source, local)) =
         (b.offer(SIZE, READ_WRITE), a.offer(SIZE, FERRY_LOCAL_WRITE));
     for round in 0..4 {
@@ -524,8 +538,8 @@ fn a_message_follows_one_sided_operations(provider: Provider) {
     assert_eq!(target.part(0, 4096).bytes(), [7; 4096]);
     let status = a.status();
     assert_eq!(
-        (status.remote_operations, status.regions, status.paths_lost),
-        (26, 1, 0)
+        (status.remote_operations, status.regions, a.paths()[0].joins),
+        (26, 1, 1)
     );
 
     assert_eq!(

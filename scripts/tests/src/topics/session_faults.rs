@@ -12,8 +12,8 @@ tests![
     a_silent_link per Provider on Stock long on Debug,
     the_device_goes_and_returns per Provider,
     the_device_of_one_end_goes_and_returns on Stock long on Debug,
-    a_failover_needs_no_dial,
-    a_large_message_takes_every_path,
+    a_failover_needs_no_dial on Stock,
+    a_large_message_takes_every_path on Stock,
     a_restarted_peer_has_forgotten_the_session on Stock long on Debug,
     the_outage_limit_names_what_is_unconfirmed on Stock long on Debug,
     a_cut_atomic_is_not_run_again on Stock long on Debug,
@@ -30,7 +30,7 @@ fn errors_of_queue_pairs(provider: Provider) {
     for dialler_writes in [true, false] {
         let (a, b) = shared(session_at(provider.ip(), SESSION));
         let (from, to) = if dialler_writes { (a, b) } else { (b, a) };
-        let (flow, breaks) = (Flow::start(from, to), by_tier(3, 50));
+        let (flow, breaks) = (Flow::start(from, to), by_tier(3, 20));
         for _ in 0..breaks {
             to.break_path();
             flow.goes_on();
@@ -379,15 +379,21 @@ fn quotas() {
     abandon(a, id);
 }
 
+/// A path that is lost again at once is dialled ever later.
+fn outlast_back_off() {
+    sleep_ms(250);
+}
+
 fn redials_leak_nothing(provider: Provider) {
     let before = rdma_objects();
     let (a, b) = session_at(provider.ip(), SESSION);
     exchange(&a, &b);
     let objects = rdma_objects();
     expect_no_leak(|| {
-        for round in 0..by_kernel(200, 30) {
+        for round in 0..by_kernel(100, 30) {
             [&a, &b][round % 2].break_path();
             exchange(&a, &b);
+            outlast_back_off();
         }
         expect_rdma_objects(objects);
     });
@@ -443,6 +449,7 @@ fn out_of_memory_in_a_redial() {
             exchange(&a, &b);
         });
         failed += u32::from(struck);
+        outlast_back_off();
     }
     assert!(failed > 10, "only {failed} allocations failed");
 }

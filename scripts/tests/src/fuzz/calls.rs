@@ -78,7 +78,7 @@ impl Caller {
             (20, |this, table| {
                 this.replace_wild(table, open_at(table.site))
             }),
-            (3, |_, table| _ = add_wild_session(table)),
+            (8, |_, table| _ = add_wild_session(table)),
             (4, Self::replace_pair),
             (2, Self::fork),
         ];
@@ -264,6 +264,7 @@ pub fn fuzz(mut rng: Rng, calls: u64, removals: u64) {
         wild: [(); 4].map(|()| Mutex::new(open_at(site))),
     };
     let tables = Arc::new(as_user(NOBODY, || Vec::from_iter(sites.iter().map(table))));
+    as_user(NOBODY, || tables.iter().try_for_each(add_wild_session)).expect("a first session");
     let steps = shared([(); STREAMS].map(|()| AtomicU64::new(0)));
     let threads = Vec::from_iter((0..STREAMS).map(|stream| {
         let tables = tables.clone();

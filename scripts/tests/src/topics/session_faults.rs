@@ -22,7 +22,9 @@ tests![
     a_killed_peer_is_no_outage per Provider,
     quotas on Stock,
     redials_leak_nothing per Provider long on Both,
-    out_of_memory_in_set_up long on Debug,
+    out_of_memory_in_listen long on Debug,
+    out_of_memory_in_dial long on Debug,
+    out_of_memory_in_accept long on Debug,
     out_of_memory_in_a_redial long on Debug,
 ];
 
@@ -401,17 +403,24 @@ fn redials_leak_nothing(provider: Provider) {
     expect_rdma_objects(before);
 }
 
-fn out_of_memory_in_set_up() {
+/// Not on siw, since TCP takes a failed allocation for a port in use.
+fn out_of_memory_in_listen() {
+    add_spare_link();
     let (shortage, objects) = (Shortage::in_this_thread(), rdma_objects());
-    let listen = session_listen(address(RXE_ADDRESS, 0), SESSION);
-    let second = path_request(address(SIW_ADDRESS, 0), Default::default());
+    let listen = short_listen(RXE_ADDRESS, SESSION, FERRY_SESSION);
+    let second = path_request(address(SPARE_ADDRESS, 0), Default::default());
     fail_each(|nth| {
         let file = Ferry::open();
         shortage.during(nth, || {
             file.listen(listen).and_then(|()| file.add_path(second))
         })
     });
-    let listener = Ferry::listening(listen);
+    expect_rdma_objects(objects);
+}
+
+fn out_of_memory_in_dial() {
+    let (shortage, objects) = (Shortage::in_this_thread(), rdma_objects());
+    let listener = session_listener(RXE_ADDRESS, SESSION);
     let dial = session_dial(&listener, SESSION);
     fail_each(|nth| {
         let a = Ferry::open();
@@ -421,6 +430,14 @@ fn out_of_memory_in_set_up() {
         }
         (result, struck)
     });
+    drop(listener);
+    expect_rdma_objects(objects);
+}
+
+fn out_of_memory_in_accept() {
+    let (shortage, objects) = (Shortage::in_this_thread(), rdma_objects());
+    let listener = session_listener(RXE_ADDRESS, SESSION);
+    let dial = session_dial(&listener, SESSION);
     fail_each(|nth| {
         let a = listener.caller(dial).unwrap();
         let (accepted, struck) = shortage.during(nth, || listener.accept());

@@ -279,9 +279,16 @@ fn a_path_that_does_not_come_up_is_named() {
 /// The listener's host loses its memory of the session while the link is down.
 fn a_peer_that_has_restarted_is_named(provider: Provider) {
     let cable = Cable::of(provider);
-    let mut copy = Transfer::over(&cable, ALERT);
+    let line = format!("ferry listen {}:0 {ALERT} {SMALL_WINDOW}", cable.near_ip());
+    let listener = start_listener(&mut command(&line));
+    let mut copy = cable.at_far_end(|| Transfer::to(listener, ALERT));
     cable.silence();
     copy.both_say("the link is lost");
+    // A closed session stays only while it has something to deliver.
+    feed(&mut copy.receiver, b"undelivered");
+    wait_until("it has taken that", || {
+        sessions("accepted")[0]["session"]["unconfirmed_messages"] == 1
+    });
     copy.receiver.kill().unwrap();
     copy.receiver.wait().unwrap();
 

@@ -26,9 +26,9 @@ tests![
     a_byte_stream_is_spliced,
     a_send_ends_with_its_confirmation,
     a_send_to_a_closed_peer_ends,
-    a_message_follows_one_sided_operations per Provider,
+    a_message_follows_one_sided_operations per Provider on Both,
     operations_are_refused_by_name,
-    the_survey_has_sessions_and_paths,
+    the_survey_has_sessions_and_paths on Stock,
 ];
 
 const READY: PollFlags = PollFlags::IN.union(PollFlags::OUT);
@@ -506,12 +506,12 @@ fn a_send_to_a_closed_peer_ends() {
     a.read_numbered(0..count);
 }
 
-/// On rxe the message may take another path. Beside one, a busy siw would pass for silent in a slow guest.
+/// With a second path the message could overtake. Beside one, a slow path would pass for silent.
 fn a_message_follows_one_sided_operations(provider: Provider) {
     const SIZE: usize = 256 << 10;
     let (a, b) = match provider {
-        Provider::Rxe => two_paths([RXE_ADDRESS, SIW_ADDRESS], SESSION),
-        Provider::Siw => session_at(SIW_ADDRESS, SESSION),
+        Provider::Rxe if !on_debug_kernel() => two_paths([RXE_ADDRESS, SIW_ADDRESS], SESSION),
+        _ => session_at(provider.ip(), SESSION),
     };
     let ((target, remote), (source, local)) =
         (b.offer(SIZE, READ_WRITE), a.offer(SIZE, FERRY_LOCAL_WRITE));

@@ -7,6 +7,8 @@ use core::mem;
 
 /// A path is dropped after so many heartbeats in which it gave no sign of life and another did.
 const SILENT_BEATS: u32 = 3;
+/// There only the peer's frames are a sign, and those wait behind its READs and WRITEs.
+const SILENT_BEATS_ON_IWARP: u32 = 20;
 
 /// Asks for confirmations and sends heartbeats. Returns a route whose path has gone silent.
 #[inline(never)]
@@ -33,7 +35,11 @@ pub(super) fn beat(exchange: &mut Exchange) -> Option<usize> {
             route.silent_beats = 0;
             route.failures *= u32::from(is_stuck);
         }
-        silent = silent.or((route.silent_beats >= SILENT_BEATS).then_some(index));
+        let patience = match &route.path {
+            Some(path) if path.is_iwarp() => SILENT_BEATS_ON_IWARP,
+            _ => SILENT_BEATS,
+        };
+        silent = silent.or((route.silent_beats >= patience).then_some(index));
         if exchange.routes.len() > 1 {
             // With no buffer, it has enough on its way.
             let _ = exchange.send_on(index, 0, true);

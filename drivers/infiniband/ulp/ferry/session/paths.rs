@@ -297,7 +297,8 @@ impl Paths {
             Some(failure) => failure,
             None => match self.equip(&path, connection).err()? {
                 refusal if is_first && matches!(refusal.errno, ENOMEM | EDQUOT) => {
-                    return Some(fail(SessionFailure::Refused(refusal)))
+                    fail(SessionFailure::Refused(refusal));
+                    return None;
                 }
                 refusal => Failure::Refused(refusal),
             },

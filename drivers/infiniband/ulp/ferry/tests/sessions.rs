@@ -175,7 +175,7 @@ fn survives_cuts(adapters: &[Adapter], rng: &mut Rng) -> Result {
     let ends: [&Session; 2] = [&pair.dialler, &pair.acceptor];
     let mut traffic = [Traffic::default(), Traffic::default()];
     for round in 1..=6 {
-        let mut victim = ends[round % 2].path(rng.below(adapters.len() as _) as usize);
+        let mut victim = ends[round % 2].path(rng.below(adapters.len() as u64) as usize);
         let last = BATCH * round as u64;
         let mut step = || -> Result<bool> {
             for (way, traffic) in traffic.iter_mut().enumerate() {

@@ -346,7 +346,6 @@ impl Outgoing {
     }
 
     /// What rings the doorbells for all that has been queued. That needs no lock.
-    #[must_use]
     pub(super) fn doorbell(&mut self) -> impl FnOnce(&Session) {
         let (messages, paths) = mem::take(&mut self.unposted);
         move |session| {

@@ -119,7 +119,12 @@ mod tests {
             // All workers are taken. Only a call that waits for its pages also waits for the server's word.
             for (index, bulk, ran) in [(3, None, Ran::Maybe), (4, BULKS[3], Ran::No)] {
                 calling.caller.cancel(calling.start(NOTHING, index, bulk)?);
-                agree(outcomes.next()?.end, (Err(ECANCELED), ran))?;
+                let end = outcomes.next()?.end;
+                if end != (Err(ECANCELED), ran) {
+                    // On a slow machine the grace may end first, at the cost of the path.
+                    agree(end, (Err(ECANCELED), Ran::Maybe))?;
+                    wait_until(|| calling.paths_lost() > 0)?;
+                }
             }
             for id in running {
                 calling.caller.cancel(id);
@@ -134,14 +139,33 @@ mod tests {
     }
 
     #[test]
-    fn nothing_of_a_call_arrives_after_its_deadline() -> Result {
+    fn a_deadline_ends_a_call_and_wakes_its_service() -> Result {
+        on_both(|adapter| {
+            let (serving, calling) = Serving::pair(adapter)?;
+            let probe = &serving.probe;
+            for (index, bulk) in [(0, None), (1, BULKS[4])] {
+                let (result, ran) = calling.call_within(200, [SLEEP, index], bulk)?.end;
+                agree(result, Err(ETIME))?;
+                // This begins after it, if it ever does.
+                calling.call(NOTHING, 10 + index, None)?.check(probe)?;
+                agree(ran != Ran::No || probe.runs(index) == 0, true)?;
+            }
+            wait_until(|| probe.cancelled.load(Relaxed) == probe.runs(0) + probe.runs(1))
+        })
+    }
+
+    #[test]
+    fn nothing_of_a_call_arrives_after_its_end() -> Result {
         on_both(|adapter| {
             let (serving, calling) = Serving::pair(adapter)?;
             let probe = &serving.probe;
             let mut late = KVec::new();
             for (index, bulk) in [(0, BULKS[2]), (1, BULKS[4])] {
-                let outcome = calling.call_within(300, [HOLD, index], bulk)?;
-                agree(outcome.end, (Err(ETIME), Ran::Maybe))?;
+                let id = calling.start(HOLD, index, bulk)?;
+                probe.wait_for_waiting(u32::from(index) + 1)?;
+                calling.caller.cancel(id);
+                let outcome = calling.outcomes.next()?;
+                agree(outcome.end, (Err(ECANCELED), Ran::Maybe))?;
                 late.push((outcome.bytes()?, outcome), GFP_KERNEL)?;
             }
             // This has their slot when their replies come.

@@ -2,13 +2,15 @@
 
 //! What a session does at each tick. With several paths it does not wait for a connection's own time-out.
 
-use super::exchange::Exchange;
+use super::{
+    exchange::Exchange,
+    route::Route, //
+};
 use core::mem;
 
-/// A path is dropped after so many heartbeats in which it gave no sign of life and another did.
-const SILENT_BEATS: u32 = 3;
-/// There only the peer's frames are a sign, and those wait behind its READs and WRITEs.
-const SILENT_BEATS_ON_IWARP: u32 = 20;
+/// A path is dropped after so many heartbeats in which it gave no sign of life and another did. That
+/// cuts its one-sided operations, and so comes long after messages have begun to avoid it.
+const SILENT_BEATS: u32 = 20;
 
 /// Asks for confirmations and sends heartbeats. Returns a route whose path has gone silent.
 #[inline(never)]
@@ -21,30 +23,34 @@ pub(super) fn beat(exchange: &mut Exchange) -> Option<usize> {
         && exchange.outage.is_some_and(|outage| outage.acked == acked);
     // A pause of the whole peer counts against no path.
     let has_lively = (exchange.routes.iter()).any(|route| route.info.is_up && route.heard);
-    let mut silent = None;
-    for index in 0..exchange.routes.len() {
-        let Some(route) = exchange
-            .routes
-            .get_mut(index)
-            .filter(|route| route.info.is_up)
-        else {
-            continue;
-        };
+    let (mut silent, mut has_new_suspect) = (None, false);
+    for route in exchange.routes.iter_mut().filter(|route| route.info.is_up) {
+        let was_suspect = route.is_suspect();
         route.silent_beats = route.silent_beats.saturating_add(has_lively.into());
         if mem::take(&mut route.heard) {
             route.silent_beats = 0;
             route.failures *= u32::from(is_stuck);
         }
-        let patience = match &route.path {
-            Some(path) if path.is_iwarp() => SILENT_BEATS_ON_IWARP,
-            _ => SILENT_BEATS,
-        };
-        silent = silent.or((route.silent_beats >= patience).then_some(index));
-        if exchange.routes.len() > 1 {
-            // With no buffer, it has enough on its way.
-            let _ = exchange.send_on(index, 0, true);
-        }
+        has_new_suspect |= route.is_suspect() && !was_suspect;
+        silent = silent.or((route.silent_beats >= SILENT_BEATS).then_some(route.info.index));
+    }
+    if has_new_suspect {
+        exchange.wire.lose_path();
+    }
+    if exchange.routes.len() > 1 {
+        // The first frame takes what is said only once, so it must not go to a suspect.
+        send_heartbeats(exchange, false);
+        send_heartbeats(exchange, true);
     }
     exchange.outage.take_if(|_| has_lively && !is_stuck);
     silent.filter(|_| has_lively)
+}
+
+fn send_heartbeats(exchange: &mut Exchange, to_suspects: bool) {
+    for index in 0..exchange.routes.len() {
+        if exchange.routes.get(index).map(Route::is_suspect) == Some(to_suspects) {
+            // With no buffer it is down, or has enough on its way.
+            let _ = exchange.send_on(index, 0, true);
+        }
+    }
 }

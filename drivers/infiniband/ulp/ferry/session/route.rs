@@ -23,6 +23,9 @@ use kernel::{
 /// The frames that a path has in flight. What waits for a buffer shares the next frame.
 pub(super) const FRAME_BUFFERS: usize = 8;
 
+/// After so many silent heartbeats, messages go another way. A false alarm costs only some copies.
+const SUSPECT_BEATS: u32 = 3;
+
 const FIRST_BACK_OFF_MS: u64 = 100;
 const MOST_BACK_OFF_MS: u64 = 2000;
 /// A dial that has come to nothing is soon replaced, since rdma_cm repeats a request only every 4 s.
@@ -72,6 +75,10 @@ impl Route {
         self.path.as_ref().filter(|path| path.is_up())
     }
 
+    pub(super) fn is_suspect(&self) -> bool {
+        self.silent_beats >= SUSPECT_BEATS
+    }
+
     pub(super) fn dial_timeout_ms(&self) -> u32 {
         FIRST_DIAL_MS * (1 + self.failures.min(4) / 2)
     }
@@ -89,9 +96,9 @@ impl Route {
         (self.path.take(), core::mem::take(&mut self.spare))
     }
 
-    /// The size of its next frame, if it can send one.
+    /// The size of its next frame, if it can be trusted with one.
     pub(super) fn frame_size(&self) -> Option<usize> {
-        self.spare.last().map(Buffer::size)
+        (self.spare.last().filter(|_| !self.is_suspect())).map(Buffer::size)
     }
 
     /// With `awaited`, the end of the send is noticed at once.

@@ -387,12 +387,15 @@ impl Session {
         self.shared.lock().routes.get(index)?.path_if_up().cloned()
     }
 
-    /// Each path that is up, in turn.
+    /// Each path that is up, in turn. One that has gone silent is left out, unless there is no other.
     pub fn next_path(&self) -> Option<Arc<Path>> {
         let mut exchange = self.shared.lock();
         let (start, routes) = (exchange.turn + 1, &exchange.routes);
         let path = Iterator::chain(start..routes.len(), 0..start)
-            .find_map(|index| routes.get(index)?.path_if_up().cloned())?;
+            .filter_map(|index| routes.get(index))
+            .filter_map(|route| Some((route.is_suspect(), route.path_if_up()?)))
+            .min_by_key(|&(is_suspect, _)| is_suspect)
+            .map(|(_, path)| path.clone())?;
         exchange.turn = path.index();
         Some(path)
     }

@@ -16,6 +16,7 @@ tests![
     a_plain_peer_gets_a_plain_connection per Provider,
     a_dial_that_fails_leaves_a_failed_connection,
     calls_wait_for_the_peers_answer,
+    an_offer_that_is_closed_leaves_nothing,
     set_up_is_refused_by_name,
     a_message_that_is_not_taken_stays,
     a_full_window_pushes_back,
@@ -165,6 +166,23 @@ fn a_dial_that_fails_leaves_a_failed_connection() {
     );
     expect_failure(&file, Errno::CONNREFUSED);
     assert_eq!(file.dial(request), Err(Errno::EXIST));
+}
+
+/// The answer and the close race, so either may be the first that the session sees.
+fn an_offer_that_is_closed_leaves_nothing() {
+    let listener = Ferry::listening(short_listen(RXE_ADDRESS, LINGERING, 0));
+    let request = session_dial(&listener, SESSION);
+    let peer = address(RXE_ADDRESS, 9);
+    for _ in 0..10 {
+        let dialler = Ferry::dialing(request);
+        drop((listener.accept().unwrap(), dialler));
+        drop(Ferry::dialing(ferry_dial { peer, ..request }));
+    }
+    drop(listener);
+    let is_ours = |entry: &ferry_survey_entry| entry.pid == std::process::id();
+    wait_until("nothing is left", || {
+        !Ferry::open().survey().iter().any(is_ours)
+    });
 }
 
 fn calls_wait_for_the_peers_answer() {

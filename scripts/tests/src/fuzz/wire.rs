@@ -48,6 +48,10 @@ fn any_hello(rng: &mut Rng, room: usize) -> Vec<u8> {
     for _ in 0..pick(rng, &[(2, 0), (1, 1), (1, 3)]) {
         damage(rng, &mut bytes, FERRY_HELLO_SIZE as usize);
     }
+    // Joins are for the fuzzer of sessions.
+    if let Some(features) = bytes.get_mut(20) {
+        *features &= !16;
+    }
     bytes.truncate(room);
     bytes
 }

@@ -314,7 +314,7 @@ fn pages_and_bad_requests() {
             },
             Ok(0),
         ),
-        (ferry_survey { flags: 4, ..good }, Err(Errno::OPNOTSUPP)),
+        (ferry_survey { flags: 8, ..good }, Err(Errno::OPNOTSUPP)),
         (ferry_survey { size: 31, ..good }, Err(Errno::BADMSG)),
         (
             ferry_survey {

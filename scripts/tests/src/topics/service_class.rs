@@ -212,7 +212,8 @@ fn through_the_command() {
         let (server, at) = far.enter(|| start_listener(&mut command(&server)));
         let (name, options) = client.split_once(' ').unwrap_or((client, ""));
         let mut client = start(&format!("ferry {name} {at} {options} --traffic-class 0x68"));
-        feed(&mut client, b"marked");
+        // Of a length that a session does not pad.
+        feed(&mut client, b"is class");
         let ended = Ended::of(client);
         Ended::of(server);
         (ended, taps.0, taps.1)
@@ -223,8 +224,8 @@ fn through_the_command() {
 
     let (ended, there, back) = converse("listen --echo --traffic-class 72", "connect");
     ended.succeeded();
-    assert_eq!(class_of(&there, "marked"), DIALLERS);
-    assert_eq!(class_of(&back, "marked"), LISTENERS);
+    assert_eq!(class_of(&there, "is class"), DIALLERS);
+    assert_eq!(class_of(&back, "is class"), LISTENERS);
 
     let (ended, there, back) = converse(
         "rping --listen --traffic-class 72",

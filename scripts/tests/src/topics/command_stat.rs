@@ -318,7 +318,7 @@ fn pages_and_bad_requests() {
         (ferry_survey { size: 31, ..good }, Err(Errno::BADMSG)),
         (
             ferry_survey {
-                entry_size: ENTRY_SIZE as u32 - 1,
+                entry_size: std::mem::offset_of!(ferry_survey_entry, session) as u32 - 1,
                 ..good
             },
             Err(Errno::BADMSG),

@@ -169,7 +169,9 @@ fn check_ext4(faults: impl FnOnce(&Disk, &TwoPaths)) {
 
     let log = run("dmesg --notime");
     let log = log.rsplit("the file system is made").next().unwrap();
-    assert!(!log.contains("error"), "{log}");
+    // rxe tells of the queue pairs that lose their link.
+    let is_fault = |line: &&str| line.contains("error") && !line.contains(": qp#");
+    assert_eq!(log.lines().find(is_fault), None);
     run("e2fsck -fn store");
     // The store itself has the last round, and fio can tell that from another.
     run("modprobe loop");

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# Copies a kernel log, with "known kernel fault" in place of the headlines of two faults' reports.
+# Copies a kernel log, with "known kernel fault" in place of the headlines of three faults' reports.
 # providers.rst describes them. Each other line stays, so whatever else is in such a report counts.
 
 function flush(culprit,    i) {
@@ -33,6 +33,9 @@ function known_culprit() {
 	     used ~ /^ (rxe_xmit_packet|rxe_udp_encap_recv) /) &&
 	    is_either("rxe_task[.]c:[0-9]+ at rxe_sched_task", "ib_destroy_qp_user"))
 		return "rxe_resp_queue_pkt"
+	if (kind == "warning" && used ~ /^ rxe_sender / &&
+	    is_either("rxe_comp[.]c:[0-9]+ at rxe_completer"))
+		return "check_ack"
 	return ""
 }
 

@@ -5,7 +5,7 @@
 function flush(culprit,    i) {
 	for (i = 1; i <= held; i++) {
 		if (culprit && (i == 1 || i == headline))
-			print i == 1 ? "" : "known kernel fault: the race in " culprit "()"
+			print i == 1 ? "" : "known kernel fault: the one in " culprit "()"
 		else
 			print lines[i]
 	}

@@ -73,14 +73,20 @@ fn each_bad_packet_is_named_live_and_from_a_file() {
          neighbour add {FAR_IPV6} lladdr 02:00:00:00:00:02 dev near"
     ));
     wait_for_gid(NEAR_IPV6);
-    let mut python = command("python3 -BS /src/scripts/tests/packets/run.py");
+    assert!(play_with_scapy("run.py").ends_with(" cases, 0 wrong\n"));
+}
+
+/// Runs that script of `scripts/tests/packets`, which must succeed, and returns its output.
+#[track_caller]
+pub fn play_with_scapy(script: &str) -> String {
+    let mut python = command(&format!("python3 -BS /src/scripts/tests/packets/{script}"));
     python.env(
         "PYTHONPATH",
         "/src/samples/python/src:/usr/lib/python3/dist-packages",
     );
     let ended = Ended::of(python.spawn().unwrap());
     assert_eq!(ended.code, Some(0), "{}{}", ended.output, ended.errors);
-    assert!(ended.output.ends_with(" cases, 0 wrong\n"));
+    ended.output
 }
 
 fn waits_on_tcp_port() -> bool {

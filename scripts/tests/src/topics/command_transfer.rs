@@ -81,7 +81,8 @@ fn a_reader_that_stalls(provider: Provider) {
         .spawn()
         .unwrap();
     sleep_ms(4500);
-    assert!(client.try_wait().unwrap().is_none());
+    let waits = client.try_wait().unwrap().is_none();
+    assert!(waits, "{:#?}", Ended::of(client));
     expect_output(server, &data);
     expect_output(client, b"");
 }

@@ -2,6 +2,7 @@
 
 //! What each operation does, on each provider and wire.
 
+use super::command_packets::play_with_scapy;
 use crate::fixture::*;
 
 tests![
@@ -15,6 +16,8 @@ tests![
     a_fence_waits_for_earlier_reads,
     a_fenced_send_that_is_resent_does_not_wait_for_a_later_read on Stock,
     scatter_and_gather_up_to_the_devices_limit,
+    a_read_that_rxe_cuts_short_fails on Stock,
+    a_read_is_scattered_around_its_last_packet on Both,
     more_reads_than_the_read_depth,
     what_siw_lacks_is_refused_and_the_connection_lives,
     a_users_region_cannot_be_invalidated,
@@ -319,6 +322,42 @@ fn scatter_and_gather_up_to_the_devices_limit() {
 }
 
 /// siw ends a WRITE before an earlier READ, but events come in the order of submission.
+fn a_read_that_rxe_cuts_short_fails() {
+    add_spare_link();
+    add_silent_host();
+    play_with_scapy("reads.py");
+}
+
+/// On rxe that packet has a request of its own, for which even a depth of 1 must have room.
+fn a_read_is_scattered_around_its_last_packet() {
+    for (way, send_depth) in [(Way::Fixed, 1), (Way::RxePaced, 2), (Way::Fixed, 8)] {
+        let (a, b) = way.pair_with(ferry_config {
+            send_depth,
+            backlog: 8,
+            ..SMALL
+        });
+        // Every MTU divides 8192.
+        let (data, room) = (pattern(5, 8200), 9000);
+        let source = b.register(Buffer::with(&data), FERRY_REMOTE_READ);
+        for first in [1, 8191, 8192, 8193, 8198] {
+            let parts = [(0, first), (room, 1), (2 * room, data.len() - first - 1)];
+            let sinks = [(); 3].map(|()| a.offer(3 * room, FERRY_LOCAL_WRITE));
+            a.perform(&sinks.each_ref().map(|(_, sink)| {
+                let [front, more @ ..] = parts.map(|(at, length)| segment(sink, at, length));
+                read_op(front, &source).with_more(&more)
+            }));
+            let (mut expected, mut rest) = (vec![0; 3 * room], &data[..]);
+            for (at, length) in parts {
+                expected[at..at + length].copy_from_slice(&rest[..length]);
+                rest = &rest[length..];
+            }
+            let is_right = |(buffer, _): &(Buffer, _)| buffer.bytes() == expected;
+            assert!(sinks.iter().all(is_right), "{way:?}, {first} first");
+        }
+        assert_eq!(a.status().sends_in_flight, 0);
+    }
+}
+
 fn more_reads_than_the_read_depth() {
     for way in [Way::Fixed, Way::SiwPaced] {
         let (a, b) = way.pair_with(ferry_config {

@@ -463,6 +463,7 @@ impl Config {
             send_segments: self.send_segments(limits),
             recv_segments: self.recv_segments(limits),
             prefixes: !self.raw,
+            splits_reads: limits.provider.cuts_reads && !self.unreliable,
             page_lists: self.max_pages > 0,
             fast_reg_pages: self.fast_reg_pages(limits),
             grants: self.max_grants,

@@ -21,16 +21,10 @@ use crate::{
     os::now_ms,
     verbs::{
         Action,
-        Remote,
         Status, //
     }, //
 };
 use kernel::prelude::*;
-
-pub(super) const NOWHERE: Remote = Remote {
-    address: 0,
-    rkey: 0,
-};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Nudge {
@@ -117,14 +111,14 @@ impl Knock {
     pub(super) fn take(&mut self, link: Summary, issued: u64) -> Option<Action> {
         if self.nudge == Nudge::Wanted {
             self.nudge = Nudge::Posted;
-            return Some(Action::Write(NOWHERE));
+            return Some(Action::EMPTY_WRITE);
         }
         self.wanted
             .then(|| (self.wanted, self.posted_after) = (false, Some(issued)))?;
         Some(if knocks_by_read(link) {
-            Action::Read(NOWHERE)
+            Action::EMPTY_READ
         } else {
-            Action::Write(NOWHERE)
+            Action::EMPTY_WRITE
         })
     }
 

@@ -571,7 +571,7 @@ fn file_request(link: &Link, knock: &mut Knock, completed: Completed, status: St
             knock.ended(link, status);
             return false;
         }
-        Completed::FastReg => {}
+        Completed::Part => {}
     }
     if !status.is_success() {
         link.fail(Failure::Send(status));

@@ -4,10 +4,7 @@
 
 use super::{
     backlog::Note,
-    knock::{
-        Knock,
-        NOWHERE, //
-    },
+    knock::Knock,
     Backlog,
     Link,
     LinkState,
@@ -244,7 +241,7 @@ impl Transmit<'_> {
             Step::Wait => Ok(false),
             Step::Frame(header, entries) => self.stage_frame(header, entries),
             Step::Pages => self.stage_pages(waiting),
-            Step::StandIn => self.stage(&[], 1, false, Some(Action::Write(NOWHERE))),
+            Step::StandIn => self.stage(&[], 1, false, Some(Action::EMPTY_WRITE)),
             Step::Bare => {
                 let staged = self.stage(&[], 1, false, None)?;
                 if staged && matches!(ready, Some(Action::Write(_) | Action::WriteImmediate(..))) {

@@ -185,6 +185,11 @@ enum ib_mtu ferry_shim_dev_roce_mtu(const struct net_device *dev)
 	return iboe_get_mtu(READ_ONCE(dev->mtu));
 }
 
+enum ib_mtu ferry_shim_path_mtu(const struct rdma_cm_id *id)
+{
+	return id->route.path_rec ? id->route.path_rec->mtu : IB_MTU_256;
+}
+
 enum ib_port_state ferry_shim_dev_port_state(struct net_device *dev)
 {
 	return ib_get_curr_port_state(dev);

@@ -67,6 +67,7 @@ bool ferry_shim_may_administer_net(const struct net *net);
 struct net *ferry_shim_dev_net(const struct net_device *dev);
 int ferry_shim_dev_ifindex(const struct net_device *dev);
 enum ib_mtu ferry_shim_dev_roce_mtu(const struct net_device *dev);
+enum ib_mtu ferry_shim_path_mtu(const struct rdma_cm_id *id);
 enum ib_port_state ferry_shim_dev_port_state(struct net_device *dev);
 bool ferry_shim_dev_is_bonded(const struct net_device *dev);
 void ferry_shim_dev_put(struct net_device *dev);

@@ -26,6 +26,7 @@ use super::{
     Buffer,
     Capacity,
     FastRegs,
+    Mtu,
     Operation,
     Payload,
     QueuePair,
@@ -62,6 +63,8 @@ pub(super) struct RequestBuilder {
     pub(super) owner: Attachments,
     pub(super) capacity: Capacity,
     pub(super) inline_limit: usize,
+    /// As the queue pair's.
+    pub(super) mtu: Mtu,
     /// Whether a completion also stands for the requests before it.
     pub(super) in_order: bool,
 }
@@ -98,6 +101,7 @@ impl RequestBuilder {
             owner: qp.attachments.clone(),
             capacity,
             inline_limit: qp.inline_limit,
+            mtu: qp.mtu,
             in_order: !claim.limits().iwarp,
         })
     }
@@ -224,6 +228,24 @@ impl RequestBuilder {
             _ => !range.is_new() && !range.is_being_registered(),
         };
         ready.then_some((0, len, false)).ok_or(EINVAL)
+    }
+
+    /// Splits the described request of `len` bytes before its last packet, if it is a READ that needs
+    /// that. Returns how many segments the rest has, which is then the described one.
+    ///
+    /// rxe ends a READ that it has cut short as a success, and then flushes what is behind it. So the
+    /// first part is not signalled, and the one packet of the rest comes whole or not at all.
+    #[inline]
+    pub(super) fn split_read(
+        &mut self,
+        action: Action,
+        segments: usize,
+        len: usize,
+    ) -> Option<usize> {
+        (self.capacity.splits_reads && matches!(action, Action::Read(_))).then_some(())?;
+        let before_last = len.checked_sub(1)? & !(self.mtu.bytes() as usize - 1);
+        (before_last > 0).then_some(())?;
+        self.chain.split(segments, before_last as u32)
     }
 
     /// Undoes [`RequestBuilder::describe_any`].

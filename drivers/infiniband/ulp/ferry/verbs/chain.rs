@@ -24,8 +24,9 @@ use kernel::{
     prelude::*, //
 };
 
-/// The `wr_id` of a fast registration's requests, which complete only if they fail.
-pub(super) const FAST_REG_WR_ID: u64 = u64::MAX;
+/// The `wr_id` of the requests that come before an operation's own, and complete only if they fail:
+/// those of a fast registration, and the first part of a split READ.
+pub(super) const PART_WR_ID: u64 = u64::MAX;
 
 /// Every member starts with an `ib_send_wr`, whose opcode says which it is.
 #[repr(C)]
@@ -113,7 +114,8 @@ impl WorkRequest {
     }
 }
 
-/// Room for the requests behind one doorbell, each with a row of segments.
+/// Room for the requests behind one doorbell, each with a row of segments. One more is kept for
+/// [`Chain::split`].
 pub(super) struct Chain {
     requests: KVec<WorkRequest>,
     segments: KVec<sys::ib_sge>,
@@ -130,7 +132,7 @@ impl Chain {
         let blank = WorkRequest {
             atomic: Default::default(),
         };
-        let row = segments.max(1) as usize;
+        let (capacity, row) = (capacity + 1, segments.max(1) as usize);
         let mut this = Self {
             requests: KVec::from_elem(blank, capacity, GFP_KERNEL_ACCOUNT)?,
             segments: KVec::from_elem(Default::default(), capacity * row, GFP_KERNEL_ACCOUNT)?,
@@ -146,7 +148,7 @@ impl Chain {
     }
 
     pub(super) fn room(&self) -> usize {
-        self.requests.len() - self.len
+        self.requests.len().saturating_sub(self.len + 1)
     }
 
     /// The request at `place`, and its row.
@@ -178,6 +180,33 @@ impl Chain {
         }
     }
 
+    /// Appends the first `bytes` of the READ that is next and has that many `segments`, and leaves the
+    /// rest as the next. Returns how many segments that has.
+    pub(super) fn split(&mut self, segments: usize, bytes: u32) -> Option<usize> {
+        let [first, rest] = self.requests.get_mut(self.len..)?.first_chunk_mut()?;
+        let rows = self.segments.get_mut(self.len * self.row..)?;
+        let (first_row, rest_row) = rows.split_at_mut_checked(self.row)?;
+        let mut left = bytes;
+        let mut is_cut = |segment: &sys::ib_sge| {
+            let after = left.checked_sub(segment.length);
+            after.map(|after| left = after).is_none()
+        };
+        let cut = first_row.iter().take(segments).position(&mut is_cut)?;
+        let moved = first_row.get_mut(cut..segments)?;
+        rest_row.get_mut(..moved.len())?.copy_from_slice(moved);
+        let (end, start) = (moved.first_mut()?, rest_row.first_mut()?);
+        (start.addr, start.length) = (end.addr.wrapping_add(left.into()), end.length - left);
+        end.length = left;
+        *rest = *first;
+        // SAFETY: Every bit pattern is valid for this member, and `Chain::new` has set all of its bytes.
+        let address = unsafe { &mut rest.rdma.remote_addr };
+        *address = address.wrapping_add(bytes.into());
+        self.link(self.len + 1);
+        self.signal(self.len, false);
+        self.append(PART_WR_ID, cut + usize::from(left > 0));
+        Some(segments - cut)
+    }
+
     /// Appends the next `count` requests, which the caller has filled in wholly.
     pub(super) fn extend(&mut self, count: usize) {
         self.len = self.requests.len().min(self.len + count);
@@ -196,7 +225,8 @@ impl Chain {
         self.len = 0;
     }
 
-    /// Posts and empties the chain. A failure says how many operations the device refused.
+    /// Posts and empties the chain. A failure says how many of the requests that count as in flight
+    /// the device refused.
     ///
     /// # Safety
     ///
@@ -222,11 +252,11 @@ impl Chain {
                 .take(len)
                 .skip_while(|&request| !ptr::addr_eq(request, bad));
             // SAFETY: Every member starts with an `ib_send_wr`, whose identifier is 64 plain bits.
-            let wr_ids = refused.map(|request| unsafe { request.plain.__bindgen_anon_1.wr_id });
-            (
-                error,
-                wr_ids.filter(|&wr_id| wr_id != FAST_REG_WR_ID).count(),
-            )
+            let is_counted = |request: &&WorkRequest| unsafe {
+                request.plain.__bindgen_anon_1.wr_id != PART_WR_ID
+                    || request.plain.opcode == sys::IB_WR_RDMA_READ
+            };
+            (error, refused.filter(is_counted).count())
         })
     }
 

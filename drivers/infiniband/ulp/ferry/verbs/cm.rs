@@ -10,6 +10,7 @@ use super::{
     CmEvent,
     CmFailure,
     Device,
+    Mtu,
     Offer,
     ProtectionDomain,
     Provider,
@@ -222,6 +223,15 @@ impl CmId {
         // SAFETY: We own the ID, which has its queue pair, and that one's claim keeps the device usable.
         let status = unsafe { sys::rdma_init_qp_attr(self.raw.0, &mut attr, &mut mask) };
         (status == 0 && mask.unsigned_abs() & sys::IB_QP_PKEY_INDEX != 0).then_some(attr.pkey_index)
+    }
+
+    /// What rdma_cm gives its queue pair, or on iWARP the smallest.
+    pub(super) fn path_mtu(&self) -> Option<Mtu> {
+        self.has_queue_pair.then_some(())?;
+        // SAFETY: We own the ID. Its route came before its queue pair, and stays until it is destroyed.
+        Some(Mtu::from_raw(unsafe {
+            sys::ferry_shim_path_mtu(self.raw.0)
+        }))
     }
 
     pub(crate) fn local_address(&self) -> Option<SocketAddr> {

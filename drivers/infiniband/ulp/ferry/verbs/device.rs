@@ -95,12 +95,6 @@ impl Device {
         &self.limits.features
     }
 
-    /// Whether a READ that has moved only its first packets can end in success, as the last thing
-    /// before the connection fails. An operation behind it that succeeds rules that out.
-    pub fn may_cut_reads_short(&self) -> bool {
-        self.limits().provider.name == Some("rxe")
-    }
-
     /// Whether its transport is iWARP, where a send that has completed may only have reached TCP.
     pub fn is_iwarp(&self) -> bool {
         self.limits().iwarp

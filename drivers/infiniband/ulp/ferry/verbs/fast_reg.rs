@@ -5,7 +5,7 @@
 use super::{
     chain::{
         Chain,
-        FAST_REG_WR_ID, //
+        PART_WR_ID, //
     },
     mr::{
         Covered,
@@ -105,7 +105,7 @@ impl FastReg {
         let (request, _) = chain.next()?;
         (request.header().opcode, request.header().send_flags) = (sys::IB_WR_REG_MR, 0);
         request.set_registration(self.0.raw, self.key(), access);
-        chain.append(FAST_REG_WR_ID, 0);
+        chain.append(PART_WR_ID, 0);
         Ok(())
     }
 }
@@ -116,6 +116,6 @@ pub(super) fn add_invalidation(chain: &mut Chain, key: u32, wr_id: Option<u64>) 
     let wr = chain.next()?.0.header();
     (wr.opcode, wr.ex.invalidate_rkey) = (sys::IB_WR_LOCAL_INV, key);
     wr.send_flags = wr_id.map_or(0, |_| sys::IB_SEND_SIGNALED);
-    chain.append(wr_id.unwrap_or(FAST_REG_WR_ID), 0);
+    chain.append(wr_id.unwrap_or(PART_WR_ID), 0);
     Ok(())
 }

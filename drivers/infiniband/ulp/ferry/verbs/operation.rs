@@ -12,6 +12,11 @@ use crate::sys;
 use core::slice;
 use kernel::prelude::*;
 
+const NOWHERE: Remote = Remote {
+    address: 0,
+    rkey: 0,
+};
+
 /// What an operation does. Immediate values are in host order.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -41,6 +46,10 @@ pub enum Action {
 }
 
 impl Action {
+    /// With no payload it needs no key, and its success shows that the peer has all before it.
+    pub const EMPTY_READ: Self = Self::Read(NOWHERE);
+    pub(crate) const EMPTY_WRITE: Self = Self::Write(NOWHERE);
+
     /// Whether it is a SEND of some kind.
     #[inline]
     pub fn is_send(self) -> bool {

@@ -41,6 +41,9 @@ pub(crate) struct Provider {
     pub(super) fences: bool,
     /// Whether a READ of no bytes needs a segment, as it does on iWARP.
     pub(super) pads_reads: bool,
+    /// Whether a READ of several packets can end in success with only the first ones there. Ferry then
+    /// asks for the last packet in a READ of its own.
+    pub(crate) cuts_reads: bool,
     /// Whether a send queue holds fewer requests than advertised if they have over 7 segments.
     pub(super) wide_requests: bool,
     /// Who pins a program's memory. `Ferry` then fast-registers it, within that limit and not on
@@ -107,6 +110,7 @@ const CAREFUL: Provider = Provider {
     serves_atomics: true,
     fences: true,
     pads_reads: false,
+    cuts_reads: false,
     wide_requests: false,
     pinner: Pinner::Ferry,
     any_base: false,
@@ -294,6 +298,7 @@ const RXE: Provider = Provider {
     reset: true,              // rxe_qp_reset
     unreliable: true,         // rxe_qp_chk_init
     fences: false,            // rxe_wqe_is_fenced: a resend waits for later READs
+    cuts_reads: true,         // check_ack: fails with no status
     pinner: Pinner::Provider, // rxe_reg_user_mr
     any_base: true,           // rxe_reg_user_mr
     moves_base: true,         // rxe_reg_fast_mr

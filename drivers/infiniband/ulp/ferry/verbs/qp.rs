@@ -14,6 +14,7 @@ use super::{
     path::address_handle,
     CmId,
     HeldGid,
+    Mtu,
     Partition,
     Path,
     Ports,
@@ -61,6 +62,8 @@ pub(crate) struct Capacity {
     pub(crate) recv_segments: u32,
     /// Whether requests may have prefixes.
     pub(crate) prefixes: bool,
+    /// Whether a READ of several packets is two requests. Each counts among the `sends`, but for one.
+    pub(crate) splits_reads: bool,
     /// Whether requests may have page lists.
     pub(crate) page_lists: bool,
     /// The most pages in the fast registration of one request, or 0 for none.
@@ -105,6 +108,8 @@ pub(crate) struct QueuePair {
     pub(super) attachments: Attachments,
     pub(super) capacity: Capacity,
     pub(super) inline_limit: usize,
+    /// The path's, once that is known. Until then the smallest.
+    pub(super) mtu: Mtu,
     /// Set in the RESET state, and once it is destroyed.
     pub(super) stopped: Option<Stopped>,
     /// The rdma_cm ID, if that is in charge of the states.
@@ -151,6 +156,7 @@ impl QueuePair {
         let requests = capacity
             .sends
             .checked_mul(capacity.requests_per_send())
+            .and_then(|sends| sends.checked_add(capacity.splits_reads.into()))
             .and_then(|sends| sends.checked_add(capacity.grants.checked_mul(GRANT_REQUESTS)?))
             .ok_or(EINVAL)?;
         let vector = capacity
@@ -213,6 +219,7 @@ impl QueuePair {
             attachments,
             capacity,
             inline_limit,
+            mtu: cm_id.as_ref().and_then(CmId::path_mtu).unwrap_or_default(),
             stopped: cm_id.is_none().then_some(Stopped::Cleanly),
             cm_id,
             port,
@@ -367,6 +374,7 @@ impl QueuePair {
         if !Arc::ptr_eq(source.claim().device(), self.pd().claim().device()) {
             return Err(EINVAL);
         }
+        self.mtu = path.mtu;
         let mut attr = sys::ib_qp_attr {
             qp_state: sys::IB_QPS_RTR,
             ah_attr: address_handle(source, path)?,

@@ -8,7 +8,7 @@ use super::{
         Attachment, //
     },
     builder::RequestBuilder,
-    chain::FAST_REG_WR_ID,
+    chain::PART_WR_ID,
     grant_table::Released,
     qp::{
         Stopped,
@@ -63,6 +63,8 @@ struct Slot<T> {
     unsignalled: u16,
     /// The bytes of a request that has no prefix.
     bare_bytes: u32,
+    /// Whether its request has a first part, which counts as in flight too.
+    is_split: bool,
     ending: Ending,
 }
 
@@ -86,8 +88,8 @@ pub(crate) enum Completed {
     Control {
         before: u32,
     },
-    /// A part of a fast registration or of a grant, which has failed.
-    FastReg,
+    /// A part of a fast registration, of a grant or of a split READ, which has failed.
+    Part,
 }
 
 /// The operations of one queue pair, from being accepted to being retired. The default has no room.
@@ -140,6 +142,7 @@ impl<T> SendQueue<T> {
     /// Lets it post and poll on the queue pair that it was made for, or with `None` no longer.
     pub(crate) fn attach(&mut self, qp: Option<&QueuePair>) {
         if let Some(builder) = &mut self.builder {
+            builder.mtu = qp.map_or(builder.mtu, |qp| qp.mtu);
             builder.attachment = qp.and_then(|qp| qp.attach(Side::Send, &builder.owner));
         }
     }
@@ -329,8 +332,8 @@ impl<T> SendQueue<T> {
             (wr.__bindgen_anon_1.wr_id, wr.num_sge, wr.opcode) = (wr_id, 1, sys::IB_WR_SEND);
             wr.send_flags = if inline { sys::IB_SEND_INLINE } else { 0 }
                 | if quiet { 0 } else { sys::IB_SEND_SIGNALED };
-            (slot.count, slot.unsignalled, slot.bare_bytes, slot.ending) =
-                (1, unsignalled, 0, Ending::Run);
+            (slot.count, slot.unsignalled, slot.bare_bytes) = (1, unsignalled, 0);
+            (slot.is_split, slot.ending) = (false, Ending::Run);
             unsignalled = if quiet {
                 unsignalled.wrapping_add(1)
             } else {
@@ -392,6 +395,10 @@ impl<T> SendQueue<T> {
         } else {
             builder.describe_any(operation, prefix, payload, index)?
         };
+        let rest = builder.split_read(operation.action, segments, len);
+        slot.is_split = rest.is_some();
+        // If its first part failed it would be flushed, and so could not speak for those before it.
+        self.quiet_tail.take_if(|_| slot.is_split);
         slot.ending = if is_simple {
             Ending::Nothing
         } else {
@@ -410,8 +417,8 @@ impl<T> SendQueue<T> {
                 .checked_add(count)
                 .map(|entries| (builder.chain.len(), entries));
         }
-        builder.chain.append(wr_id, segments);
-        self.in_flight += 1;
+        builder.chain.append(wr_id, rest.unwrap_or(segments));
+        self.in_flight += 1 + usize::from(slot.is_split);
         self.bare_bytes += slot.bare_bytes as usize;
         // INVARIANT: The request's memory is posted from here on.
         self.ring.issue();
@@ -565,8 +572,8 @@ impl<T> SendQueue<T> {
                         ended(Completed::Entries { first, count }, status);
                     }
                 }
-            } else if wr_id == FAST_REG_WR_ID {
-                ended(Completed::FastReg, status);
+            } else if wr_id == PART_WR_ID {
+                ended(Completed::Part, status);
             } else if (wr_id & !GRANT) >> u32::BITS
                 == (CONTROL >> u32::BITS) | u64::from(self.epoch)
                 && self.controls > 0
@@ -576,7 +583,7 @@ impl<T> SendQueue<T> {
                 if wr_id & GRANT == 0 {
                     ended(Completed::Control { before }, status);
                 } else if !status.is_success() {
-                    ended(Completed::FastReg, status);
+                    ended(Completed::Part, status);
                 } else if let Some(grants) = self.grants() {
                     // SAFETY: A slot has one invalidation at a time, and this is no late completion.
                     unsafe { grants.invalidated(before as usize) };
@@ -600,7 +607,7 @@ impl<T> SendQueue<T> {
             .map(|slot| slot.count)
             .filter(|&count| count > 0)?;
         let slot = self.ring.finish(first, succeeded)?;
-        self.in_flight -= 1;
+        self.in_flight -= 1 + usize::from(slot.is_split);
         self.bare_bytes -= slot.bare_bytes as usize;
         if slot.ending == Ending::TakeBack {
             let Entry {

@@ -25,7 +25,6 @@ use crate::{
     News,
     Path,
     Payload,
-    Remote,
     Sent,
     Session,
     SessionConfig,
@@ -206,9 +205,8 @@ impl SessionEvents {
 
 fn ask_for_proof(session: &Session, path_id: u64) -> Result {
     let path = session.path(0).filter(|path| path.id() == path_id);
-    let (path, address, rkey) = (path.ok_or(ENOTCONN)?, 0, 0);
-    let read = Action::Read(Remote { address, rkey });
-    path.queue(PROOF, read.into(), Payload::default())?;
+    let path = path.ok_or(ENOTCONN)?;
+    path.queue(PROOF, Action::EMPTY_READ.into(), Payload::default())?;
     path.post_queued();
     Ok(())
 }

@@ -218,15 +218,9 @@ impl Incoming<'_> {
             });
             let mut payload = mem::take(pages).into();
             let mut result = desk.operate(worker, &path, action, &mut payload);
-            let needs_proof = match action.fills_payload() {
-                true => (path.device()).is_some_and(|device| device.may_cut_reads_short()),
-                // There a WRITE has ended once TCP has it, and the reply may take another path.
-                false => path.is_iwarp(),
-            };
-            if result.is_ok() && needs_proof {
-                let (address, rkey) = (0, 0);
-                let empty_read = Action::Read(Remote { address, rkey });
-                result = desk.operate(worker, &path, empty_read, &mut Payload::default());
+            // There a WRITE has ended once TCP has it, and the reply may take another path.
+            if result.is_ok() && path.is_iwarp() && !action.fills_payload() {
+                result = desk.operate(worker, &path, Action::EMPTY_READ, &mut Payload::default());
             }
             desk.put_offer(self.session, self.place);
             *pages = payload.pages.ok_or(EBUSY)?;

@@ -152,6 +152,8 @@ pub(crate) fn of_session(session: &Session) -> uapi::ferry_status {
         SessionState::Failed(failure) => {
             status.failed_sends = unconfirmed_messages;
             add_session_failure(&mut status, failure);
+            // A path may still be saying farewell, but with nothing of the owner's.
+            return status;
         }
     }
     let paths = (0..uapi::FERRY_MAX_PATHS as usize).filter_map(|index| session.path(index));

@@ -7,12 +7,12 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use ferry::{Connection, Errno, Listener};
+use ferry::{Connection, Errno, Listener, Wire};
 use rustix::process::{getrlimit, setrlimit, Resource};
 
 use crate::output;
 
-/// How often to try again to accept while files, memory or quota are short.
+/// How often to try again to accept while files, memory, quota or a device are lacking.
 const SHORTAGE_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Returns only when the listener has failed. A client's failure is reported, and ends it alone.
@@ -21,9 +21,21 @@ pub fn serve_each(
     serve: impl FnOnce(Connection) -> Result<()> + Clone + Send + 'static,
 ) -> Result<()> {
     allow_most_files();
-    let mut short = false;
+    let takes_sessions = listener.status()?.wire == Wire::Session;
+    let (mut short, mut is_down) = (false, false);
     loop {
-        let request = listener.peek_request()?;
+        let request = match listener.peek_request() {
+            // The sessions outlive the device, and the listener goes on when that is back.
+            Err(error) if takes_sessions && error.errno() == Errno::NODEV => {
+                if !std::mem::replace(&mut is_down, true) {
+                    output::note("warning: the listener's device has gone; waiting for it");
+                }
+                thread::sleep(SHORTAGE_INTERVAL);
+                continue;
+            }
+            request => request?,
+        };
+        is_down = false;
         let peer = request.peer_addr;
         let error = match listener.accept_request(request.number, &[]) {
             Ok(connection) => {

@@ -11,6 +11,7 @@ use ferry::{Connection, Errno, Event, Events, Op, Segment, Until, Wire};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::counters::Counters;
+use crate::outages::OutageWatch;
 use crate::output;
 use crate::progress::{self, INPUT_IS_TERMINAL, OUTPUT_IS_TERMINAL};
 use crate::pulse::Pulse;
@@ -133,8 +134,12 @@ impl Link {
         let paced = self.ending == Ending::Shutdown;
         let enough = count.filter(|_| !paced);
         let (mut buffer, mut told) = (vec![0; self.max_message], false);
+        let mut outages = OutageWatch::default();
         while Some(self.tally.received.messages()) != enough {
             if quiet.is_some() && !self.await_message(quiet)? {
+                if outages.has_seen_one(&self.connection.status()?) {
+                    continue;
+                }
                 break;
             }
             if paced && self.await_end_or_message()? {

@@ -31,6 +31,23 @@ struct ToldOfPath {
     joins: u64,
 }
 
+/// For those who time a peer's silence: one that cannot be heard is not quiet.
+#[derive(Default)]
+pub struct OutageWatch {
+    paths_lost: u64,
+    was_down: bool,
+}
+
+impl OutageWatch {
+    /// Whether a path has been lost, or none has been up, at some time since the last call.
+    pub fn has_seen_one(&mut self, status: &Status) -> bool {
+        let is_down = status.state == State::Reconnecting;
+        let was_down = std::mem::replace(&mut self.was_down, is_down);
+        let lost_before = std::mem::replace(&mut self.paths_lost, status.paths_lost);
+        is_down || was_down || lost_before != status.paths_lost
+    }
+}
+
 /// Runs `work` on a session.
 pub fn reporting<T>(session: &Connection, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let peer = session.peer_addr()?;

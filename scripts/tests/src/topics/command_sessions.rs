@@ -24,6 +24,7 @@ tests![
     a_peer_that_has_restarted_is_named per Provider on Stock,
     the_outage_limit_is_named on Stock,
     an_outage_is_not_a_quiet_peer on Stock,
+    a_server_and_its_clients_outlive_the_device on Stock,
     either_end_can_make_it_plain on Stock,
     the_port_is_free_when_the_listener_has_exited per Provider on Stock,
 ];
@@ -347,6 +348,29 @@ fn an_outage_is_not_a_quiet_peer() {
     add_spare_device();
     assert_eq!(Ended::of(receiver).succeeded().output, "rest");
     Ended::of(sender).succeeded();
+}
+
+/// The device is away for longer than the server waits for a quiet client.
+fn a_server_and_its_clients_outlive_the_device() {
+    add_spare_link();
+    let (mut server, at) = listen(&format!("{SPARE_ADDRESS}:0 --keep --echo --quit-after 4"));
+    let mut client = start(&format!("ferry connect {at}"));
+    let mut input = client.stdin.take().unwrap();
+    input.write_all(b"a").unwrap();
+    let output = client.stdout.as_mut().unwrap();
+    output.read_exact(&mut [0]).unwrap();
+    run("rdma link delete spare0");
+    await_note(&mut server, "device has gone");
+    input.write_all(b"rest").unwrap();
+    drop(input);
+    sleep_ms(5000);
+    add_spare_device();
+    assert_eq!(Ended::of(client).succeeded().output, "rest");
+
+    let mut later = command(&format!("ferry connect {at}"));
+    expect_output(later.stdin(file_with(b"new")).spawn().unwrap(), b"new");
+    server.kill().unwrap();
+    server.wait().unwrap();
 }
 
 fn either_end_can_make_it_plain() {

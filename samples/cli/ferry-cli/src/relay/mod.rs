@@ -17,6 +17,7 @@ use ferry::{Errno, State};
 
 pub use self::args::RelayArgs;
 use crate::link::{is_disconnect, Ending, Link};
+use crate::outages::OutageWatch;
 use crate::output;
 use crate::stdio::Output;
 
@@ -157,15 +158,13 @@ impl Relay {
         };
 
         *self.quiet_since() = Instant::now();
-        let mut paths_lost = 0;
+        let mut outages = OutageWatch::default();
         loop {
             // Taken first, so that a delay of ours does not pass for the peer's silence.
             let now = Instant::now();
             let status = self.link.connection.status()?;
             let caught_up = self.link.tally.received.messages() == status.received_messages;
-            // A peer that cannot be heard is not quiet.
-            if status.state == State::Reconnecting || status.paths_lost != paths_lost {
-                paths_lost = status.paths_lost;
+            if outages.has_seen_one(&status) {
                 *self.quiet_since() = now;
             }
             let written = *self.quiet_since();

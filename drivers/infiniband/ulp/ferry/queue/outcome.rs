@@ -29,7 +29,7 @@ pub struct Sent {
 pub struct Refused {
     /// `ERANGE` for a [`crate::PageList`] of more than [`crate::Config::max_pages`], or one with gaps and more entries
     /// than the device can gather, which for a grant is one. On UC any such list counts as having gaps, and with bounce buffers
-    /// one with parts of pages does. Else `EAGAIN` if the backlog is full, `ENOTCONN`, `EPIPE` after a
+    /// one with parts of pages does, and no entry may be longer than `dma_max_mapping_size()`. Else `EAGAIN` if the backlog is full, `ENOTCONN`, `EPIPE` after a
     /// shutdown or while a closed peer sends what it has left, `ECANCELED` after closing, the errno of
     /// the connection's failure, or one that `Documentation/abi.rst` gives for a bad operation. Memory
     /// of another device or domain is `EINVAL`, and a buffer of a device that has gone `ENODEV`.

@@ -153,8 +153,14 @@ impl Rules {
         let room = (self.most_segments(action) as usize).saturating_sub(segments_before);
         let gathered = shape.entries as usize <= room && !(fills && self.device.limits().iwarp);
         let covered = self.joins(shape) && self.capacity.fast_reg_pages > 0 && room > 0;
-        let fits = shape.pages <= self.config.max_pages as usize && (gathered || covered);
+        let fits = self.can_map(shape) && (gathered || covered);
         fits.then_some(()).ok_or(ERANGE)
+    }
+
+    #[inline]
+    fn can_map(&self, shape: Shape) -> bool {
+        shape.pages <= self.config.max_pages as usize
+            && shape.longest <= self.device.limits().max_mapping
     }
 
     /// Whether one region can cover such a list.
@@ -174,7 +180,7 @@ impl Rules {
             return Err(EINVAL);
         }
         let shape = pages.shape();
-        let fits = shape.pages <= self.config.max_pages as usize && self.joins(shape);
+        let fits = self.can_map(shape) && self.joins(shape);
         fits.then_some(()).ok_or(ERANGE)
     }
 

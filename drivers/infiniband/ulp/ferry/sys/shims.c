@@ -492,10 +492,9 @@ void ferry_shim_bio_advance_iter(const struct bio *bio, struct bvec_iter *iter, 
 	bio_advance_iter_single(bio, iter, bytes);
 }
 
-bool ferry_shim_dma_may_bounce(struct ib_device *device)
+size_t ferry_shim_dma_max_mapping(struct ib_device *device)
 {
-	/* Only bounce buffers limit the size of a mapping. */
-	return !ib_uses_virt_dma(device) && dma_max_mapping_size(device->dma_device) != SIZE_MAX;
+	return ib_uses_virt_dma(device) ? SIZE_MAX : dma_max_mapping_size(device->dma_device);
 }
 
 bool ferry_shim_dma_is_coherent(struct ib_device *device)

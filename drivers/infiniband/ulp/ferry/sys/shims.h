@@ -148,7 +148,7 @@ void ferry_shim_bio_iter_iovec(const struct bio *bio, const struct bvec_iter *it
 			       struct bio_vec *part);
 void ferry_shim_bio_advance_iter(const struct bio *bio, struct bvec_iter *iter, u32 bytes);
 
-bool ferry_shim_dma_may_bounce(struct ib_device *device);
+size_t ferry_shim_dma_max_mapping(struct ib_device *device);
 bool ferry_shim_dma_is_coherent(struct ib_device *device);
 struct ib_umem *ferry_shim_umem_get(struct ib_device *device, unsigned long start, size_t len,
 				    int access);

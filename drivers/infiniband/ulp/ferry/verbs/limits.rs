@@ -70,6 +70,8 @@ pub(crate) struct Limits {
     pub(crate) iwarp: bool,
     /// Whether its DMA may go through bounce buffers.
     pub(crate) bounces: bool,
+    /// The most bytes in one entry of a page list.
+    pub(crate) max_mapping: usize,
     /// Whether a request may carry the fence flag. siw cannot fence a READ, nor cxgb4 a WRITE.
     pub(crate) fences: bool,
     pub(crate) features: Features,
@@ -85,13 +87,15 @@ impl Limits {
         let (attrs, vectors, node_type) =
             unsafe { (&(*raw).attrs, (*raw).num_comp_vectors, (*raw).node_type) };
         // SAFETY: The device is usable.
-        let (bounces, coherent, mtu) = unsafe {
+        let (max_mapping, coherent, mtu) = unsafe {
             (
-                sys::ferry_shim_dma_may_bounce(raw),
+                sys::ferry_shim_dma_max_mapping(raw),
                 sys::ferry_shim_dma_is_coherent(raw),
                 largest_mtu(raw),
             )
         };
+        // Only bounce buffers limit the size of a mapping.
+        let bounces = max_mapping != usize::MAX;
         let iwarp = u32::from(node_type) == sys::RDMA_NODE_RNIC;
         // A program and its peer use a region while it is mapped, and nobody syncs it.
         let in_place = coherent && !bounces;
@@ -124,6 +128,7 @@ impl Limits {
             user_span,
             iwarp,
             bounces,
+            max_mapping,
             fences: provider.fences && !iwarp,
             features: Features {
                 immediate: !iwarp,

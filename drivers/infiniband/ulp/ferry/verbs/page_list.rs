@@ -125,6 +125,8 @@ impl Default for PageList {
 #[derive(Clone, Copy)]
 pub(crate) struct Shape {
     pub(crate) entries: u32,
+    /// The bytes of the longest entry.
+    pub(crate) longest: usize,
     pub(crate) pages: usize,
     /// Whether entries meet at page boundaries only, so that one region can cover them.
     pub(crate) gapless: bool,
@@ -501,6 +503,7 @@ impl PageList {
         let (first, entries) = self.table(&mut single);
         let mut shape = Shape {
             entries,
+            longest: 0,
             pages: 0,
             gapless: true,
             whole: true,
@@ -510,6 +513,7 @@ impl PageList {
         let parts = unsafe { walk(first, entries).map(|entry| ((*entry).offset, (*entry).length)) };
         for (offset, len) in parts {
             let (start, len) = (offset as usize % PAGE_SIZE, len as usize);
+            shape.longest = shape.longest.max(len);
             shape.pages += pages_spanned(start, len);
             shape.gapless &= last_end.is_none_or(|end| end == 0 && start == 0);
             shape.whole &= start == 0 && len % PAGE_SIZE == 0;

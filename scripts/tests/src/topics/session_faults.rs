@@ -21,6 +21,7 @@ tests![
     a_closed_session_can_be_aborted,
     a_killed_peer_is_no_outage per Provider,
     quotas on Stock,
+    others_cannot_take_the_quota_of_a_lost_path on Stock,
     redials_leak_nothing per Provider long on Both,
     out_of_memory_in_listen long on Debug,
     out_of_memory_in_dial long on Debug,
@@ -348,12 +349,16 @@ fn quotas() {
         file.survey().len() == 1 && listener.status().queued_requests == 0
     });
 
-    // A session counts as a connection, and so does each path.
+    // A session counts as a connection, and so does each path but the one that it has in reserve.
     let (a, b) = listener.pair(session_dial(&listener, SESSION));
     over(&file, file.create(on_rxe()).err(), FERRY_FIELD_CONNECTIONS);
-    a.add_path(path_request(Default::default(), a.addresses().peer))
-        .unwrap();
-    wait_until("a dial fails", || a.paths()[1].error == libc::EDQUOT as u32);
+    for _ in 0..2 {
+        let route = path_request(Default::default(), a.addresses().peer);
+        a.add_path(route).unwrap();
+    }
+    let is_refused = |path: &ferry_path_entry| path.error == libc::EDQUOT as u32;
+    wait_until("a dial fails", || a.paths().iter().any(is_refused));
+    a.await_paths(2);
     exchange(&a, &b);
 
     // A closed session keeps its charge for as long as it lingers.
@@ -375,10 +380,28 @@ fn quotas() {
     let id = a
         .survey()
         .into_iter()
-        .find(|entry| entry.paths == 2)
+        .find(|entry| entry.paths == 3)
         .unwrap()
         .id;
     abandon(a, id);
+}
+
+fn others_cannot_take_the_quota_of_a_lost_path() {
+    reload_module("max_user_buffer_mib=16");
+    add_spare_link();
+    let (a, b) = shared(session_at(SPARE_ADDRESS, SESSION));
+    let flow = Flow::start(a, b);
+    delete_spare_device();
+    wait_until("the paths are freed", || a.survey().len() == 3);
+    let mut others = vec![Ferry::open()];
+    while others.last().unwrap().create(on_rxe()).is_ok() {
+        others.push(Ferry::open());
+    }
+    let refused = others.last().unwrap().status().refused_field;
+    assert_eq!(refused, FERRY_FIELD_BUFFER_BYTES);
+    add_spare_device();
+    flow.goes_on();
+    flow.finish();
 }
 
 /// A path that is lost again at once is dialled ever later.

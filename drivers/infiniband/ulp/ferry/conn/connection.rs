@@ -24,8 +24,7 @@ use crate::{
     error::SetupError,
     mem::{
         Domain,
-        Grant,
-        Need, //
+        Grant, //
     },
     os::{
         deadline_in,
@@ -163,7 +162,7 @@ impl Connection {
         let (claim, largest, segments) = self.resources.buffer_shape()?;
         let allocate = || Buffer::for_module(&claim, (size, largest), segments);
         match self.owner.program {
-            Some(_) => Ok((self.resources.account).grow(size, Need::Correctness, allocate)?),
+            Some(_) => Ok(self.resources.account.add_send_buffer(size, allocate)?),
             None => allocate(),
         }
     }

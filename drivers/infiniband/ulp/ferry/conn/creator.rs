@@ -12,13 +12,15 @@ use crate::{
     mem::{
         Account,
         Charge,
+        Reserve,
         Usage, //
     },
     os::{
         MemoryCgroup,
         Process, //
     },
-    queue::Config, //
+    queue::Config,
+    wire::Purpose, //
 };
 use kernel::{
     prelude::*,
@@ -38,6 +40,9 @@ pub(crate) struct Parent {
     pub(crate) id: u64,
     pub(crate) process: Process,
     pub(crate) cgroup: MemoryCgroup,
+    /// A program's session is charged for one path more than it has, so that others cannot take the
+    /// quota that it needs to outlive a failure.
+    pub(crate) reserve: Arc<Reserve>,
 }
 
 /// What a [`crate::Client`] knows.
@@ -74,7 +79,12 @@ impl Creator {
                 buffer_bytes: config.first_footprint(),
                 ..Usage::default()
             };
-            let mut account = Account::new(Some(Charge::new(user, usage)?), None);
+            let charge = Charge::new(user, usage).or_else(|refusal| {
+                let is_join = config.purpose == Purpose::JoinSession;
+                let from_reserve = is_join.then(|| Charge::from_reserve(user, &parent.reserve));
+                from_reserve.flatten().ok_or(refusal)
+            })?;
+            let mut account = Account::new(Some(charge), None);
             account.cgroup = parent.cgroup.clone();
             creator.account = Some(Arc::new(account, GFP_KERNEL_ACCOUNT)?);
         }

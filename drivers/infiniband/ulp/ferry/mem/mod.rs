@@ -28,6 +28,7 @@ pub(crate) use quota::{
     Charge,
     Need,
     Quotas,
+    Reserve,
     Usage, //
 };
 pub use ring::Ring;

@@ -115,6 +115,20 @@ pub(crate) struct Charge {
     amount: Usage,
     /// Buffer bytes that were added later, or [`ENDED`].
     growth: Atomic<u64>,
+    /// What it stands on in place of an `amount`.
+    reserve: Option<Arc<Reserve>>,
+}
+
+/// Room for one connection at a time, which something else has been charged for.
+pub(crate) struct Reserve {
+    is_taken: Atomic<bool>,
+}
+
+impl Reserve {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let is_taken = Atomic::new(false);
+        Ok(Arc::new(Self { is_taken }, GFP_KERNEL_ACCOUNT)?)
+    }
 }
 
 impl Charge {
@@ -126,7 +140,15 @@ impl Charge {
             user,
             amount,
             growth: Atomic::new(0),
+            reserve: None,
         })
+    }
+
+    /// One that pays only for what it grows by. Returns `None` while another has `reserve`.
+    pub(crate) fn from_reserve(user: Kuid, reserve: &Arc<Reserve>) -> Option<Self> {
+        let mut charge = Self::new(user, Usage::default()).ok()?;
+        charge.reserve = (!reserve.is_taken.xchg(true, Relaxed)).then(|| reserve.clone());
+        charge.reserve.is_some().then_some(charge)
     }
 
     fn grow(&self, buffer_bytes: u64, need: Need) -> Result<(), SetupError> {
@@ -190,6 +212,9 @@ impl Charge {
                 buffer_bytes: self.amount.buffer_bytes + growth,
                 ..self.amount
             });
+            if let Some(reserve) = &self.reserve {
+                reserve.is_taken.store(false, Relaxed);
+            }
             self.quotas.refunded.notify_all();
         }
     }
@@ -216,6 +241,7 @@ pub(crate) struct Account {
     charge: Option<Charge>,
     /// A listener's pool lives as long as any of its connections.
     _pool: Option<Arc<Charge>>,
+    has_send_buffer: Atomic<bool>,
 }
 
 impl Account {
@@ -225,12 +251,25 @@ impl Account {
             cgroup: MemoryCgroup::current(),
             charge,
             _pool: pool,
+            has_send_buffer: Atomic::new(false),
         }
     }
 
     /// Gives the connection's own charge back. Sleeps.
     pub(crate) fn end(&self) {
         self.charge.iter().for_each(Charge::end);
+    }
+
+    /// As [`Account::grow`], for a path's buffer to send from. Its charge began with one.
+    pub(crate) fn add_send_buffer<T>(
+        &self,
+        bytes: usize,
+        allocate: impl FnOnce() -> Result<T>,
+    ) -> Result<T, SetupError> {
+        match self.has_send_buffer.xchg(true, Relaxed) {
+            false => Ok(self.cgroup.charge(allocate)?),
+            true => self.grow(bytes, Need::Speed, allocate),
+        }
     }
 
     /// Charges for `bytes`, which `allocate` then takes. Sleeps.

@@ -31,7 +31,8 @@ use crate::{
     error::SetupError,
     mem::{
         Account,
-        Domain, //
+        Domain,
+        Reserve, //
     },
     os::{
         next_id,
@@ -138,6 +139,7 @@ impl Client {
             id: attachment.id(),
             process: Process::current(),
             cgroup: MemoryCgroup::current(),
+            reserve: Reserve::new()?,
         };
         let mut client = self.clone();
         (client.creator.account, client.creator.cell) = (None, None);

@@ -112,7 +112,8 @@ pub(in crate::chardev) struct SessionEvents {
 }
 
 impl SessionEvents {
-    /// Charges `owner` for a session of a resolved `config`, but not for its paths.
+    /// Charges `owner` for a session of a resolved `config`, and of its paths only for the one in
+    /// [`crate::conn::Parent::reserve`].
     pub(in crate::chardev) fn new(
         owner: Kuid,
         config: &SessionConfig,
@@ -122,7 +123,7 @@ impl SessionEvents {
         let own_bytes = places * Ledger::ENTRY_SIZE + copy_limit(config);
         let usage = Usage {
             connections: 1,
-            buffer_bytes: config.footprint() + own_bytes as u64,
+            buffer_bytes: config.footprint() + config.path.first_footprint() + own_bytes as u64,
             ..Usage::default()
         };
         let charge = Charge::new(owner, usage)?;

@@ -234,7 +234,7 @@ impl RequestBuilder {
     /// that. Returns how many segments the rest has, which is then the described one.
     ///
     /// rxe ends a READ that it has cut short as a success, and then flushes what is behind it. So the
-    /// first part is not signalled, and the one packet of the rest comes whole or not at all.
+    /// first part is not signalled, and the rest is one packet, which cannot be cut.
     #[inline]
     pub(super) fn split_read(
         &mut self,

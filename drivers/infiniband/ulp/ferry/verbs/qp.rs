@@ -156,14 +156,14 @@ impl QueuePair {
         let requests = capacity
             .sends
             .checked_mul(capacity.requests_per_send())
-            .and_then(|sends| sends.checked_add(capacity.splits_reads.into()))
             .and_then(|sends| sends.checked_add(capacity.grants.checked_mul(GRANT_REQUESTS)?))
             .ok_or(EINVAL)?;
+        let slots = requests.saturating_add(capacity.splits_reads.into());
         let vector = capacity
             .vector
             .unwrap_or_else(|| pd.claim().next_completion_vector());
         let send_cq =
-            CompletionQueue::new(pd.clone(), requests, vector, (events.clone(), Side::Send))?;
+            CompletionQueue::new(pd.clone(), slots, vector, (events.clone(), Side::Send))?;
         let cq = CompletionQueue::new(pd, capacity.receives, vector, (events, Side::Receive))?;
 
         let attachments = Arc::new(Atomic::new(0), GFP_KERNEL_ACCOUNT)?;
@@ -180,7 +180,7 @@ impl QueuePair {
                 send_cq: send_cq.as_raw(),
                 recv_cq: cq.as_raw(),
                 cap: sys::ib_qp_cap {
-                    max_send_wr: requests,
+                    max_send_wr: slots,
                     max_recv_wr: capacity.receives,
                     max_send_sge: capacity.send_segments,
                     max_recv_sge: capacity.recv_segments,

@@ -1610,8 +1610,9 @@ int ferry_incoming_reply(struct ferry_incoming *call, const void *from, size_t l
  * @len: Bytes
  *
  * Context: Sleeps, also through a failover, and may allocate.
- * Return: 0; -EINVAL if no pages go that way; -ERANGE past their end; -ECANCELED
- * once the call is cancelled; or -ENOMEM.
+ * Return: 0; -EINVAL if no pages go that way; or -ERANGE past their end. For
+ * granted pages also -ECANCELED once the call is cancelled, -ETIMEDOUT once paths
+ * have kept failing under it for the outage limit, or -ENOMEM.
  */
 int ferry_incoming_fetch(struct ferry_incoming *call, void *to, size_t len);
 

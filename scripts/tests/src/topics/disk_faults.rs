@@ -18,6 +18,7 @@ tests![
     ext4_sees_no_fault on Stock,
     ext4_sees_none_of_200_faults long on Stock,
     requests_fail_when_the_outage_is_too_long,
+    a_request_fails_if_only_small_packets_get_through on Stock,
 ];
 
 fn disk_over(paths: &TwoPaths, size: usize, parameters: &str) -> Disk {
@@ -225,5 +226,25 @@ fn requests_fail_when_the_outage_is_too_long() {
     assert_eq!(disk.in_flight(), 0);
     drop(cached);
     // The server still waits for this client.
+    disk.unload();
+}
+
+/// The path comes back after each try, so the session sees no long outage.
+fn a_request_fails_if_only_small_packets_get_through() {
+    let _paths = TwoPaths::new();
+    enter_scratch_directory();
+    let store = format!("{} outage_ms=3000", sparse_file("store", 1 << 20));
+    let disk = Disk::load(&store, &format!("server={FAR_ADDRESS}@{SPARE_ADDRESS}"));
+    run("tc qdisc add dev far clsact");
+    run("tc filter add dev far ingress protocol ip u32 match u16 0x1000 0x1000 at 2 action drop");
+    let direct = disk.open(0);
+    let room = vec![0; 132 << 10];
+    let aligned = &room[room.as_ptr().align_offset(4096)..][..128 << 10];
+    let failure = direct.write_at(aligned, 0).unwrap_err();
+    assert_eq!(failure.raw_os_error(), Some(libc::EIO));
+    assert!(disk.session().paths_lost >= 2);
+    run("tc qdisc delete dev far clsact");
+    direct.write_all_at(aligned, 0).unwrap();
+    drop(direct);
     disk.unload();
 }

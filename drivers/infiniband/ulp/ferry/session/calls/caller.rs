@@ -6,9 +6,9 @@ use super::{
     outgoing::{
         slot_of,
         Done,
-        Outgoing,
-        NEVER, //
+        Outgoing, //
     },
+    slot::NEVER,
     stream,
     wire::Terms,
     Call,
@@ -176,7 +176,9 @@ impl Core {
                 spare,
                 ..
             } = &mut *courier;
-            while state.has_callback_due() {
+            // Calls that a handler starts can end as fast as it takes them.
+            let mut budget = 0..self.tasks.len();
+            while state.has_callback_due() && budget.next().is_some() {
                 let done = state.calls.next_done(spare);
                 state.wants_room &= done.is_some();
                 drop(state);
@@ -190,7 +192,7 @@ impl Core {
                 state = self.state.lock();
             }
             state.courier = Some(courier);
-            if state.calls.is_over() {
+            if state.calls.is_over() || state.has_callback_due() {
                 self.worker.wake();
             }
         }
@@ -243,7 +245,8 @@ impl Caller {
             return Err(Field::PrivateData.error(EINVAL));
         }
         let config = config.resolve()?;
-        let (asked, core) = (config.terms(), Core::new(config.terms())?);
+        let asked = config.terms();
+        let core = Core::new(asked)?;
         let dial = Dial {
             private_data: &asked.encode(),
             ..*dial

@@ -44,8 +44,8 @@ impl<F: Fn(&[u8], &mut Incoming<'_>) -> Result + Send + Sync> Service for F {
 ///
 /// Its pages are fetched or delivered from the first byte on, in as many steps as the service likes. A
 /// step sleeps through failovers. It fails with `EINVAL` if no pages go that way, `ERANGE` past their end
-/// or for a list that the device cannot take, and `ECANCELED` if the call is cancelled and its
-/// pages are granted.
+/// or for a list that the device cannot take, and if they are granted with `ECANCELED` once the call is
+/// cancelled, or `ETIMEDOUT` once paths have kept failing under it for [`crate::SessionConfig::outage_ms`].
 pub struct Incoming<'a> {
     desk: &'a Desk,
     session: &'a Session,
@@ -209,7 +209,7 @@ impl Incoming<'_> {
         offset: usize,
         pages: &mut PageList,
     ) -> Result {
-        let (desk, worker) = (self.desk, self.worker);
+        let (desk, worker, mut deadline) = (self.desk, self.worker, None);
         loop {
             let Offer { key, path } = desk.take_offer(worker, self.place, self.failed_attempt)?;
             let action = at(Remote {
@@ -228,6 +228,11 @@ impl Incoming<'_> {
                 return result;
             }
             self.failed_attempt = key.attempt;
+            // With a wrong MTU, say, the path returns each time and the session sees no outage.
+            let limit = u64::from(self.session.config().outage_ms);
+            if now_ms() >= *deadline.get_or_insert(now_ms() + limit) {
+                return Err(ETIMEDOUT);
+            }
         }
     }
 }

@@ -285,9 +285,12 @@ impl Ledger {
     /// Queues what the caller is owed, as far as the session has room.
     pub(super) fn advance(&mut self, session: &Session) {
         while let Some(&mut index) = self.answered.get_mut(0) {
-            // Any other error is the session's end, which the caller learns by itself.
-            if self.send_reply(session, index) == Err(EAGAIN) {
-                return;
+            match self.send_reply(session, index) {
+                Err(EAGAIN) => return,
+                // The caller's session is too narrow for its own terms.
+                Err(EMSGSIZE) => session.abort(),
+                // Any other error is the session's end, which the caller learns by itself.
+                _ => {}
             }
             if let Some(place) = self.places.get_mut(usize::from(index)) {
                 place.stage = Stage::Free;

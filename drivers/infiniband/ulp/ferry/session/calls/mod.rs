@@ -12,6 +12,7 @@ mod incoming;
 mod ledger;
 mod outgoing;
 mod server;
+mod slot;
 mod stream;
 pub(crate) mod wire;
 

@@ -140,6 +140,7 @@ impl Dependent for Office {
     }
 
     fn abort(&self) {
+        self.close();
         for (_, session) in &self.callers.lock().desks {
             session.abort();
         }

@@ -29,12 +29,14 @@ pub(super) fn read(
             Err(EAGAIN) => break,
             messages => messages?,
         };
-        // Neither end has more to say once it has ended its output.
-        messages.peek().ok_or(ECONNRESET)?;
+        // With no message it is the peer's end, after which neither has more to say.
+        let mut result = Err(ECONNRESET);
         while let Some(message) = messages.peek() {
             receive(&message)?;
+            result = Ok(());
             messages.consume();
         }
+        result?;
         // The news of the end may have gone to another reader, who found these taken.
         may_have_more = messages.is_last();
     }

@@ -27,7 +27,6 @@ use crate::{
     session::{
         RouteInfo,
         Session,
-        SessionFailure,
         SessionState, //
     },
     setup::{
@@ -121,9 +120,7 @@ fn paths(file: &FerryFile, request: &uapi::ferry_survey) -> Result<usize> {
 /// One that has only offered itself is no session: its first connection is listed in its place.
 fn find_session(id: u64) -> Option<Arc<Session>> {
     Session::find(id).filter(|session| match session.flow().state {
-        SessionState::Failed(SessionFailure::Unsupported | SessionFailure::Path(_)) => {
-            !session.is_dialler()
-        }
+        SessionState::Failed(failure) if failure.leaves_connection() => !session.is_dialler(),
         _ => true,
     })
 }

@@ -64,10 +64,16 @@ impl<'a> Draft<'a> {
     pub fn write_at(&mut self, offset: usize, data: &[u8]) -> Result {
         if offset.saturating_add(data.len()) > self.record.len as usize {
             return Err(EMSGSIZE);
+        } else if data.is_empty() {
+            return Ok(());
         }
         let start = header_at(self.start).end + offset as u64;
         let ring = self.ring.as_mut().ok_or(EINVAL)?;
         let [first, second] = ring.parts_mut(start..start + data.len() as u64);
+        if first.len() == data.len() {
+            first.copy_from_slice(data);
+            return Ok(());
+        }
         let (head, tail) = data.split_at_checked(first.len()).ok_or(EINVAL)?;
         first.copy_from_slice(head);
         (second.len() == tail.len())
@@ -95,7 +101,10 @@ impl<'a> Draft<'a> {
     fn accept(mut self) -> Result<(u64, Locked<'a>)> {
         let (mut ring, record) = (self.ring.take().ok_or(EINVAL)?, self.record);
         let (header, end) = (header_at(self.start), self.start + record.size());
-        ring.parts_mut(header.end + u64::from(record.len)..end)[0].fill(0);
+        let padding = header.end + u64::from(record.len)..end;
+        if !padding.is_empty() {
+            ring.parts_mut(padding)[0].fill(0);
+        }
         if let Some(place) = ring.parts_mut(header)[0].first_chunk_mut() {
             *place = record.encode();
         }

@@ -190,8 +190,13 @@ impl Exchange {
             input_ended: self.wire.incoming.is_complete(),
             output_ended: self.wire.outgoing.ended,
             output_read: self.wire.peer_has_read(),
-            peer_closed: self.wire.peer_has_closed(),
+            peer_closed: self.has_last_word(),
         }
+    }
+
+    /// Whether the peer has closed, and all that it has confirmed is counted.
+    fn has_last_word(&self) -> bool {
+        self.wire.peer_has_closed() && self.wire.has_caught_up()
     }
 
     pub(super) fn paths_up(&self) -> usize {
@@ -226,7 +231,7 @@ impl Exchange {
         match self.failure() {
             Some(failure) => Some(failure.errno()),
             // It may wait for us to read before it finishes.
-            None => (self.wire.peer_has_closed() && self.wire.has_caught_up()).then_some(EPIPE),
+            None => self.has_last_word().then_some(EPIPE),
         }
     }
 
@@ -328,8 +333,11 @@ impl Exchange {
 
     /// Sends a frame of up to `size` bytes, due or not.
     pub(super) fn send_on(&mut self, index: usize, size: usize, awaited: bool) -> Result {
-        let (frame, streams) = (self.wire.plan(size), self.streams.as_ref());
+        let (mut frame, streams) = (self.wire.plan(size), self.streams.as_ref());
         let route = self.routes.get_mut(index).ok_or(EINVAL)?;
+        if route.is_suspect() {
+            frame = frame.expendable();
+        }
         route.send(&frame, &streams.ok_or(EPIPE)?.outgoing, awaited)?;
         self.wire.note_sent(&frame);
         Ok(())

@@ -2,10 +2,7 @@
 
 //! What a session does at each tick. With several paths it does not wait for a connection's own time-out.
 
-use super::{
-    exchange::Exchange,
-    route::Route, //
-};
+use super::exchange::Exchange;
 use core::mem;
 
 /// A path is dropped after so many heartbeats in which it gave no sign of life and another did. That
@@ -37,20 +34,11 @@ pub(super) fn beat(exchange: &mut Exchange) -> Option<usize> {
     if has_new_suspect {
         exchange.wire.lose_path();
     }
-    if exchange.routes.len() > 1 {
-        // The first frame takes what is said only once, so it must not go to a suspect.
-        send_heartbeats(exchange, false);
-        send_heartbeats(exchange, true);
+    let routes = exchange.routes.len();
+    for index in (0..routes).filter(|_| routes > 1) {
+        // With no buffer it is down, or has enough on its way.
+        let _ = exchange.send_on(index, 0, true);
     }
     exchange.outage.take_if(|_| has_lively && !is_stuck);
     silent.filter(|_| has_lively)
-}
-
-fn send_heartbeats(exchange: &mut Exchange, to_suspects: bool) {
-    for index in 0..exchange.routes.len() {
-        if exchange.routes.get(index).map(Route::is_suspect) == Some(to_suspects) {
-            // With no buffer it is down, or has enough on its way.
-            let _ = exchange.send_on(index, 0, true);
-        }
-    }
 }

@@ -41,10 +41,7 @@ use kernel::{
     new_delayed_work,
     prelude::*,
     sync::{
-        atomic::{
-            Relaxed,
-            Release, //
-        },
+        atomic::Relaxed,
         new_mutex,
         Arc,
         Mutex, //
@@ -229,8 +226,6 @@ impl Keeper {
         shared.worker.wake();
         (SESSIONS.with(Arc::clone)).inspect(|table| table.remove(session.id()));
         drop(held);
-        session.released.store(true, Release);
-        shared.progress.wake_all();
     }
 
     fn work(&self) -> Option<()> {

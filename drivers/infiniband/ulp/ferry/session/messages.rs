@@ -154,10 +154,22 @@ impl<'a> Message<'a> {
     }
 
     /// Fills `out` from `offset` on. Fails with `EMSGSIZE` if the message is too short.
+    #[inline]
     pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Result {
+        let whole = self.parts[0]
+            .get(offset..)
+            .and_then(|rest| rest.get(..out.len()));
+        match whole {
+            Some(bytes) => out.copy_from_slice(bytes),
+            None => self.read_wrapped(offset, out)?,
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn read_wrapped(&self, offset: usize, out: &mut [u8]) -> Result {
         let [first, second] = self.parts;
         let head = first.get(offset..).unwrap_or_default();
-        let head = head.get(..out.len()).unwrap_or(head);
         let tail = second.get(offset.saturating_sub(first.len())..);
         let (front, back) = out.split_at_mut_checked(head.len()).ok_or(EMSGSIZE)?;
         back.copy_from_slice(

@@ -150,16 +150,24 @@ impl Handler for PathEvents {
     fn sent_batch(&self, _channel: &Channel, completions: Completions<'_>) {
         let (session, mut locked) = (&self.caller.0, None);
         for sent in completions {
+            let mut exchange = locked.take().unwrap_or_else(|| session.shared.lock());
+            let mut route = exchange.route_of(&self.path);
+            if let Some(route) = &mut route {
+                // Only there does it mean that the peer has answered.
+                route.heard |= sent.result.is_ok() && !self.path.is_iwarp();
+            }
             if sent.tag == OWN_TAG {
-                let exchange = locked.get_or_insert_with(|| session.shared.lock());
-                if let Some(route) = exchange.route_of(&self.path) {
-                    // Only there does it mean that the peer has answered.
-                    route.heard |= sent.result.is_ok() && !self.path.is_iwarp();
+                if let Some(route) = route {
                     route.keep(sent.payload.body);
                 }
+                locked = Some(exchange);
                 continue;
             }
-            locked = None;
+            // Before the owner can fill the backlog again, and make the path look silent to the peer.
+            if route.is_some_and(|route| route.was_refused) && exchange.failure().is_none() {
+                let _ = exchange.send_on(self.path.index(), 0, true);
+            }
+            session.shared.transmit(exchange);
             let result = sent.result.map_err(|error| match error {
                 EKEYREJECTED | EREMOTEIO | EBUSY => error,
                 _ => ENOLINK,

@@ -55,6 +55,9 @@ use kernel::{
     sync::Arc, //
 };
 
+/// Counts those that are ending too, of which a dialler could otherwise pile up any number.
+const MOST_PATHS_ALIVE: usize = 2 * MAX_PATHS;
+
 /// Every method sleeps.
 pub(super) struct Paths {
     session: Arc<Session>,
@@ -140,12 +143,16 @@ impl Paths {
             route.map_or((0, false), |route| (route.attempt, route.path.is_some()));
         let is_ours = self.client.has_owner_of(client) && *net == self.net;
         let is_over = exchange.failure().is_some() || !is_ours;
+        let is_crowded = exchange.callers >= MOST_PATHS_ALIVE;
         drop(exchange);
         if is_over {
             request.reject(UNKNOWN_SESSION.as_bytes());
             return Ok(());
         } else if join.attempt <= newest {
             request.reject(b"a later dial has come");
+            return Ok(());
+        } else if is_crowded {
+            request.reject(b"earlier paths have yet to end");
             return Ok(());
         } else if has_path {
             self.drop_path(join.route, Failure::Abandoned);
@@ -371,13 +378,8 @@ impl Paths {
         }
 
         let mut exchange = self.session.shared.lock();
-        // A peer with one route has sent no heartbeats.
-        exchange
-            .routes
-            .iter_mut()
-            .for_each(|route| route.silent_beats = 0);
         let route = exchange.routes.get_mut(path.index()).ok_or(EINVAL)?;
-        route.spare = buffers;
+        (route.spare, route.silent_beats) = (buffers, 0);
         (route.info.is_up, route.info.local) = (true, local);
         route.info.joins += 1;
         if exchange.failure().is_none() {

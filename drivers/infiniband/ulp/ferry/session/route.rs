@@ -47,6 +47,8 @@ pub(super) struct Route {
     /// Whether the peer has shown life on it since the last heartbeat, and for how many it has not.
     pub(super) heard: bool,
     pub(super) silent_beats: u32,
+    /// Its last frame was refused, as when the owner's operations fill the backlog.
+    pub(super) was_refused: bool,
 }
 
 impl Route {
@@ -115,6 +117,7 @@ impl Route {
             ..Operation::default()
         };
         let posted = connection.post(OWN_TAG, operation, buffer.into());
+        self.was_refused = posted.is_err();
         posted.map_err(|refused| {
             self.keep(refused.payload.body);
             refused.error

@@ -49,7 +49,6 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{
-            Acquire,
             Atomic,
             Relaxed, //
         },
@@ -73,8 +72,6 @@ pub struct Session {
     pub(super) shared: Shared,
     #[pin]
     pub(super) addresses: Mutex<Addresses>,
-    /// Whether its handler has been dropped.
-    pub(super) released: Atomic<bool>,
 }
 
 impl Session {
@@ -89,7 +86,6 @@ impl Session {
             is_dialler,
             shared <- Shared::new(config, worker),
             addresses <- new_mutex!(Addresses::default(), "Session::addresses"),
-            released: Atomic::new(false),
         });
         Arc::pin_init(session, GFP_KERNEL_ACCOUNT)
     }
@@ -329,12 +325,6 @@ impl Session {
                 .then_some(Ok(()))
                 .or(exchange.why_unconfirmed().map(Err))
         })
-    }
-
-    /// As [`Session::close`], and then sleeps until the handler has been dropped.
-    pub fn close_and_wait(&self) {
-        self.close();
-        (self.shared.progress).wait_uninterruptible(None, || self.released.load(Acquire));
     }
 
     /// Adds a way to the peer's listener, of up to 8, and does not wait for a path on it. Port 0 stands

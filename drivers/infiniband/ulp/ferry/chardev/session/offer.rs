@@ -38,7 +38,7 @@ fn is_decided(session: &Session) -> bool {
 }
 
 impl Offer {
-    /// Of what [`Session::offer`] has returned for those two handlers.
+    /// Of what [`OwnedSession::offer`] has returned for those two handlers.
     pub(in crate::chardev) fn new(
         (session, first): (OwnedSession, Arc<Connection>),
         (events, plain): (Arc<SessionEvents>, Arc<FileHandler>),

@@ -51,6 +51,12 @@ impl Frame {
         self.flags & flag != 0
     }
 
+    /// Without the flags that are not repeated, for a path that may lose it unnoticed.
+    pub(crate) fn expendable(self) -> Self {
+        let flags = self.flags & !(Self::ASK | Self::END);
+        Self { flags, ..self }
+    }
+
     /// Which bytes of the stream it carries.
     pub(crate) fn bytes(&self) -> Range<u64> {
         self.offset..self.offset.saturating_add(self.len.into())

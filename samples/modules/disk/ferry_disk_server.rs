@@ -119,7 +119,8 @@ impl kernel::Module for DiskServer {
         let export = pin_init!(Export { store, buffers <- new_spinlock!(buffers) });
         let export = Arc::pin_init(export, GFP_KERNEL)?;
         let mut config = protocol::config(module_parameters::outage_ms.value());
-        (config.workers, config.max_clients) = (WORKERS, CLIENTS);
+        // Each client gets the depth that it asks for.
+        (config.depth, config.workers, config.max_clients) = (1024, WORKERS, CLIENTS);
         let (registration, net) = (Registration::new(module)?, NetNamespace::initial());
         Ok(Self {
             _server: CallServer::new(&registration, &net, &at, &config, export)?,

@@ -11,7 +11,10 @@ use kernel::{
     error::{from_err_ptr, to_result},
     fs::File,
     prelude::*,
-    sync::aref::ARef,
+    sync::{
+        aref::ARef,
+        atomic::{Atomic, Relaxed},
+    },
 };
 
 const ORDER: u32 = (MAX_BYTES / c::PAGE_SIZE).ilog2();
@@ -84,6 +87,8 @@ pub(crate) struct Store {
     pub(crate) block: u64,
     /// The file's count of failed writebacks when it was opened.
     errors: c::errseq_t,
+    /// For a file on a stacked file system, whose own count stays as it is: whether a sync has failed.
+    has_failed: Option<Atomic<bool>>,
 }
 
 impl Store {
@@ -116,12 +121,16 @@ impl Store {
         let end = unsafe { c::vfs_llseek(file.as_ptr(), 0, c::SEEK_END as c_int) };
         let size = u64::try_from(end)? & !(block - 1);
         // SAFETY: The file is open, and nobody else uses it yet.
-        let errors = unsafe { (*file.as_ptr()).f_wb_err };
+        let (errors, depth) = unsafe {
+            let file = file.as_ptr();
+            ((*file).f_wb_err, (*(*(*file).f_inode).i_sb).s_stack_depth)
+        };
         Ok(Self {
             file,
             size,
             block,
             errors,
+            has_failed: (depth > 0).then(|| Atomic::new(false)),
         })
     }
 
@@ -132,21 +141,26 @@ impl Store {
 
     /// With `through`, the bytes are on stable storage when it returns.
     pub(crate) fn write(&self, at: u64, buffer: &mut Buffer, len: usize, through: bool) -> Result {
-        self.transfer(Some(if through { RWF_DSYNC } else { 0 }), at, buffer, len)?;
         match through {
-            true => self.check_nothing_lost(),
-            false => Ok(()),
+            true => self.check_sync(self.transfer(Some(RWF_DSYNC), at, buffer, len)),
+            false => self.transfer(Some(0), at, buffer, len),
         }
     }
 
     pub(crate) fn flush(&self) -> Result {
         // SAFETY: The file is open.
         let synced = below_writeback(|| unsafe { c::vfs_fsync(self.file.as_ptr(), 1) });
-        to_result(synced).and(self.check_nothing_lost())
+        self.check_sync(to_result(synced))
     }
 
     /// The kernel tells of a failed writeback only once, and perhaps to another request.
-    fn check_nothing_lost(&self) -> Result {
+    fn check_sync(&self, synced: Result) -> Result {
+        match &self.has_failed {
+            Some(failed) if synced.is_err() => failed.store(true, Relaxed),
+            Some(failed) if failed.load(Relaxed) => return Err(EIO),
+            _ => {}
+        }
+        synced?;
         // SAFETY: An open file holds its mapping, and the call reads that word atomically.
         to_result(unsafe {
             let mapping = (*self.file.as_ptr()).f_mapping;

@@ -17,6 +17,7 @@ tests![
     flushes_and_fua_reach_a_block_device on Stock,
     flushes_fua_and_writeback_reach_a_file on Stock,
     no_flush_succeeds_once_writes_are_lost on Stock,
+    no_flush_succeeds_once_writes_are_lost_under_an_overlay on Stock,
     the_sample_has_under_800_lines on Stock,
 ];
 
@@ -243,6 +244,21 @@ fn flushes_fua_and_writeback_reach_a_file() {
 }
 
 fn no_flush_succeeds_once_writes_are_lost() {
+    lose_writes(|| "lower/store");
+}
+
+fn no_flush_succeeds_once_writes_are_lost_under_an_overlay() {
+    lose_writes(|| {
+        run("modprobe overlay");
+        run("mkdir empty lower/upper lower/work");
+        let layers = "lowerdir=empty,upperdir=lower/upper,workdir=lower/work";
+        mount_privately(&format!("-t overlay -o {layers} overlay"), "merged");
+        "merged/store"
+    });
+}
+
+/// `place` returns the store's path, on top of the file system at `lower`.
+fn lose_writes(place: fn() -> &'static str) {
     enter_scratch_directory();
     // A file system on a thin volume, which takes writes that it then has no room for.
     mount_privately("-t tmpfs -o size=2m tmpfs", "thin");
@@ -250,13 +266,14 @@ fn no_flush_succeeds_once_writes_are_lost() {
     run("modprobe -a ext4 loop");
     run("mkfs.ext4 -q -O ^has_journal -E lazy_itable_init=0 thin/volume");
     mount_privately("-t ext4 -o loop thin/volume", "lower");
-    let disk = disk_on(sparse_file("lower/store", SIZE));
+    let path = place();
+    let disk = disk_on(sparse_file(path, SIZE));
     let (plain, through) = (disk.open(0), disk.open(libc::O_DSYNC));
     assert_eq!(write(&plain, 0, SIZE), Ok(SIZE));
     assert!(plain.sync_data().is_err());
     run("busybox mount -o remount,size=32m thin");
     // The store itself has told of the loss by now, and works again.
-    let store = File::options().write(true).open("lower/store").unwrap();
+    let store = File::options().write(true).open(path).unwrap();
     store.write_all_at(&[1; PAGE], 0).unwrap();
     store.sync_data().unwrap();
     assert!(plain.sync_data().is_err() && write(&through, 0, PAGE).is_err());

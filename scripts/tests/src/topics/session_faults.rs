@@ -482,12 +482,20 @@ fn out_of_memory_in_accept() {
 fn out_of_memory_in_a_redial() {
     add_spare_link();
     let (a, b) = session_at(SPARE_ADDRESS, WATCHFUL);
+    // rxe gives up its management queue pair for good if it gets no memory for a packet.
+    let cannot_dial = || run("rdma res show qp link spare0/1").contains("GSI state ERR");
+    let is_up = || [&a, &b].iter().all(|end| end.status().paths_up == 1);
     let mut failed = 0;
     for nth in 1..60 {
         let ((), struck) = Shortage::in_workers().during(nth, || {
             b.break_path();
-            exchange(&a, &b);
+            wait_until("it has dialled", || is_up() || cannot_dial());
         });
+        if cannot_dial() {
+            delete_spare_device();
+            add_spare_device();
+        }
+        exchange(&a, &b);
         failed += u32::from(struck);
         outlast_back_off();
     }

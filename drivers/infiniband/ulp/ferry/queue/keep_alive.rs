@@ -7,6 +7,7 @@ use crate::{
     os::now_ms,
     wire::Pacer, //
 };
+use kernel::prelude::*;
 
 /// siw sends its acceptance before it watches the socket, and overlooks what arrives in between
 /// until more does. So on iWARP a connector that has heard nothing probes this early.
@@ -22,6 +23,8 @@ pub(super) struct KeepAlive {
     frames_at_last_look: u64,
     /// When the oldest probe that may be unanswered was asked for.
     probed_ms: u64,
+    /// The start of the silence for which the peer has been given more time.
+    excused_ms: Option<u64>,
 }
 
 impl KeepAlive {
@@ -54,11 +57,17 @@ impl KeepAlive {
     }
 
     /// When to give up, if a probe is unanswered.
-    pub(super) fn deadline(&self, heard_ms: u64, timeout: u64) -> Option<u64> {
+    pub(super) fn deadline(&mut self, heard_ms: u64, timeout: u64) -> Option<u64> {
         // Early enough that a late timer and the drain are still within the time-out. If we were
         // late to probe, that is not the peer's fault.
-        (self.probed_ms > heard_ms)
-            .then(|| (heard_ms + timeout * 9 / 10).max(self.probed_ms + timeout / 4))
+        let after = |probed_ms: u64| (heard_ms + timeout * 9 / 10).max(probed_ms + timeout / 4);
+        (self.probed_ms > heard_ms).then_some(())?;
+        // Nor is it if the host has paused, and the answer has yet to be taken in.
+        let is_late = now_ms() > after(self.probed_ms) + timeout / 10;
+        if is_late && self.excused_ms.replace(heard_ms) != Some(heard_ms) {
+            self.probed_ms = now_ms();
+        }
+        Some(after(self.probed_ms))
     }
 
     /// An operation that a knock waits behind has ended, so the link is slow and not silent.
@@ -66,5 +75,22 @@ impl KeepAlive {
         if self.probed_ms > link.last_heard_ms && now_ms() >= self.probed_ms + OLD_NEWS_MS {
             link.last_heard_ms = now_ms();
         }
+    }
+}
+
+#[kunit_tests(ferry_keep_alive)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_look_gives_the_peer_more_time_once() {
+        let (heard_ms, timeout) = (now_ms() - 1000, 400);
+        let mut keep_alive = KeepAlive {
+            probed_ms: heard_ms + 1,
+            ..KeepAlive::default()
+        };
+        assert!(keep_alive.deadline(heard_ms, timeout) >= Some(heard_ms + 1100));
+        keep_alive.probed_ms = heard_ms + 1;
+        assert_eq!(keep_alive.deadline(heard_ms, timeout), Some(heard_ms + 360));
     }
 }

@@ -15,6 +15,7 @@ tests![
     write_then_close_delivers per Provider on Both,
     the_bytes_are_those_of_the_specification per Provider,
     an_iwarp_connector_that_hears_nothing_probes_early,
+    a_dialler_that_outruns_siws_accept_is_heard,
 ];
 
 fn either_side_may_send_first(provider: Provider) {
@@ -238,7 +239,39 @@ fn an_iwarp_connector_that_hears_nothing_probes_early() {
     });
     let peer = listener.accept_with(answer(0, &sound_hello())).unwrap();
     peer.status_when(|status| status.received_messages == 2);
-    for flags in [0, PROBE] {
-        assert_eq!(peer.read().unwrap(), frame(flags, [DEPTH, 0, 0], &[]));
+    for _ in 0..2 {
+        assert_eq!(peer.read().unwrap(), frame(PROBE, [DEPTH, 0, 0], &[]));
     }
+}
+
+/// If its messages filled TCP's window, no later frame could draw siw's attention to them.
+fn a_dialler_that_outruns_siws_accept_is_heard() {
+    let config = ferry_config {
+        max_message: 256 << 10,
+        peer_timeout_ms: 10_000,
+        ..LINGERING
+    };
+    let listener = Ferry::listening(ferry_listen {
+        config,
+        ..listen_on(SIW_ADDRESS)
+    });
+    let request = ferry_dial {
+        config,
+        ..dial_to(&listener)
+    };
+    stay_on_first_cpu();
+    let message = &pattern(1, 256 << 10);
+    thread::scope(|scope| {
+        for _ in 0..10 {
+            scope.spawn(move || {
+                let client = Ferry::dialing(request);
+                (0..3).for_each(|_| client.write(message).unwrap());
+                client.fsync().unwrap();
+            });
+        }
+        put_workers_first();
+        for server in [(); 10].map(|()| listener.accept().unwrap()) {
+            (0..3).for_each(|_| assert!(server.read_up_to(message.len()).unwrap() == *message));
+        }
+    });
 }

@@ -84,6 +84,9 @@ impl ConnectionEvents {
             terms.in_session = config.purpose != Purpose::Plain && peer.purpose == config.purpose;
             let mut pacer = Pacer::new(config.hello().credits, peer.credits, self.connector);
             pacer.close_notice = peer.close_notice;
+            if terms.iwarp && self.connector {
+                pacer.hear_listener_first();
+            }
             Wire::Paced(pacer)
         });
         if link.life.is_closed() {

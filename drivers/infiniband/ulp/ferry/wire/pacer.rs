@@ -62,6 +62,8 @@ pub(crate) struct Pacer {
     told: Counts,
     /// False for a listener until the first frame has arrived.
     may_send: bool,
+    /// A connector holds its operations back until a frame has arrived.
+    is_wary: bool,
     /// The buffer of a control frame is not posted again yet, so no frame may report that.
     reposting: bool,
     answer_due: bool,
@@ -101,6 +103,7 @@ impl Pacer {
             current: with_limit(our_credits),
             told: with_limit(our_credits),
             may_send: connector,
+            is_wary: false,
             // A side that starts with no credits may have no receive posted yet.
             reposting: our_credits == 0,
             answer_due: connector,
@@ -121,8 +124,15 @@ impl Pacer {
         self.heard.data_limit - self.data_sent
     }
 
+    /// For a connector whose listener may overlook its first frames until another comes. None could, if
+    /// those had filled TCP's window.
+    pub(crate) fn hear_listener_first(&mut self) {
+        (self.is_wary, self.probe_due) = (true, true);
+    }
+
+    /// Whether operations may go to the device.
     pub(crate) fn may_send(&self) -> bool {
-        self.may_send
+        self.may_send && !self.is_wary
     }
 
     pub(crate) fn checkpoint(&self) -> Checkpoint {
@@ -271,7 +281,7 @@ impl Pacer {
             None
         } else if (may_probe && self.probe_due) || (free_to_speak && notice_due) {
             Some(FrameKind::Control)
-        } else if waiting && data_ready && self.credits() > 0 {
+        } else if waiting && data_ready && self.credits() > 0 && !self.is_wary {
             Some(FrameKind::Data)
         } else if (free_to_speak && news) || (must_answer && outstanding < window) {
             Some(FrameKind::Control)
@@ -351,7 +361,7 @@ impl Pacer {
         self.heard = heard;
         self.current.data_seen += u64::from(is_data);
         self.current.control_seen += u64::from(!is_data);
-        self.may_send = true;
+        (self.may_send, self.is_wary) = (true, false);
         self.reposting |= !is_data;
         self.answer_due |= has(Header::PROBE);
         self.peer_ended |= has(Header::END);

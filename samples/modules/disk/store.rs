@@ -11,10 +11,7 @@ use kernel::{
     error::{from_err_ptr, to_result},
     fs::File,
     prelude::*,
-    sync::{
-        aref::ARef,
-        atomic::{Atomic, Relaxed},
-    },
+    sync::{aref::ARef, new_mutex, Mutex},
 };
 
 const ORDER: u32 = (MAX_BYTES / c::PAGE_SIZE).ilog2();
@@ -85,10 +82,8 @@ pub(crate) struct Store {
     pub(crate) size: u64,
     /// A power of two that divides `size`.
     pub(crate) block: u64,
-    /// The file's count of failed writebacks when it was opened.
-    errors: c::errseq_t,
-    /// For a file on a stacked file system, whose own count stays as it is: whether a sync has failed.
-    has_failed: Option<Atomic<bool>>,
+    /// For a file: its first failed sync. The kernel tells of lost writes only once, to whichever sync comes next.
+    synced: Option<Pin<KBox<Mutex<Result>>>>,
 }
 
 impl Store {
@@ -120,17 +115,12 @@ impl Store {
         // SAFETY: The file is open, and nobody else uses its position.
         let end = unsafe { c::vfs_llseek(file.as_ptr(), 0, c::SEEK_END as c_int) };
         let size = u64::try_from(end)? & !(block - 1);
-        // SAFETY: The file is open, and nobody else uses it yet.
-        let (errors, depth) = unsafe {
-            let file = file.as_ptr();
-            ((*file).f_wb_err, (*(*(*file).f_inode).i_sb).s_stack_depth)
-        };
+        let synced = (kind == c::S_IFREG).then(|| KBox::pin_init(new_mutex!(Ok(())), GFP_KERNEL));
         Ok(Self {
             file,
             size,
             block,
-            errors,
-            has_failed: (depth > 0).then(|| Atomic::new(false)),
+            synced: synced.transpose()?,
         })
     }
 
@@ -141,31 +131,26 @@ impl Store {
 
     /// With `through`, the bytes are on stable storage when it returns.
     pub(crate) fn write(&self, at: u64, buffer: &mut Buffer, len: usize, through: bool) -> Result {
-        match through {
-            true => self.check_sync(self.transfer(Some(RWF_DSYNC), at, buffer, len)),
-            false => self.transfer(Some(0), at, buffer, len),
+        let is_fua = through && self.synced.is_none();
+        self.transfer(Some(if is_fua { RWF_DSYNC } else { 0 }), at, buffer, len)?;
+        match through && !is_fua {
+            true => self.sync(at as c::loff_t, (at + len as u64) as c::loff_t),
+            false => Ok(()),
         }
     }
 
     pub(crate) fn flush(&self) -> Result {
-        // SAFETY: The file is open.
-        let synced = below_writeback(|| unsafe { c::vfs_fsync(self.file.as_ptr(), 1) });
-        self.check_sync(to_result(synced))
+        self.sync(0, c::loff_t::MAX)
     }
 
-    /// The kernel tells of a failed writeback only once, and perhaps to another request.
-    fn check_sync(&self, synced: Result) -> Result {
-        match &self.has_failed {
-            Some(failed) if synced.is_err() => failed.store(true, Relaxed),
-            Some(failed) if failed.load(Relaxed) => return Err(EIO),
-            _ => {}
-        }
-        synced?;
-        // SAFETY: An open file holds its mapping, and the call reads that word atomically.
-        to_result(unsafe {
-            let mapping = (*self.file.as_ptr()).f_mapping;
-            c::errseq_check(&raw mut (*mapping).wb_err, self.errors)
-        })
+    fn sync(&self, start: c::loff_t, end: c::loff_t) -> Result {
+        // SAFETY: The file is open.
+        let sync = || unsafe { c::vfs_fsync_range(self.file.as_ptr(), start, end, 1) };
+        let Some(mut synced) = self.synced.as_ref().map(|synced| synced.lock()) else {
+            return to_result(below_writeback(sync));
+        };
+        *synced = synced.and_then(|()| to_result(below_writeback(sync)));
+        *synced
     }
 
     fn transfer(

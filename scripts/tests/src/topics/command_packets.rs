@@ -127,10 +127,10 @@ fn the_usual_programs_have_no_finding() {
         ("ibv_rc_pingpong -e -n 20 -g", ipv4),
         ("ibv_rc_pingpong -e -n 20 -s 1001 -m 256 -g", ipv6),
         ("ibv_uc_pingpong -e -n 20 -g", ipv4),
-        ("ib_send_bw -e -n 20 -s 5001 -x", ipv4),
-        ("ib_write_bw -n 20 -s 5001 -x", ipv4),
-        ("ib_read_bw -e -n 20 -s 5001 -x", ipv4),
-        ("ib_atomic_bw -e -n 20 -x", ipv4),
+        ("ib_send_bw -e -F -n 20 -s 5001 -x", ipv4),
+        ("ib_write_bw -F -n 20 -s 5001 -x", ipv4),
+        ("ib_read_bw -e -F -n 20 -s 5001 -x", ipv4),
+        ("ib_atomic_bw -e -F -n 20 -x", ipv4),
     ] {
         let server = start(&format!("{program} {near_gid} -d spare0"));
         wait_until("the server listens", waits_on_tcp_port);

@@ -160,7 +160,8 @@ fn bad_frames_from_the_listener(provider: Provider) {
     send_bad_frames(|| {
         let ferry = Ferry::dialing(dial_to(&listener));
         let peer = listener.accept_with(answer(0, &sound_hello())).unwrap();
-        assert_eq!(peer.read().unwrap(), frame(0, [DEPTH, 0, 0], &[]));
+        let flags = if provider == Provider::Siw { PROBE } else { 0 };
+        assert_eq!(peer.read().unwrap(), frame(flags, [DEPTH, 0, 0], &[]));
         (peer, ferry)
     });
     exchange(&bystanders.0, &bystanders.1);

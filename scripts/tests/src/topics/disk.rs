@@ -196,7 +196,12 @@ fn flushes_and_fua_reach_a_block_device() {
         ("WFS", "65536"),
         ("RS", "4096"),
     ];
-    assert_eq!(Vec::from_iter(issued), expected);
+    let mut issued = Vec::from_iter(issued);
+    // Linux 7.2 flushes after a direct write with FUA all the same.
+    while issued.get(3) == Some(&("FF", "0")) {
+        issued.remove(3);
+    }
+    assert_eq!(issued, expected);
     // The server has claimed it.
     Ended::of(start("mkfs.ext4 -q /dev/nullb0")).failed_saying(&["in use"]);
     drop((plain, through, trace));

@@ -333,11 +333,8 @@ fn the_outage_limit_is_named() {
     sender.failed_saying(&[limit]);
 }
 
-fn an_outage_is_not_a_quiet_peer() {
-    add_spare_link();
-    let (mut sender, at) = start_listener(&mut command(&format!("ferry listen {SPARE_ADDRESS}:0")));
-    let mut receiver = start(&format!("ferry connect {at} --quit-after 4 --recv-only"));
-    let mut input = sender.stdin.take().unwrap();
+/// Has a first byte come through, and then "rest" and the end wait for 5 s with no device.
+fn write_across_a_removal(mut input: impl Write, receiver: &mut Child) {
     input.write_all(b"a").unwrap();
     let output = receiver.stdout.as_mut().unwrap();
     output.read_exact(&mut [0]).unwrap();
@@ -346,6 +343,13 @@ fn an_outage_is_not_a_quiet_peer() {
     drop(input);
     sleep_ms(5000);
     add_spare_device();
+}
+
+fn an_outage_is_not_a_quiet_peer() {
+    add_spare_link();
+    let (mut sender, at) = start_listener(&mut command(&format!("ferry listen {SPARE_ADDRESS}:0")));
+    let mut receiver = start(&format!("ferry connect {at} --quit-after 4 --recv-only"));
+    write_across_a_removal(sender.stdin.take().unwrap(), &mut receiver);
     assert_eq!(Ended::of(receiver).succeeded().output, "rest");
     Ended::of(sender).succeeded();
 }
@@ -355,16 +359,8 @@ fn a_server_and_its_clients_outlive_the_device() {
     add_spare_link();
     let (mut server, at) = listen(&format!("{SPARE_ADDRESS}:0 --keep --echo --quit-after 4"));
     let mut client = start(&format!("ferry connect {at}"));
-    let mut input = client.stdin.take().unwrap();
-    input.write_all(b"a").unwrap();
-    let output = client.stdout.as_mut().unwrap();
-    output.read_exact(&mut [0]).unwrap();
-    run("rdma link delete spare0");
+    write_across_a_removal(client.stdin.take().unwrap(), &mut client);
     await_note(&mut server, "device has gone");
-    input.write_all(b"rest").unwrap();
-    drop(input);
-    sleep_ms(5000);
-    add_spare_device();
     assert_eq!(Ended::of(client).succeeded().output, "rest");
 
     let mut later = command(&format!("ferry connect {at}"));

@@ -39,7 +39,7 @@ fn transfer(disk: &File, write: bool, at: usize, parts: &[Buffer]) -> Result<usi
     checked(unsafe { call(fd, vector.as_ptr(), count, at as i64) } as i64)
 }
 
-fn write(disk: &File, at: usize, size: usize) -> Result<usize, Errno> {
+pub fn write(disk: &File, at: usize, size: usize) -> Result<usize, Errno> {
     transfer(disk, true, at, &[Buffer::with(&pattern(at as u64, size))])
 }
 
@@ -198,7 +198,8 @@ fn flushes_and_fua_reach_a_block_device() {
     ];
     let mut issued = Vec::from_iter(issued);
     // Linux 7.2 flushes after a direct write with FUA all the same.
-    while issued.get(3) == Some(&("FF", "0")) {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    while release.starts_with("7.2.") && issued.get(3) == Some(&("FF", "0")) {
         issued.remove(3);
     }
     assert_eq!(issued, expected);

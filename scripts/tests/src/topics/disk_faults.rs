@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use serde_json::Value;
 
+use super::disk::write;
 use crate::fixture::{Break::*, *};
 use crate::fuzz::seeded;
 
@@ -237,14 +238,11 @@ fn a_request_fails_if_only_small_packets_get_through() {
     let disk = Disk::load(&store, &format!("server={FAR_ADDRESS}@{SPARE_ADDRESS}"));
     run("tc qdisc add dev far clsact");
     run("tc filter add dev far ingress protocol ip u32 match u16 0x1000 0x1000 at 2 action drop");
-    let direct = disk.open(0);
-    let room = vec![0; 132 << 10];
-    let aligned = &room[room.as_ptr().align_offset(4096)..][..128 << 10];
-    let failure = direct.write_at(aligned, 0).unwrap_err();
-    assert_eq!(failure.raw_os_error(), Some(libc::EIO));
+    let (direct, size) = (disk.open(0), 128 << 10);
+    assert_eq!(write(&direct, 0, size), Err(Errno::IO));
     assert!(disk.session().paths_lost >= 2);
     run("tc qdisc delete dev far clsact");
-    direct.write_all_at(aligned, 0).unwrap();
+    assert_eq!(write(&direct, 0, size), Ok(size));
     drop(direct);
     disk.unload();
 }

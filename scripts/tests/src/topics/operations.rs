@@ -321,7 +321,6 @@ fn scatter_and_gather_up_to_the_devices_limit() {
     }
 }
 
-/// siw ends a WRITE before an earlier READ, but events come in the order of submission.
 fn a_read_that_rxe_cuts_short_fails() {
     add_spare_link();
     add_silent_host();
@@ -358,6 +357,7 @@ fn a_read_is_scattered_around_its_last_packet() {
     }
 }
 
+/// siw ends a WRITE before an earlier READ, but events come in the order of submission.
 fn more_reads_than_the_read_depth() {
     for way in [Way::Fixed, Way::SiwPaced] {
         let (a, b) = way.pair_with(ferry_config {
